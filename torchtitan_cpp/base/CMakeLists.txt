@@ -1,0 +1,1 @@
+titan_library(base LINKS fmt::fmt Threads::Threads)

@@ -1,0 +1,97 @@
+#include "torchtitan_cpp/base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <filesystem>
+#include <random>
+
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+class Descriptor {
+ public:
+  Descriptor(const std::string& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    if (number_ < 0) refuse("cannot open {}: {}", path, last_error());
+  }
+  ~Descriptor() { close(number_); }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+void write_and_sync(const std::string& path, std::string_view content) {
+  const Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL);
+  while (!content.empty()) {
+    const ssize_t written = write(file.number(), content.data(), content.size());
+    if (written >= 0) {
+      content.remove_prefix(written);
+    } else if (errno != EINTR) {
+      fail("cannot write {}: {}", path, last_error());
+    }
+  }
+  if (fsync(file.number()) != 0) fail("cannot sync {}: {}", path, last_error());
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path) {
+  const Descriptor file(path, O_RDONLY);
+  std::string content;
+  std::array<char, 1 << 16> block{};
+  while (const ssize_t count = read(file.number(), block.data(), block.size())) {
+    if (count > 0) {
+      content.append(block.data(), count);
+    } else if (errno != EINTR) {
+      refuse("cannot read {}: {}", path, last_error());
+    }
+  }
+  return content;
+}
+
+void create_folder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) refuse("cannot create the folder {}: {}", path, error.message());
+}
+
+void write_file_atomically(const std::string& path, std::string_view content) {
+  std::random_device random;
+  const std::string draft = fmt::format("{}.{:08x}{:08x}.tmp", path, random(), random());
+  try {
+    write_and_sync(draft, content);
+    if (rename(draft.c_str(), path.c_str()) != 0) fail("cannot create {}: {}", path, last_error());
+  } catch (const Error&) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+MappedFile::MappedFile(const std::string& path) {
+  const Descriptor file(path, O_RDONLY);
+  struct stat status{};
+  if (fstat(file.number(), &status) != 0 || !S_ISREG(status.st_mode)) refuse("{} is not a file", path);
+  if (status.st_size == 0) return;
+  void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  if (address == MAP_FAILED) refuse("cannot map {}: {}", path, last_error());
+  address_ = address;
+  size_ = status.st_size;
+}
+
+MappedFile::~MappedFile() {
+  if (address_ != nullptr) munmap(address_, size_);
+}
+
+}  // namespace titan

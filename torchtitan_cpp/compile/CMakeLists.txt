@@ -1,0 +1,2 @@
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+titan_library(compile LINKS titan_device PkgConfig::XXHASH)

@@ -1,0 +1,94 @@
+#include "torchtitan_cpp/compile/kernel_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/files.h"
+
+namespace titan {
+namespace {
+
+std::string digest(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::string default_folder() {
+  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, std::pair{"HOME", "/.cache"}}) {
+    const char* root = std::getenv(variable);
+    if (root != nullptr && *root != '\0') return fmt::format("{}{}/torchtitan_cpp/kernels", root, below);
+  }
+  refuse("neither XDG_CACHE_HOME nor HOME is set; name a folder for compiled kernels in compile.cache_dir");
+}
+
+// Only saves duplicate work: entries appear by rename, so a file system without locks is still safe.
+class BestEffortLock {
+ public:
+  explicit BestEffortLock(const std::string& path)
+      : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+    while (file_ >= 0 && flock(file_, LOCK_EX) != 0 && errno == EINTR) {
+    }
+  }
+  ~BestEffortLock() {
+    if (file_ >= 0) close(file_);
+  }
+  BestEffortLock(const BestEffortLock&) = delete;
+  BestEffortLock& operator=(const BestEffortLock&) = delete;
+
+ private:
+  int file_;
+};
+
+// The index file holds the digest of the content, which is also in the entry's name. Builders that race
+// without a lock therefore never replace an entry with different bytes.
+std::string entry_path(const std::string& stem, std::string_view content_digest, std::string_view extension) {
+  return fmt::format("{}-{}{}", stem, content_digest, extension);
+}
+
+std::string find_intact(const std::string& stem, std::string_view extension) {
+  const std::string index = stem + ".index";
+  if (access(index.c_str(), R_OK) != 0) return "";
+  const std::string expected = read_file(index);
+  const std::string path = entry_path(stem, expected, extension);
+  return access(path.c_str(), R_OK) == 0 && digest(read_file(path)) == expected ? path : "";
+}
+
+}  // namespace
+
+KernelCache::KernelCache(std::string folder)
+    : folder_(folder.empty() ? default_folder() : std::move(folder)) {
+  try {
+    create_folder(folder_);
+  } catch (const Refusal& cause) {
+    refuse("{}; name another folder in compile.cache_dir", cause.what());
+  }
+}
+
+std::string KernelCache::find_or_build(std::string_view key, std::string_view extension,
+                                       const std::function<std::string()>& build,
+                                       CompileReport& report) const {
+  const std::string stem = fmt::format("{}/{}", folder_, digest(key));
+  std::string path = find_intact(stem, extension);
+  if (path.empty()) {
+    const BestEffortLock lock(stem + ".lock");
+    path = find_intact(stem, extension);
+    if (path.empty()) {
+      const std::string content = build();
+      path = entry_path(stem, digest(content), extension);
+      write_file_atomically(path, content);
+      write_file_atomically(stem + ".index", digest(content));
+      ++report.cache_misses;
+      return path;
+    }
+  }
+  ++report.cache_hits;
+  return path;
+}
+
+}  // namespace titan

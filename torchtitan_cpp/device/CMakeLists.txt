@@ -1,0 +1,2 @@
+add_library(titan_device INTERFACE)
+target_link_libraries(titan_device INTERFACE titan_graph)

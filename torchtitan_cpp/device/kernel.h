@@ -1,0 +1,47 @@
+// Kernels, and how a device makes them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "torchtitan_cpp/device/stream.h"
+#include "torchtitan_cpp/graph/kernel_spec.h"
+
+namespace titan {
+
+// A prepared KernelSpec. The same arguments give the same bits, however many threads run it; only CUDA's
+// attention backward needs DeviceOptions::deterministic for that.
+class Kernel : public Handle {
+ public:
+  // Device memory that a launch needs for itself, with undefined content.
+  virtual int64_t workspace_bytes() const { return 0; }
+
+  // Enqueues; neither blocks nor allocates device memory. `args` need not outlive the call.
+  virtual void launch(Stream& stream, std::span<void* const> args, void* workspace) = 0;
+};
+
+struct KernelRequest {
+  KernelSpec spec;
+  std::string name;  // an identifier, for generated source and profilers
+  // Asks for code generated for a RowProgram. Without it the CPU interprets, and needs no compiler. CUDA
+  // always generates, since NVRTC is a library.
+  bool generate = false;
+};
+
+struct CompileOptions {
+  std::string cache_dir;   // shared by ranks and runs; empty for the user's default
+  std::string dump_dir;    // gets the generated source, unless empty
+  bool fall_back = false;  // when the host compiler fails, warn and interpret
+};
+
+struct CompileReport {
+  int generated_kernels = 0;
+  int cache_hits = 0;    // libraries found, or built meanwhile by another rank
+  int cache_misses = 0;  // libraries built by this process
+  double generate_seconds = 0;
+  double compile_seconds = 0;
+  double load_seconds = 0;
+};
+
+}  // namespace titan

@@ -1,0 +1,1 @@
+titan_library(graph LINKS titan_base)

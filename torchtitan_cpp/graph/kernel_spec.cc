@@ -1,0 +1,99 @@
+#include "torchtitan_cpp/graph/kernel_spec.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace titan {
+namespace {
+
+Signature signature(const RowProgram& program) {
+  Signature result{.inputs = program.inputs};
+  for (const RowOutput& output : program.outputs) result.outputs.push_back(program.shape_of(output));
+  return result;
+}
+
+Signature signature(const MatmulSpec& s) {
+  Signature result{.inputs = {s.transpose_a ? Matrix{s.k, s.m, s.a_dtype} : Matrix{s.m, s.k, s.a_dtype},
+                              s.transpose_b ? Matrix{s.n, s.k, s.b_dtype} : Matrix{s.k, s.n, s.b_dtype}},
+                   .outputs = {{s.m, s.n, s.out_dtype}}};
+  if (s.scaling != MatmulScaling::kNone) {
+    const bool rowwise = s.scaling == MatmulScaling::kRowwise;
+    result.inputs.push_back({rowwise ? s.m : 1, 1});
+    result.inputs.push_back({rowwise ? s.n : 1, 1});
+  }
+  return result;
+}
+
+Signature signature(const AttentionSpec& s) {
+  const Matrix q{s.batch * s.q_len, s.heads * s.head_dim, s.dtype};
+  const Matrix kv{s.batch * s.kv_len, s.kv_heads * s.head_dim, s.dtype};
+  const Matrix stats{q.rows, s.heads};
+  Signature result =
+      s.backward ? Signature{{q, kv, kv, q, stats, q}, {q, kv, kv}} : Signature{{q, kv, kv}, {q, stats}};
+  if (s.max_documents > 0) result.inputs.push_back({q.rows, 1, DType::kInt32});
+  return result;
+}
+
+Signature signature(const GatherSpec& s) {
+  return {{s.table, {s.count, 1, DType::kInt32}}, {{s.count, s.table.cols, s.table.dtype}}};
+}
+
+Signature signature(const ScatterAddSpec& s) {
+  return {{s.rows, {s.rows.rows, 1, DType::kInt32}}, {{s.table_rows, s.rows.cols}}};
+}
+
+Signature signature(const ZeroSpec& s) { return {{}, {s.out}}; }
+
+std::string text(const RowProgram& program) { return describe(program); }
+
+std::string text(const MatmulSpec& s) {
+  constexpr std::array kScalings = {"", " tensorwise", " rowwise"};
+  const Signature shapes = signature(s);
+  return fmt::format("matmul {} {}= {}{} {}{}{}{}", describe(shapes.outputs[0]), s.accumulate ? "+" : "",
+                     describe(shapes.inputs[0]), s.transpose_a ? "^T" : "", describe(shapes.inputs[1]),
+                     s.transpose_b ? "^T" : "", kScalings.at(static_cast<size_t>(s.scaling)),
+                     s.fast_accumulation ? " fast" : "");
+}
+
+std::string text(const AttentionSpec& s) {
+  return fmt::format(
+      "attention{} {} batch={} q_len={} kv_len={} heads={} kv_heads={} head_dim={} documents={}",
+      s.backward ? "_backward" : "", name_of(s.dtype), s.batch, s.q_len, s.kv_len, s.heads, s.kv_heads,
+      s.head_dim, s.max_documents);
+}
+
+std::string text(const GatherSpec& s) {
+  return fmt::format("gather {} rows of {}", s.count, describe(s.table));
+}
+
+std::string text(const ScatterAddSpec& s) {
+  return fmt::format("scatter_add {} rows {}= {}", s.table_rows, s.accumulate ? "+" : "", describe(s.rows));
+}
+
+std::string text(const ZeroSpec& s) { return "zero " + describe(s.out); }
+
+}  // namespace
+
+Signature signature_of(const KernelSpec& spec) {
+  return std::visit([](const auto& s) { return signature(s); }, spec);
+}
+
+std::string describe(const KernelSpec& spec) {
+  return std::visit([](const auto& s) { return text(s); }, spec);
+}
+
+double flops_of(const KernelSpec& spec) {
+  if (const auto* s = std::get_if<MatmulSpec>(&spec)) {
+    return 2 * static_cast<double>(s->m * s->n) * static_cast<double>(s->k);
+  }
+  if (const auto* s = std::get_if<AttentionSpec>(&spec)) {
+    const int64_t pairs = s->q_len * (s->kv_len - s->q_len) + s->q_len * (s->q_len + 1) / 2;
+    const int products = s->backward ? 5 : 2;
+    return 2.0 * products * static_cast<double>(pairs) *
+           static_cast<double>(s->batch * s->heads * s->head_dim);
+  }
+  return 0;
+}
+
+}  // namespace titan
