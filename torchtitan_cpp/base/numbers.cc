@@ -17,7 +17,7 @@ std::string format_bytes(int64_t bytes) {
 std::string format_count(int64_t count) {
   std::string digits = std::to_string(count);
   const int64_t first_digit = count < 0 ? 1 : 0;
-  for (int64_t at = std::ssize(digits) - 3; at > first_digit; at -= 3) digits.insert(at, ",");
+  for (int64_t at = std::ssize(digits) - 3; at > first_digit; at -= 3) digits.insert(at, 1, ',');
   return digits;
 }
 
