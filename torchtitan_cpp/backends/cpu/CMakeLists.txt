@@ -1,0 +1,11 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET GLOBAL libhwy)
+# Not find_package: Debian's configuration file asks for OpenCL, which we do not use.
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+titan_library(cpu LINKS titan_compile PkgConfig::HIGHWAY)
+file(GLOB row_sources CONFIGURE_DEPENDS rows/*.cc)
+target_sources(titan_cpu PRIVATE ${row_sources})
+target_include_directories(titan_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(titan_cpu PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

@@ -1,0 +1,21 @@
+// The threads that share one kernel's work. They are OpenMP's, as oneDNN's are, so the two never compete.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace titan::cpu {
+
+// OMP_NUM_THREADS if set, or else an equal share of the cores that this process may use. At least 1.
+int default_thread_count(int local_size);
+
+// For the whole process. Kernels size their workspaces by it, so it must not rise while any kernel exists.
+void set_thread_count(int count);
+int thread_count();
+
+// Calls body(index, thread) for each index below `count`, and waits. Indices are handed out in rising order
+// to whichever thread is free, so each should be worth some microseconds. Calls that overlap in time have
+// different values of `thread`, all below thread_count(). Rethrows one of the body's exceptions.
+void parallel_for(int64_t count, const std::function<void(int64_t index, int thread)>& body);
+
+}  // namespace titan::cpu
