@@ -11,6 +11,7 @@ namespace {
 
 std::atomic<int> log_rank = 0;
 std::atomic<bool> log_quiet = false;
+std::atomic<LogWriter> log_forward = nullptr;
 
 }  // namespace
 
@@ -19,7 +20,13 @@ void configure_log(int rank, bool quiet) {
   log_quiet = quiet;
 }
 
+void forward_log(LogWriter writer) { log_forward = writer; }
+
 void write_log(Severity severity, std::string_view message) {
+  if (const LogWriter writer = log_forward) {
+    writer(severity, message);
+    return;
+  }
   if (log_quiet && severity != Severity::kError) return;
   constexpr std::array kLabels = {"", "warning: ", "error: "};
   const std::time_t now = std::time(nullptr);

@@ -16,6 +16,10 @@ void configure_log(int rank, bool quiet);
 
 void write_log(Severity severity, std::string_view message);
 
+// For a plug-in, which has its own copy of this state: sends every line to the program's write_log.
+using LogWriter = void (*)(Severity, std::string_view);
+void forward_log(LogWriter writer);
+
 template <typename... Args>
 void log_info(fmt::format_string<Args...> message, Args&&... args) {
   write_log(Severity::kInfo, fmt::format(message, std::forward<Args>(args)...));

@@ -1,0 +1,24 @@
+// Which GPU a rank takes, from what the driver and the environment say.
+#pragma once
+
+#include <string>
+
+#include "torchtitan_cpp/device/device.h"
+
+namespace titan {
+
+struct GpuProbe {
+  int count = 0;
+  std::string why_none;
+  bool driver_failed = false;  // as opposed to a machine that simply has no GPU
+};
+
+// Asks NVIDIA's driver, and loads no other CUDA library.
+GpuProbe probe_gpus();
+
+bool slurm_gave_gpus();
+
+// The rank's GPU among `visible` ones. Refuses if ranks would have to share.
+int choose_gpu(int visible, const DeviceOptions& options);
+
+}  // namespace titan
