@@ -1,0 +1,265 @@
+// Everything a job can be told. The initialisers here are the defaults; options.cc describes each member.
+//
+// A string with a fixed set of values holds exactly one of the spellings listed beside it. An empty path is
+// unset.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace titan {
+
+struct JobConfig {
+  struct Job {
+    std::string config_file;
+    std::string dump_folder = "./outputs";
+    std::string description = "default job";
+    std::string device = "auto";  // auto, cuda, cpu
+    bool print_config = false;
+    std::string save_config_file;
+    bool use_for_integration_test = false;
+    std::string custom_config_module;
+  } job;
+
+  struct Model {
+    std::string name = "llama3";  // llama2, llama3
+    std::string flavor = "debugmodel";
+    std::string config_path;
+    std::string tokenizer_path;         // empty: the built-in byte tokenizer
+    std::string norm_type = "rmsnorm";  // rmsnorm, layernorm, np_layernorm
+    std::optional<int64_t> dim;
+    std::optional<int64_t> n_layers;
+    std::optional<int64_t> n_heads;
+    std::optional<int64_t> n_kv_heads;
+    std::optional<int64_t> head_dim;
+    std::optional<int64_t> ffn_dim;
+    std::optional<int64_t> vocab_size;
+    std::optional<double> rope_theta;
+    std::optional<std::string> rope_scaling;  // none, llama3.1
+    std::optional<double> norm_eps;
+    std::optional<bool> tie_embeddings;
+    bool use_flex_attn = false;
+    bool print_after_conversion = false;
+  } model;
+
+  struct Optimizer {
+    std::string name = "AdamW";  // Adam, AdamW
+    double lr = 8e-4;
+    double beta1 = 0.9;
+    double beta2 = 0.95;
+    double eps = 1e-8;
+    double weight_decay = 0.1;
+    bool fused = false;
+    bool early_step_in_backward = false;
+  } optimizer;
+
+  struct LrScheduler {
+    std::string warmup_formula = "2024";  // "2024": step / (warmup + 1); "v0.1.0": step / warmup
+    std::optional<int64_t> total_steps;
+    std::optional<double> decay_ratio;
+    std::string decay_type = "linear";  // linear, sqrt, cosine
+    double min_lr_factor = 0.0;
+  } lr_scheduler;
+
+  struct DataloaderWorkers {
+    int64_t num_workers = 0;
+    bool persistent_workers = false;
+    bool pin_memory = false;
+    std::optional<int64_t> prefetch_factor;
+  };
+
+  struct Training {
+    std::string dataset = "builtin";
+    std::string dataset_path;
+    bool shuffle = false;
+    int64_t batch_size = 8;
+    int64_t global_batch_size = -1;  // -1: batch_size x the data-parallel ranks
+    int64_t seq_len = 2048;
+    int64_t steps = 10000;
+    int64_t warmup_steps = 200;
+    double max_norm = 1.0;                           // positive; infinity turns clipping off
+    std::string mixed_precision_param = "bfloat16";  // bfloat16, float32
+    std::string mixed_precision_reduce = "float32";  // float32
+    std::string dtype = "float32";                   // float32, bfloat16
+    bool compile = false;
+    int64_t loss_chunk_tokens = 0;  // 0: automatic
+    bool document_masking = false;
+    int64_t max_documents_per_sequence = 0;  // 0: automatic
+    bool enable_cpu_offload = false;
+    int64_t gc_freq = 50;
+    bool gc_debug = false;
+    DataloaderWorkers dataloader;
+  } training;
+
+  struct Parallelism {
+    int64_t data_parallel_shard_degree = -1;     // -1 takes the remaining ranks
+    int64_t data_parallel_replicate_degree = 1;  // likewise; never both
+    bool fsdp_prefetch = true;
+    std::string fsdp_reshard_after_forward = "default";  // default, always, never
+    int64_t tensor_parallel_degree = 1;
+    bool enable_loss_parallel = true;
+    bool enable_async_tensor_parallel = false;
+    int64_t context_parallel_degree = 1;
+    std::string context_parallel_rotate_method = "allgather";  // allgather, alltoall
+    std::string context_parallel_load_balancer = "headtail";   // headtail, ptrr, none
+    int64_t pipeline_parallel_degree = 1;
+    // 1f1b, gpipe, interleaved_1f1b, flexible_interleaved_1f1b, interleaved_zero_bubble, zbv_zero_bubble,
+    // looped_bfs, dual_pipe_v
+    std::string pipeline_parallel_schedule = "1f1b";
+    std::string pipeline_parallel_schedule_csv;
+    std::optional<int64_t> pipeline_parallel_microbatches;
+    std::optional<int64_t> pipeline_parallel_microbatch_size;
+    std::vector<std::string> pipeline_parallel_split_points;
+    std::string pipeline_parallel_split_mode = "manual";  // manual, tracer
+    std::vector<std::vector<std::string>> module_fqns_per_model_part;
+    std::optional<int64_t> pipeline_parallel_layers_per_stage;
+    int64_t pipeline_parallel_first_stage_less_layers = 1;
+    int64_t pipeline_parallel_last_stage_less_layers = 1;
+    bool enable_compiled_autograd = false;
+  } parallelism;
+
+  struct ActivationCheckpoint {
+    std::string mode = "selective";         // none, full, selective, memory_budget
+    std::string selective_ac_option = "2";  // "op", or a positive number in decimal
+    std::vector<std::string> per_op_sac_force_recompute_mm_shapes_by_fqns = {"moe.router.gate"};
+    bool early_stop = false;
+    double memory_budget = 0.5;
+    bool visualize_memory_budget_pareto = false;
+    bool preserve_rng_state = true;
+    std::string determinism_check = "default";
+    bool debug = false;
+  } activation_checkpoint;
+
+  struct Compile {
+    std::vector<std::string> components = {"model", "loss"};  // of model, embedding, loss
+    std::string backend = "kernels";                          // kernels, cudagraphs, aot_eager, eager
+    std::string cache_dir;
+    bool dump_source = false;
+    bool fall_back = false;
+  } compile;
+
+  struct Float8 {
+    bool enable_float8_linear = false;
+    bool enable_fsdp_float8_all_gather = false;
+    bool precompute_float8_dynamic_scale_for_fsdp = false;
+    std::string recipe_name = "tensorwise";      // tensorwise, rowwise, rowwise_with_gw_hp
+    std::string scaling_type_input = "dynamic";  // dynamic, delayed; so are the next two
+    std::string scaling_type_weight = "dynamic";
+    std::string scaling_type_grad_output = "dynamic";
+    std::vector<std::string> filter_fqns;
+    bool emulate = false;
+    bool force_recompute_fp8_weight_in_bwd = false;
+  } float8;
+
+  struct Mx {
+    bool enable = false;
+    std::string recipe_name = "mxfp8_cublas";
+    std::vector<std::string> filter_fqns = {"output"};
+    std::string mxfp8_dim1_cast_kernel_choice = "triton";  // triton, cuda, torch
+  } mx;
+
+  struct Checkpoint {
+    std::string initial_load_path;
+    bool initial_load_model_only = true;
+    bool initial_load_in_hf = false;
+    bool initial_load_in_hf_quantized = false;
+    bool enable_checkpoint = false;
+    std::string folder = "checkpoint";
+    std::string interval_type = "steps";  // steps, seconds
+    int64_t interval = 500;
+    int64_t keep_latest_k = 0;
+    std::string async_mode = "disabled";  // disabled, async, async_with_pinned_mem
+    bool model_weights_only = false;
+    std::string export_dtype = "float32";  // float32, bfloat16, float16
+    bool last_save_in_hf = false;
+    bool enable_first_step_checkpoint = false;
+    bool create_seed_checkpoint = false;
+    int64_t load_step = -1;
+    bool load_only = false;
+    std::vector<std::string> exclude_from_loading;
+  } checkpoint;
+
+  struct Validation {
+    bool enable = false;
+    std::string dataset = "c4_validation";
+    std::string dataset_path;
+    int64_t local_batch_size = 8;
+    int64_t seq_len = 2048;
+    int64_t freq = 10;
+    int64_t steps = -1;
+    DataloaderWorkers dataloader;
+  } validation;
+
+  struct Metrics {
+    int64_t log_freq = 10;
+    bool enable_color_printing = false;
+    bool enable_tensorboard = false;
+    std::string save_tb_folder = "tb";
+    bool rank_0_only = true;
+    bool enable_wandb = false;
+    bool disable_logging_from_checkpoint = false;
+  } metrics;
+
+  struct Profiling {
+    bool enable_profiling = false;
+    std::string save_traces_folder = "profile_traces";
+    int64_t profile_freq = 10;
+    int64_t profiler_active = 1;
+    int64_t profiler_warmup = 3;
+    bool enable_memory_snapshot = false;
+    std::string save_memory_snapshot_folder = "memory_snapshot";
+  } profiling;
+
+  struct Comm {
+    int64_t init_timeout_seconds = 300;
+    int64_t train_timeout_seconds = 100;
+    int64_t trace_buf_size = 20000;
+    std::string save_traces_folder = "comm_traces";
+    std::string save_traces_file_prefix = "rank_";
+    std::string mode = "default";  // default, fake_backend, local_tensor
+  } comm;
+
+  struct MemoryEstimation {
+    bool enabled = false;
+    bool disable_fake_mode = false;
+  } memory_estimation;
+
+  struct Debug {
+    int64_t seed = 0;
+    bool deterministic = false;
+    bool deterministic_warn_only = false;
+    bool dump_programs = false;
+    bool check_kernel_access = false;
+  } debug;
+
+  struct Experimental {
+    std::string custom_import;
+    bool torch_spmd = false;
+  } experimental;
+
+  // The keys that were given, as they were spelled.
+  std::vector<std::string> file_keys;
+  std::vector<std::string> flag_keys;
+};
+
+// Defaults, then the file that --job.config_file names, then the other flags. `args` holds flags only,
+// without the program and its command. Refuses with every fault found. Checks neither paths nor the layout.
+JobConfig load_job_config(std::span<const std::string> args);
+
+// Every option under its canonical name. Loads back unchanged.
+std::string to_toml(const JobConfig& config);
+
+// The options, for --help.
+std::string options_help();
+
+// The text of docs/configuration.md.
+std::string options_reference();
+
+// Call before running a job. Refuses options that ask for what does not exist, and returns notes to log:
+// options that have no effect here, and where the file's torchtitan would have computed something else.
+std::vector<std::string> review_options(const JobConfig& config);
+
+}  // namespace titan

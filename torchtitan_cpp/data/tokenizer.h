@@ -1,0 +1,42 @@
+// Text to token ids.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace titan {
+
+// Safe to use from several threads at once.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  // Every id is below this.
+  virtual int64_t vocab_size() const = 0;
+  virtual int32_t bos() const = 0;
+  virtual int32_t eos() const = 0;
+
+  // "tiktoken", for the log.
+  virtual std::string_view kind() const = 0;
+
+  // `text` must be valid UTF-8. Adds neither BOS nor EOS, and the name of a special token is ordinary text.
+  virtual std::vector<int32_t> encode(std::string_view text) const = 0;
+
+  // Where to cut a text too long to hold, so that encoding [0, end) and then everything from `resume` gives
+  // the ids of the whole. `head` is its first kCutWindow bytes.
+  struct Cut {
+    size_t end;
+    size_t resume;
+  };
+  static constexpr size_t kCutWindow = size_t{1} << 21;
+  virtual Cut find_cut(std::string_view head) const;
+};
+
+// An empty path gives the built-in byte tokenizer. Otherwise a tiktoken or SentencePiece file, or a folder
+// that holds one as tokenizer.model.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path);
+
+}  // namespace titan
