@@ -1,0 +1,75 @@
+#include "torchtitan_cpp/backends/mpi/shared_window.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <random>
+#include <string>
+#include <string_view>
+
+namespace titan::mpi {
+namespace {
+
+class Descriptor : public Handle {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  ~Descriptor() override {
+    if (number_ >= 0) close(number_);
+  }
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+bool shared_memory_wanted() {
+  const char* setting = std::getenv("TITAN_MPI_SHARED_MEMORY");
+  return setting == nullptr || std::string_view(setting) != "0";
+}
+
+// `address` is "<name> <path>". The name is checked because a rank in another PID namespace would find some
+// other process's file at that path.
+SharedWindow map_file(const std::string& address, int64_t bytes) {
+  const size_t space = address.find(' ');
+  if (space == std::string::npos) return nullptr;
+  const std::string path = address.substr(space + 1);
+  std::array<char, 128> target{};
+  if (readlink(path.c_str(), target.data(), target.size() - 1) < 0 ||
+      !std::string_view(target.data()).starts_with("/memfd:" + address.substr(0, space))) {
+    return nullptr;
+  }
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (file.number() < 0) return nullptr;
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
+  if (data == MAP_FAILED) return nullptr;
+  return {static_cast<std::byte*>(data), Unmap{bytes}};
+}
+
+}  // namespace
+
+void Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
+
+SharedWindow map_shared_window(Channel& channel, int64_t bytes) {
+  if (!channel.on_one_host()) return nullptr;
+
+  std::random_device random;
+  const std::string name = fmt::format("titan-{:08x}{:08x}", random(), random());
+  const Descriptor file(channel.rank() == 0 ? memfd_create(name.c_str(), MFD_CLOEXEC) : -1);
+  std::string address;
+  if (file.number() >= 0 && ftruncate(file.number(), bytes) == 0) {
+    address = fmt::format("{} /proc/{}/fd/{}", name, getpid(), file.number());
+  }
+  address = channel.all_gather(address).front();
+
+  SharedWindow window = shared_memory_wanted() ? map_file(address, bytes) : nullptr;
+  if (std::ranges::count(channel.all_gather(window ? "" : "failed"), "failed") > 0) return nullptr;
+  return window;
+}
+
+}  // namespace titan::mpi

@@ -1,0 +1,55 @@
+#include "torchtitan_cpp/backends/mpi/world.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "torchtitan_cpp/backends/mpi/channel.h"
+#include "torchtitan_cpp/backends/mpi/collectives.h"
+
+namespace titan::mpi {
+namespace {
+
+class Group : public ProcessGroup {
+ public:
+  explicit Group(std::unique_ptr<Channel> channel) : channel_(std::move(channel)) {}
+
+  int rank() const override { return channel_->rank(); }
+  int size() const override { return channel_->size(); }
+  int local_rank() const override { return channel_->session().local_rank(); }
+  int local_size() const override { return channel_->session().local_size(); }
+
+  std::unique_ptr<ProcessGroup> split(int color, int key) override {
+    return std::make_unique<Group>(channel_->split(color, key));
+  }
+
+  std::vector<std::string> all_gather(std::string_view message) override {
+    return channel_->all_gather(message);
+  }
+
+  std::unique_ptr<HostCollectives> host_collectives() override {
+    return make_collectives(channel_->split(0, rank()));
+  }
+
+  void set_timeout(double seconds) override { channel_->session().set_timeout(seconds); }
+
+  [[noreturn]] void abort(int status) override {
+    std::fflush(nullptr);
+    int processes = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &processes);
+    if (processes > 1) MPI_Abort(MPI_COMM_WORLD, status);
+    std::_Exit(status);
+  }
+
+ private:
+  std::unique_ptr<Channel> channel_;
+};
+
+}  // namespace
+
+std::unique_ptr<ProcessGroup> join_world() {
+  return std::make_unique<Group>(
+      std::make_unique<Channel>(std::make_shared<Session>(), MPI_COMM_WORLD, 0, 0));
+}
+
+}  // namespace titan::mpi
