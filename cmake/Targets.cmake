@@ -30,3 +30,16 @@ function(titan_subfolders)
     add_subdirectory(${folder})
   endforeach()
 endfunction()
+
+# titan_embed(TARGET FILE...): lets TARGET's sources write #include "embedded/NAME.txt" for the text of the
+# file called NAME, as a string literal.
+function(titan_embed target)
+  foreach(file IN LISTS ARGN)
+    file(READ ${file} text)
+    string(REPLACE "#pragma once\n" "" text "${text}")
+    get_filename_component(name ${file} NAME)
+    file(CONFIGURE OUTPUT embedded/${name}.txt CONTENT "R\"titan(@text@)titan\"" @ONLY)
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

@@ -9,3 +9,7 @@ file(GLOB row_sources CONFIGURE_DEPENDS rows/*.cc)
 target_sources(titan_cpu PRIVATE ${row_sources})
 target_include_directories(titan_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(titan_cpu PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+titan_embed(titan_cpu rows/tile.h rows/vector_math.inc)
+set_source_files_properties(rows/host_compiler.cc PROPERTIES
+                            COMPILE_DEFINITIONS TITAN_BUILD_COMPILER="${CMAKE_CXX_COMPILER}")

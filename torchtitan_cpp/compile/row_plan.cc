@@ -1,0 +1,81 @@
+#include "torchtitan_cpp/compile/row_plan.h"
+
+#include <algorithm>
+#include <span>
+
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+namespace {
+
+std::span<const int> operands_of(const Instruction& instruction) {
+  return std::span(instruction.operands).first(operand_count(instruction.opcode));
+}
+
+// A store rounds by itself.
+void skip_rounding_before_stores(RowProgram& program) {
+  for (RowOutput& output : program.outputs) {
+    const Instruction& value = program.instructions.at(output.value);
+    if (value.opcode == Opcode::kRound && value.dtype == output.dtype && !output.reduction) {
+      output.value = value.operands[0];
+    }
+  }
+}
+
+// Collects what the pass's reductions and outputs need.
+void fill_body(const RowProgram& program, RowPass& pass) {
+  const std::vector<Instruction>& all = program.instructions;
+  std::vector<bool> needed(all.size());
+  for (const int reduction : pass.reductions) needed[all[reduction].operands[0]] = true;
+  for (const int output : pass.outputs) needed[program.outputs[output].value] = true;
+  for (size_t i = all.size(); i-- > 0;) {
+    if (!needed[i] || !all[i].extent.cols) continue;
+    for (const int operand : operands_of(all[i])) needed[operand] = true;
+  }
+  for (int i = 0; i < std::ssize(all); ++i) {
+    if (needed[i]) (all[i].extent.cols ? pass.body : pass.uniforms).push_back(i);
+  }
+}
+
+}  // namespace
+
+RowPlan plan_rows(const RowProgram& program) {
+  check(!program.has_row_reduction() || !has_output(program, OutputKind::kTransposed),
+        "a program with a row reduction cannot store transposed");
+  RowPlan plan{.program = program};
+  skip_rounding_before_stores(plan.program);
+  const auto pass = [&](size_t index) -> RowPass& {
+    plan.passes.resize(std::max(plan.passes.size(), index + 1));
+    return plan.passes[index];
+  };
+
+  std::vector<size_t> passes_before(program.instructions.size());
+  for (int i = 0; i < std::ssize(program.instructions); ++i) {
+    const Instruction& instruction = program.instructions[i];
+    size_t& before = passes_before[i];
+    for (const int operand : operands_of(instruction)) before = std::max(before, passes_before.at(operand));
+    if (is_row_reduction(instruction.opcode)) {
+      pass(before++).reductions.push_back(i);
+    } else if (!instruction.extent.cols) {
+      (before == 0 ? plan.setup : pass(before - 1).after).push_back(i);
+    }
+  }
+  for (int i = 0; i < std::ssize(program.outputs); ++i) {
+    const int value = plan.program.outputs[i].value;
+    const bool by_column = program.instructions[value].extent.cols;
+    (by_column ? pass(passes_before[value]).outputs : plan.uniform_outputs).push_back(i);
+  }
+  for (RowPass& each : plan.passes) fill_body(plan.program, each);
+  return plan;
+}
+
+OutputKind kind_of(const RowOutput& output) {
+  if (output.reduction) return output.extent.cols ? OutputKind::kPerColumn : OutputKind::kTotal;
+  return output.transposed ? OutputKind::kTransposed : OutputKind::kStore;
+}
+
+bool has_output(const RowProgram& program, OutputKind kind) {
+  return std::ranges::find(program.outputs, kind, kind_of) != program.outputs.end();
+}
+
+}  // namespace titan

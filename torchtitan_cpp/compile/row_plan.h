@@ -1,0 +1,48 @@
+// The order in which every backend works through a row of a RowProgram.
+//
+// A value is uniform if it does not vary by column; it is computed once per row, outside the loops. A pass is
+// one loop over the columns. A row reduction ends with its pass, so whatever uses it goes in a later one.
+#pragma once
+
+#include <vector>
+
+#include "torchtitan_cpp/graph/row_program.h"
+
+namespace titan {
+
+// Lists of instructions are in the program's order.
+struct RowPass {
+  std::vector<int> body;      // instructions that vary by column; those of earlier passes are computed again
+  std::vector<int> uniforms;  // the uniform instructions that `body` reads
+  std::vector<int> reductions;  // row reductions of values in `body`
+  std::vector<int> outputs;     // the outputs of values in `body`
+  std::vector<int> after;       // uniform instructions that waited for `reductions`
+};
+
+struct RowPlan {
+  RowProgram program;      // computes the same as the one planned
+  std::vector<int> setup;  // uniform instructions that need no row reduction
+  std::vector<RowPass> passes;
+  std::vector<int> uniform_outputs;  // can be written after the last pass
+};
+
+RowPlan plan_rows(const RowProgram& program);
+
+// What becomes of an output's value.
+enum class OutputKind : uint8_t {
+  kStore,
+  kTransposed,
+  kPerColumn,  // reduced over the rows
+  kTotal,      // reduced to a scalar
+};
+
+OutputKind kind_of(const RowOutput& output);
+
+bool has_output(const RowProgram& program, OutputKind kind);
+
+// For kRowSum and kRowMax.
+inline Reduction reduction_of(Opcode opcode) {
+  return opcode == Opcode::kRowSum ? Reduction::kSum : Reduction::kMax;
+}
+
+}  // namespace titan
