@@ -10,8 +10,9 @@
 
 namespace titan {
 
-// A prepared KernelSpec. The same arguments give the same bits, however many threads run it; only CUDA's
-// attention backward needs DeviceOptions::deterministic for that.
+// A prepared KernelSpec. The same arguments give the same bits; only CUDA's attention backward needs
+// DeviceOptions::deterministic for that. On a CPU, matmul and attention's backward may round differently with
+// another number of threads.
 class Kernel : public Handle {
  public:
   // Device memory that a launch needs for itself, with undefined content.

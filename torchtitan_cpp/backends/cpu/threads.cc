@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <exception>
 
+#include "torchtitan_cpp/base/numbers.h"
+
 namespace titan::cpu {
 namespace {
 
@@ -26,6 +28,8 @@ int default_thread_count(int local_size) {
 void set_thread_count(int count) { configured_count() = count; }
 
 int thread_count() { return configured_count(); }
+
+bool keeps_threads_busy(int64_t tasks) { return 8 * tasks >= 7 * round_up(tasks, thread_count()); }
 
 void parallel_for(int64_t count, const std::function<void(int64_t index, int thread)>& body) {
   const int threads = thread_count();

@@ -13,6 +13,9 @@ int default_thread_count(int local_size);
 void set_thread_count(int count);
 int thread_count();
 
+// Whether this many equal tasks leave the threads idle for at most an eighth of the time.
+bool keeps_threads_busy(int64_t tasks);
+
 // Calls body(index, thread) for each index below `count`, and waits. Indices are handed out in rising order
 // to whichever thread is free, so each should be worth some microseconds. Calls that overlap in time have
 // different values of `thread`, all below thread_count(). Rethrows one of the body's exceptions.
