@@ -1,0 +1,92 @@
+#include "tests/support/reference.h"
+
+#include "tests/support/attention_reference.h"
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan::testing {
+namespace {
+
+using Outputs = std::vector<ExactArray>;
+
+ExactArray initial_output(const KernelArguments& arguments, bool accumulate) {
+  const HostMatrix& held = arguments.outputs[0];
+  ExactArray out(held.shape.elements());
+  for (int64_t i = 0; accumulate && i < std::ssize(out); ++i) out[i].add(held.get(i));
+  return out;
+}
+
+Outputs compute(const MatmulSpec& s, const KernelArguments& arguments) {
+  const std::vector<double> a = to_doubles(arguments.inputs[0]);
+  const std::vector<double> b = to_doubles(arguments.inputs[1]);
+  const auto factor = [&](int input, int64_t index) -> double {
+    if (s.scaling == MatmulScaling::kNone) return 1;
+    return arguments.inputs[input].get(s.scaling == MatmulScaling::kRowwise ? index : 0);
+  };
+  ExactArray out = initial_output(arguments, s.accumulate);
+  for (int64_t i = 0; i < s.m; ++i) {
+    for (int64_t j = 0; j < s.n; ++j) {
+      Exact sum;
+      for (int64_t p = 0; p < s.k; ++p) {
+        sum.add(a[s.transpose_a ? p * s.m + i : i * s.k + p] * b[s.transpose_b ? j * s.k + p : p * s.n + j]);
+      }
+      out[i * s.n + j].add(sum, factor(2, i) * factor(3, j));
+    }
+  }
+  return {out};
+}
+
+Outputs compute(const AttentionSpec& s, const KernelArguments& arguments) {
+  const std::vector<HostMatrix>& in = arguments.inputs;
+  AttentionInputs inputs{to_doubles(in[0]), to_doubles(in[1]), to_doubles(in[2])};
+  if (s.backward) inputs.d_out = to_doubles(in[5]);
+  if (s.max_documents > 0) {
+    for (const double key : to_doubles(in.back())) inputs.first_keys.push_back(static_cast<int64_t>(key));
+  }
+  return attention_reference(s, inputs);
+}
+
+Outputs compute(const GatherSpec& s, const KernelArguments& arguments) {
+  ExactArray out = initial_output(arguments, false);
+  for (int64_t row = 0; row < s.count; ++row) {
+    const auto id = static_cast<int64_t>(arguments.inputs[1].get(row));
+    if (id < 0 || id >= s.table.rows) continue;
+    for (int64_t col = 0; col < s.table.cols; ++col) {
+      out[row * s.table.cols + col].value = arguments.inputs[0].get(id, col);
+    }
+  }
+  return {out};
+}
+
+Outputs compute(const ScatterAddSpec& s, const KernelArguments& arguments) {
+  ExactArray table = initial_output(arguments, s.accumulate);
+  for (int64_t row = 0; row < s.rows.rows; ++row) {
+    const auto id = static_cast<int64_t>(arguments.inputs[1].get(row));
+    if (id < 0 || id >= s.table_rows) continue;
+    for (int64_t col = 0; col < s.rows.cols; ++col) {
+      table[id * s.rows.cols + col].add(arguments.inputs[0].get(row, col));
+    }
+  }
+  return {table};
+}
+
+Outputs compute(const ZeroSpec& /*s*/, const KernelArguments& arguments) {
+  return {initial_output(arguments, false)};
+}
+
+Outputs compute(const RowProgram& /*program*/, const KernelArguments& /*arguments*/) {
+  fail("a RowProgram's reference is in row_reference.h");
+}
+
+}  // namespace
+
+std::vector<double> to_doubles(const HostMatrix& matrix) {
+  std::vector<double> values(matrix.shape.elements());
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = matrix.get(i);
+  return values;
+}
+
+std::vector<ExactArray> reference_outputs(const KernelSpec& spec, const KernelArguments& arguments) {
+  return std::visit([&](const auto& s) { return compute(s, arguments); }, spec);
+}
+
+}  // namespace titan::testing

@@ -1,0 +1,1 @@
+titan_library(doctor LINKS titan_device)
