@@ -43,3 +43,11 @@ if(TITAN_TESTS)
   find_package(GTest REQUIRED)
   add_subdirectory(tests)
 endif()
+
+# What the launcher builds: the program, and the CUDA plug-in where a toolkit is found.
+add_custom_target(product)
+foreach(target titan titan_cuda)
+  if(TARGET ${target})
+    add_dependencies(product ${target})
+  endif()
+endforeach()

@@ -1,0 +1,175 @@
+# shellcheck shell=bash
+# Installing dependencies and building; sourced by the scripts that users run. Everything goes to standard error.
+#
+# TITAN_SETUP chooses where missing dependencies come from: auto (the default: apt, else conda), apt, conda or none.
+
+root=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
+build=$root/build
+conda_environment=$build/conda
+python_environment=$build/venv
+
+say() { printf '%s\n' "$*" >&2; }
+die() {
+  say "error: $*"
+  exit 1
+}
+have() { command -v "$1" >/dev/null; }
+
+# Runs a command while no other launch is changing build/. The command's children do not inherit the lock.
+with_build_lock() {
+  mkdir -p "$build"
+  local lock
+  exec {lock}>"$build/.lock"
+  if ! flock --nonblock "$lock"; then
+    say "Waiting for another launch to finish its set-up."
+    flock "$lock"
+  fi
+  "$@" {lock}>&-
+  exec {lock}>&-
+}
+
+# Prints "probe apt conda" for each dependency of the given groups.
+dependencies_of() {
+  local group rest
+  while read -r group rest; do
+    if [[ $group && " $* " == *" $group "* ]]; then printf '%s\n' "$rest"; fi
+  done <"$root/scripts/dependencies.txt"
+}
+
+# Prints the lines of dependencies_of whose probe fails. One run of the preprocessor looks for all the headers.
+missing_of() {
+  local probe packages source='' found
+  while read -r probe packages; do
+    if [[ $probe == \<* ]]; then source+="#if __has_include($probe)"$'\n'"\"$probe\""$'\n#endif\n'; fi
+  done < <(dependencies_of "$@")
+  found=$("${CXX:-g++}" -E -P -x c++ - <<<"$source" 2>/dev/null) || found=''
+  while read -r probe packages; do
+    case $probe in
+      \<*) [[ $found == *"$probe"* ]] ;;
+      py:*) python3 -c "import ${probe#py:}" 2>/dev/null ;;
+      g++) have "${CXX:-g++}" ;;
+      *) have "$probe" ;;
+    esac || printf '%s %s\n' "$probe" "$packages"
+  done < <(dependencies_of "$@")
+}
+
+# Reads lines of dependencies_of, and prints the packages for apt or for conda on one line.
+packages_for() {
+  local apt conda packages=''
+  while read -r _ apt conda; do
+    if [[ $1 == apt ]]; then packages+=" $apt"; elif [[ $conda != - ]]; then packages+=" $conda"; fi
+  done
+  packages=${packages# }
+  printf '%s\n' "${packages//,/ }"
+}
+
+install_with_apt() {
+  have apt-get || return 1
+  local as_root=() packages
+  if [[ $(id -u) != 0 ]]; then
+    have sudo || return 1
+    as_root=(sudo)
+    [[ -t 0 ]] || as_root+=(-n) # nobody is there to type a password
+  fi
+  read -ra packages < <(missing_of "$@" | packages_for apt)
+  say "Installing with apt: ${packages[*]}"
+  "${as_root[@]}" true || return 1
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  "${apt[@]}" update >&2 || say "apt-get update failed; using the package lists that are here."
+  "${apt[@]}" install -y --no-install-recommends "${packages[@]}" >&2 && [[ -z $(missing_of "$@") ]]
+}
+
+# The environment holds everything, compiler included: its libraries do not mix with the system's.
+install_with_conda() {
+  local package packages absent=() tool action=install
+  read -ra packages < <(dependencies_of "$@" | packages_for conda)
+  for package in "${packages[@]}"; do
+    compgen -G "$conda_environment/conda-meta/${package%%=*}-[0-9]*.json" >/dev/null || absent+=("$package")
+  done
+  ((${#absent[@]} > 0)) || return 0
+  for tool in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do have "$tool" && break; done || return 1
+  [[ -d $conda_environment/conda-meta ]] || action=create
+  say "Installing from conda-forge into $conda_environment: ${absent[*]}"
+  if ! "$tool" "$action" --yes --quiet --prefix "$conda_environment" --override-channels --channel conda-forge \
+    "${packages[@]}" >&2; then
+    if [[ $action == create ]]; then rm -rf "$conda_environment"; fi
+    return 1
+  fi
+  # Whatever was configured before was for another compiler.
+  if [[ $action == create ]]; then rm -rf "$build/CMakeCache.txt" "$build/build.ninja" "$python_environment"; fi
+}
+
+activate_conda() {
+  export PATH=$conda_environment/bin:$PATH CONDA_PREFIX=$conda_environment CMAKE_PREFIX_PATH=$conda_environment
+  export CC=$conda_environment/bin/gcc CXX=$conda_environment/bin/g++
+  export PKG_CONFIG_PATH=$conda_environment/lib/pkgconfig:$conda_environment/share/pkgconfig
+}
+
+report_missing() {
+  local missing
+  missing=$(missing_of "$@")
+  if [[ -z $missing ]]; then die "could not complete $conda_environment; that takes conda, mamba or micromamba"; fi
+  say "error: these dependencies are missing, and could not be installed:"
+  while read -r probe _; do say "  $probe"; done <<<"$missing"
+  say "On Debian or Ubuntu, have an administrator run:"
+  say "  apt-get install $(packages_for apt <<<"$missing")"
+  say "Without root, put conda, mamba or micromamba on PATH and run this again."
+  exit 1
+}
+
+# Makes the dependencies of the given groups available to this shell. Once build/conda exists, it is what is used.
+install_dependencies() {
+  local route=${TITAN_SETUP:-auto}
+  [[ $route =~ ^(auto|apt|conda|none)$ ]] || die "TITAN_SETUP is '$route'; it must be auto, apt, conda or none"
+  if [[ $route != conda && ! -d $conda_environment/conda-meta ]]; then
+    [[ $(missing_of "$@") ]] || return 0
+    if [[ $route != none ]] && install_with_apt "$@"; then return 0; fi
+    [[ $route == auto ]] || report_missing "$@"
+  fi
+  [[ $route == none ]] || install_with_conda "$@" || report_missing "$@"
+  activate_conda
+}
+
+# Makes build/venv hold the pinned packages of the given requirements files.
+install_python_packages() {
+  local requirements installed
+  for requirements in "$@"; do
+    installed=$python_environment/${requirements##*/}
+    if cmp -s "$requirements" "$installed"; then continue; fi
+    say "Installing the Python packages of ${requirements#"$root"/} into $python_environment"
+    [[ -x $python_environment/bin/pip ]] || python3 -m venv "$python_environment"
+    "$python_environment/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" >&2
+    cp "$requirements" "$installed"
+  done
+}
+
+# Configures build/ unless it already has the given NAME=VALUE options.
+configure() {
+  local option current=1
+  [[ -f $build/build.ninja ]] || current=0
+  for option in "$@"; do grep -sqx "${option%%=*}:[A-Z]*=${option#*=}" "$build/CMakeCache.txt" || current=0; done
+  if ((current)); then return; fi
+  say "Configuring $build"
+  cmake -S "$root" -B "$build" -G Ninja --log-level=NOTICE "${@/#/-D}" >&2 || die "CMake failed; see above"
+}
+
+# Prints nothing when the targets are up to date.
+build_targets() {
+  ninja -C "$build" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(OMP_NUM_THREADS='' nproc)}" "$@" |
+    sed -uE '/^ninja: (Entering directory|no work to do)|Re-checking globbed directories/d' >&2 ||
+    die "the build failed; see above"
+}
+
+# Brings build/bin/titan, and the CUDA plug-in where a toolkit is found, up to date.
+prepare_product() {
+  install_dependencies product
+  configure
+  build_targets product
+}
+
+prepare_tests() {
+  install_dependencies product tests
+  install_python_packages "$root/tests/requirements.txt"
+  configure TITAN_TESTS=ON ${TITAN_WERROR:+"TITAN_WERROR=$TITAN_WERROR"}
+  build_targets all
+}
