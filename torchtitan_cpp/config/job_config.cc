@@ -1,0 +1,173 @@
+#include "torchtitan_cpp/config/job_config.h"
+
+#include <algorithm>
+#include <map>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/config/settings.h"
+#include "torchtitan_cpp/config/spellings.h"
+
+namespace titan {
+namespace options {
+namespace {
+
+constexpr std::string_view kShardDegree = "parallelism.data_parallel_shard_degree";
+constexpr std::string_view kReplicateDegree = "parallelism.data_parallel_replicate_degree";
+constexpr std::string_view kWarmupSteps = "training.warmup_steps";
+
+// What the file says, or what the flags say, by canonical name.
+class Layer {
+ public:
+  struct Entry {
+    Value value;
+    const Setting* setting;  // these lie in one array, in the order given
+  };
+
+  // In a file, two spellings of one option must agree. Among flags the last one wins.
+  enum class Source : uint8_t { kFile, kFlags };
+
+  Layer(const std::vector<Setting>& settings, Source source, List& faults)
+      : source_(source), faults_(&faults) {
+    for (const Setting& setting : settings) {
+      const Spelling& spelling = *find_spelling(setting.key);
+      try {
+        for (const auto& [option, value] :
+             spelling.meaning(checked(setting.value, spelling.type, spelling.rule))) {
+          assign(option, {value, &setting});
+        }
+      } catch (const Refusal& refusal) {
+        faults.push_back(fmt::format("{} {}", setting.origin, refusal.what()));
+      }
+    }
+  }
+
+  void assign(std::string_view option, const Entry& entry) {
+    Entry& held = entries_.emplace(option, entry).first->second;
+    if (source_ == Source::kFile && held.value != entry.value) {
+      faults_->push_back(fmt::format("{} makes {} {}, but {} makes it {}; remove one of them",
+                                     entry.setting->origin, option, format_value(entry.value),
+                                     held.setting->origin, format_value(held.value)));
+    }
+    if (entry.setting > held.setting) held = entry;
+  }
+
+  const Entry* find(std::string_view option) const {
+    const auto found = entries_.find(option);
+    return found == entries_.end() ? nullptr : &found->second;
+  }
+
+  void apply(JobConfig& config) const {
+    for (const Option& option : options_of(config)) {
+      if (const Entry* entry = find(option.name)) option.set(entry->value);
+    }
+  }
+
+ private:
+  Source source_;
+  List* faults_;
+  std::map<std::string_view, Entry> entries_;
+};
+
+// Turns data_parallel_degree and data_parallel_type into the shard and replicate degrees. Whichever of the
+// two `layer` leaves out comes from `before`, the degrees beneath it. Returns whether the type is now ddp.
+bool resolve_data_parallel(Layer& layer, const JobConfig::Parallelism& before, bool was_ddp) {
+  const Layer::Entry* degree = layer.find(kDataParallelDegree);
+  const Layer::Entry* type = layer.find(kDataParallelType);
+  const int64_t shard = before.data_parallel_shard_degree;
+  const int64_t replicate = before.data_parallel_replicate_degree;
+  was_ddp = was_ddp || (shard == 1 && replicate != 1);
+  const bool ddp = type != nullptr ? std::get<std::string>(type->value) == "ddp" : was_ddp;
+  const std::string_view taker = ddp ? kReplicateDegree : kShardDegree;
+
+  if (degree != nullptr) layer.assign(taker, *degree);
+  if (type != nullptr && ddp != was_ddp) {
+    const int64_t ranks = shard < 0 || replicate < 0 ? -1 : shard * replicate;
+    if (layer.find(taker) == nullptr) layer.assign(taker, {ranks, type->setting});
+    layer.assign(ddp ? kShardDegree : kReplicateDegree, {int64_t{1}, type->setting});
+  }
+  return ddp;
+}
+
+// training.warmup_pct is a share of the final number of steps, whichever layer sets that.
+void resolve_warmup_share(Layer& layer, int64_t steps) {
+  if (const Layer::Entry* share = layer.find(kWarmupShare)) {
+    const auto warmup = static_cast<int64_t>(std::get<double>(share->value) * static_cast<double>(steps));
+    layer.assign(kWarmupSteps, {warmup, share->setting});
+  }
+}
+
+// What torchtitan expresses through another option.
+void apply_implications(JobConfig& config, bool masking_given) {
+  const std::string& flavor = config.model.flavor;
+  if (!masking_given &&
+      (flavor.find("_flex") != std::string::npos || flavor.find("_varlen") != std::string::npos)) {
+    config.training.document_masking = true;
+  }
+  if (config.checkpoint.initial_load_in_hf && config.checkpoint.initial_load_path.empty()) {
+    config.checkpoint.initial_load_path = config.model.tokenizer_path;
+  }
+}
+
+void check_combinations(const JobConfig& config, List& faults) {
+  if (config.parallelism.data_parallel_shard_degree < 0 &&
+      config.parallelism.data_parallel_replicate_degree < 0) {
+    faults.push_back(fmt::format("{} and {} are both -1; only one can take the remaining ranks", kShardDegree,
+                                 kReplicateDegree));
+  }
+  if (config.job.dump_folder.empty()) faults.emplace_back("job.dump_folder is empty; name a folder");
+  if (config.checkpoint.initial_load_in_hf && config.checkpoint.initial_load_path.empty()) {
+    faults.emplace_back("checkpoint.initial_load_in_hf needs a folder; set checkpoint.initial_load_path");
+  }
+}
+
+void refuse_if_any(const List& faults) {
+  if (faults.empty()) return;
+  if (faults.size() == 1) refuse("{}", faults.front());
+  std::string lines;
+  for (const std::string& fault : faults) lines += "\n  " + fault;
+  refuse("the config has {} faults:{}", faults.size(), lines);
+}
+
+List keys_of(const std::vector<Setting>& settings) {
+  List keys;
+  for (const Setting& setting : settings) keys.push_back(setting.key);
+  return keys;
+}
+
+JobConfig load(std::span<const std::string> args) {
+  List faults;
+  const std::vector<Setting> flag_settings = read_flags(args, faults);
+  Layer flags(flag_settings, Layer::Source::kFlags, faults);
+
+  const Layer::Entry* named = flags.find("job.config_file");
+  const std::string path = named != nullptr ? std::get<std::string>(named->value) : "";
+  const std::vector<Setting> file_settings =
+      path.empty() ? std::vector<Setting>() : read_toml_file(path, faults);
+  Layer file(file_settings, Layer::Source::kFile, faults);
+
+  JobConfig config;
+  file.apply(config);
+  flags.apply(config);
+  const int64_t steps = config.training.steps;
+
+  config = JobConfig{.file_keys = keys_of(file_settings), .flag_keys = keys_of(flag_settings)};
+  bool ddp = false;
+  bool masking_given = false;
+  for (Layer* layer : {&file, &flags}) {
+    ddp = resolve_data_parallel(*layer, config.parallelism, ddp);
+    resolve_warmup_share(*layer, steps);
+    layer->apply(config);
+    masking_given = masking_given || layer->find("training.document_masking") != nullptr;
+  }
+  apply_implications(config, masking_given);
+  check_combinations(config, faults);
+  refuse_if_any(faults);
+  return config;
+}
+
+}  // namespace
+}  // namespace options
+
+JobConfig load_job_config(std::span<const std::string> args) { return options::load(args); }
+
+}  // namespace titan

@@ -1,0 +1,409 @@
+// The one table of options. The TOML reader, the flags, --help, `titan config`, docs/configuration.md and
+// review_options all come from it. Defaults are in job_config.h; spellings that need more than a rename are
+// in spellings.cc.
+#include <cmath>
+#include <initializer_list>
+
+#include "torchtitan_cpp/config/option.h"
+
+namespace titan::options {
+namespace {
+
+// Small enough that the product of two counts fits in 64 bits.
+constexpr double kLargestCount = 2147483647;
+
+constexpr Rule kAny;
+constexpr Rule kCount{"from 1 to 2^31 - 1", [](double x) { return x >= 1 && x <= kLargestCount; }};
+constexpr Rule kCountOrZero{"from 0 to 2^31 - 1", [](double x) { return x >= 0 && x <= kLargestCount; }};
+constexpr Rule kCountOrAuto{"-1, or from 1 to 2^31 - 1", [](double x) { return x == -1 || kCount.holds(x); }};
+constexpr Rule kStepOrAuto{"-1 or more", [](double x) { return x >= -1; }};
+constexpr Rule kNotNegative{"0 or more", [](double x) { return x >= 0 && std::isfinite(x); }};
+constexpr Rule kPositive{"above 0", [](double x) { return x > 0 && std::isfinite(x); }};
+constexpr Rule kPositiveOrInfinite{"above 0, or inf", [](double x) { return x > 0; }};
+constexpr Rule kFraction{"from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
+constexpr Rule kDecay{"at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }};
+constexpr Rule kOpOrCount{"a positive integer", kCount.holds, "op"};
+
+constexpr Rule one_of(std::string_view choices) { return {.choices = choices}; }
+
+class Table {
+ public:
+  void add(std::initializer_list<Option> rows) { add_under("", rows); }
+
+  // Rows that matter only while the option `feature` differs from its default.
+  void add_under(std::string_view feature, std::initializer_list<Option> rows) {
+    for (const Option& row : rows) rows_.emplace_back(row).feature = feature;
+  }
+
+  std::vector<Option> take() { return std::move(rows_); }
+
+ private:
+  std::vector<Option> rows_;
+};
+
+// An option's name is the path of its member, so the two cannot drift apart.
+#define MEMBER(path) #path, &c.path  // NOLINT(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
+
+// Each row: member, status, help, then optionally the rule and the aliases.
+// clang-format off
+
+void add_job(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(job.config_file), kWorks, "The TOML file to read. A flag only."},
+    {MEMBER(job.dump_folder), kWorks, "Where the job writes its files."},
+    {MEMBER(job.description), kWorks, "A line for the log."},
+    {MEMBER(job.device), kWorks, "Where to compute. auto takes CUDA where a GPU is visible, else the CPU.",
+     one_of("auto cuda cpu")},
+    {MEMBER(job.print_config), kWorks, "Log the resolved config.", kAny, "job.print_args"},
+    {MEMBER(job.save_config_file), kNotBuilt, "Write the resolved config under the dump folder.", kAny,
+     "job.save_config_folder"},
+    {MEMBER(job.use_for_integration_test), kNoEffect, "It marks a file for torchtitan's own test runner."},
+    {MEMBER(job.custom_config_module), kNoEffect, "It names a Python module, and no Python runs.", kAny,
+     "experimental.custom_args_module"},
+  });
+}
+
+void add_model(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(model.name), kWorks, "The family of flavors.", one_of("llama2 llama3")},
+    {MEMBER(model.flavor), kWorks, "The shape. llama3: debugmodel, 1B, 3B, 8B, 70B, 405B. "
+     "llama2: debugmodel, 271M, 1B, 7B, 13B, 26B, 70B."},
+    {MEMBER(model.config_path), kWorks,
+     "A Hugging Face Llama config.json, or its folder. Gives the shape instead of the flavor."},
+    {MEMBER(model.tokenizer_path), kWorks, "A tiktoken or SentencePiece file, or a folder with a tokenizer.model. "
+     "Empty: the built-in byte tokenizer.", kAny, "model.hf_assets_path"},
+    {MEMBER(model.norm_type), kWorks, "The normalization. np_layernorm has no weight. compiled_rmsnorm and "
+     "fused_rmsnorm mean rmsnorm.", one_of("rmsnorm=compiled_rmsnorm=fused_rmsnorm layernorm np_layernorm")},
+    {MEMBER(model.dim), kWorks, "Overrides the width of the residual stream.", kCount},
+    {MEMBER(model.n_layers), kWorks, "Overrides the number of blocks.", kCount},
+    {MEMBER(model.n_heads), kWorks, "Overrides the number of query heads.", kCount},
+    {MEMBER(model.n_kv_heads), kWorks, "Overrides the number of key and value heads.", kCount},
+    {MEMBER(model.head_dim), kWorks, "Overrides the width of a head, otherwise dim / n_heads.", kCount},
+    {MEMBER(model.ffn_dim), kWorks, "Overrides the hidden width of the feed-forward layers.", kCount},
+    {MEMBER(model.vocab_size), kWorks, "Overrides the vocabulary. At least the tokenizer's.", kCount},
+    {MEMBER(model.rope_theta), kWorks, "Overrides the base of the RoPE frequencies.", kPositive},
+    {MEMBER(model.rope_scaling), kWorks, "Overrides the scaling of the RoPE frequencies. No flavor has any.",
+     one_of("none llama3.1=llama3")},
+    {MEMBER(model.norm_eps), kWorks, "Overrides the epsilon of the normalization.", kPositive},
+    {MEMBER(model.tie_embeddings), kWorks, "Overrides whether the output layer shares the embedding table."},
+    {MEMBER(model.use_flex_attn), kNoEffect, "The backend chooses the attention kernel."},
+    {MEMBER(model.print_after_conversion), kNoEffect, "There are no modules to print; see debug.dump_programs."},
+  });
+}
+
+void add_optimizer(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(optimizer.name), kWorks, "Adam adds the weight decay to the gradient; AdamW decouples it.",
+     one_of("Adam AdamW")},
+    {MEMBER(optimizer.lr), kWorks, "The peak learning rate.", kNotNegative},
+    {MEMBER(optimizer.beta1), kWorks, "Decay of the first moment.", kDecay},
+    {MEMBER(optimizer.beta2), kWorks, "Decay of the second moment.", kDecay},
+    {MEMBER(optimizer.eps), kWorks, "Added to the denominator.", kPositive},
+    {MEMBER(optimizer.weight_decay), kWorks, "Applies to every parameter.", kNotNegative},
+    {MEMBER(optimizer.fused), kNoEffect, "The optimizer is always one fused pass."},
+    {MEMBER(optimizer.early_step_in_backward), kRefused, "Update each parameter as its gradient arrives."},
+
+    {MEMBER(lr_scheduler.warmup_formula), kWorks, "The rate at warm-up step s of W: s / (W + 1) for 2024, "
+     "s / W for v0.1.0.", one_of("2024 v0.1.0")},
+    {MEMBER(lr_scheduler.total_steps), kWorks, "The length of the schedule, otherwise training.steps.", kCount},
+    {MEMBER(lr_scheduler.decay_ratio), kWorks,
+     "The final share of the schedule that decays, otherwise all that follows the warm-up.", kFraction},
+    {MEMBER(lr_scheduler.decay_type), kWorks, "The shape of the decay.", one_of("linear sqrt cosine")},
+    {MEMBER(lr_scheduler.min_lr_factor), kWorks, "The floor of the decay, as a share of optimizer.lr.", kFraction,
+     "lr_scheduler.lr_min"},
+  });
+}
+
+void add_training(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(training.dataset), kWorks,
+     "builtin is this project's docs and source. Any other name needs training.dataset_path."},
+    {MEMBER(training.dataset_path), kWorks,
+     "A file, folder or glob. When set it is what is read, whatever training.dataset says."},
+    {MEMBER(training.shuffle), kWorks, "Permute the files, and the samples within windows, by seed and epoch."},
+    {MEMBER(training.batch_size), kWorks, "Sequences in one pass of one data-parallel rank.", kCount,
+     "training.local_batch_size"},
+    {MEMBER(training.global_batch_size), kWorks, "Sequences per step. Above batch_size x the data-parallel ranks, "
+     "gradients accumulate; -1 is exactly that product.", kCountOrAuto},
+    {MEMBER(training.seq_len), kWorks, "Tokens per sequence.", kCount},
+    {MEMBER(training.steps), kWorks, "Optimizer steps.", kCount},
+    {MEMBER(training.warmup_steps), kWorks, "Steps of linear warm-up.", kCountOrZero, "lr_scheduler.warmup_steps"},
+    {MEMBER(training.max_norm), kWorks, "Clip the norm of the whole gradient to this. inf turns clipping off.",
+     kPositiveOrInfinite},
+    {MEMBER(training.mixed_precision_param), kWorks,
+     "The type of weights and activations in forward and backward, under every layout.", one_of("bfloat16 float32")},
+    {MEMBER(training.mixed_precision_reduce), kWorks, "The type in which data-parallel gradients are summed.",
+     one_of("float32")},
+    {MEMBER(training.dtype), kRefused, "The type of the master weights and the optimizer state.",
+     one_of("float32 bfloat16")},
+    {MEMBER(training.compile), kWorks, "Fuse each block into generated kernels.", kAny, "compile.enable"},
+    {MEMBER(training.loss_chunk_tokens), kWorks, "Tokens whose logits exist at once. 0 chooses.", kCountOrZero},
+    {MEMBER(training.document_masking), kRefused, "Keep attention inside each document."},
+    {MEMBER(training.enable_cpu_offload), kRefused, "Keep the sharded state in host memory."},
+    {MEMBER(training.gc_freq), kNoEffect, "There is no garbage collector."},
+    {MEMBER(training.gc_debug), kNoEffect, "There is no garbage collector."},
+    {MEMBER(training.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
+    {MEMBER(training.dataloader.persistent_workers), kNoEffect, "The loader has no worker processes."},
+    {MEMBER(training.dataloader.pin_memory), kNoEffect, "The backend manages transfers to the device."},
+    {MEMBER(training.dataloader.prefetch_factor), kNoEffect, "The loader always reads ahead.", kCount},
+  });
+  table.add_under("training.document_masking", {
+    {MEMBER(training.max_documents_per_sequence), kWorks, "Room for documents in one sequence. 0 chooses.",
+     kCountOrZero},
+  });
+}
+
+void add_parallelism(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(parallelism.data_parallel_shard_degree), kWorks,
+     "Ranks that share one copy of the model (FSDP). -1 takes the remaining ranks.", kCountOrAuto,
+     "training.data_parallel_shard_degree"},
+    {MEMBER(parallelism.data_parallel_replicate_degree), kRefused,
+     "Copies of the model: DDP alone, HSDP with sharding. -1 takes the remaining ranks.", kCountOrAuto,
+     "training.data_parallel_replicate_degree"},
+    {MEMBER(parallelism.fsdp_prefetch), kWorks, "Gather the next block's weights while this one computes."},
+    {MEMBER(parallelism.fsdp_reshard_after_forward), kWorks,
+     "Whether gathered weights are freed between forward and backward.", one_of("default always never"),
+     "training.fsdp_reshard_after_forward"},
+    {MEMBER(parallelism.tensor_parallel_degree), kRefused, "Ranks that split each layer.", kCount,
+     "training.tensor_parallel_degree training.sequence_parallel_degree"},
+    {MEMBER(parallelism.context_parallel_degree), kRefused, "Ranks that split each sequence.", kCount,
+     "experimental.context_parallel_degree"},
+    {MEMBER(parallelism.pipeline_parallel_degree), kRefused, "Ranks that split the layers into stages.", kCount,
+     "experimental.pipeline_parallel_degree training.pipeline_parallel_degree"},
+    {MEMBER(parallelism.enable_compiled_autograd), kNoEffect, "The backward pass is always built ahead of time.",
+     kAny, "experimental.enable_compiled_autograd"},
+  });
+  table.add_under("parallelism.tensor_parallel_degree", {
+    {MEMBER(parallelism.enable_loss_parallel), kWorks, "Compute the loss on logits that stay split.", kAny,
+     "training.enable_loss_parallel !training.disable_loss_parallel !parallelism.disable_loss_parallel"},
+    {MEMBER(parallelism.enable_async_tensor_parallel), kRefused,
+     "Overlap tensor-parallel collectives with their matrix products.", kAny,
+     "experimental.enable_async_tensor_parallel"},
+  });
+  table.add_under("parallelism.context_parallel_degree", {
+    {MEMBER(parallelism.context_parallel_rotate_method), kNotBuilt, "How keys and values travel.",
+     one_of("allgather alltoall"), "experimental.context_parallel_rotate_method"},
+    {MEMBER(parallelism.context_parallel_load_balancer), kNotBuilt, "How positions are dealt to the ranks.",
+     one_of("headtail ptrr none")},
+  });
+  table.add_under("parallelism.pipeline_parallel_degree", {
+    {MEMBER(parallelism.pipeline_parallel_schedule), kRefused, "The order of microbatches and stages.",
+     one_of("1f1b gpipe interleaved_1f1b flexible_interleaved_1f1b interleaved_zero_bubble zbv_zero_bubble "
+            "looped_bfs dual_pipe_v"), "experimental.pipeline_parallel_schedule"},
+    {MEMBER(parallelism.pipeline_parallel_schedule_csv), kRefused, "A file with a schedule of your own.", kAny,
+     "experimental.pipeline_parallel_schedule_csv"},
+    {MEMBER(parallelism.pipeline_parallel_microbatches), kRefused, "Microbatches per batch.", kCount,
+     "experimental.pipeline_parallel_microbatches"},
+    {MEMBER(parallelism.pipeline_parallel_microbatch_size), kRefused, "Sequences per microbatch.", kCount},
+    {MEMBER(parallelism.pipeline_parallel_split_points), kRefused,
+     "The first layer of each stage after the first, such as layers.4.", kAny,
+     "experimental.pipeline_parallel_split_points"},
+    {MEMBER(parallelism.pipeline_parallel_split_mode), kNoEffect, "Stages are always cut between blocks.",
+     one_of("manual tracer"), "experimental.pipeline_parallel_split_mode"},
+    {MEMBER(parallelism.module_fqns_per_model_part), kRefused, "The modules of each stage."},
+    {MEMBER(parallelism.pipeline_parallel_layers_per_stage), kRefused, "The size of a stage.", kCount},
+    {MEMBER(parallelism.pipeline_parallel_first_stage_less_layers), kRefused,
+     "How many layers the embedding counts as.", kCountOrZero},
+    {MEMBER(parallelism.pipeline_parallel_last_stage_less_layers), kRefused,
+     "How many layers the output counts as.", kCountOrZero},
+  });
+}
+
+void add_activation_checkpoint(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(activation_checkpoint.mode), kWorks, "What the backward pass recomputes instead of keeping.",
+     one_of("none full selective memory_budget")},
+    {MEMBER(activation_checkpoint.selective_ac_option), kWorks,
+     "In selective mode: op decides operation by operation, and a number N recomputes every Nth block.", kOpOrCount},
+    {MEMBER(activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns), kNotBuilt,
+     "Under op, always recompute products shaped like these layers."},
+    {MEMBER(activation_checkpoint.memory_budget), kNotBuilt,
+     "In memory_budget mode, the share of activations to keep.", kFraction},
+    {MEMBER(activation_checkpoint.visualize_memory_budget_pareto), kNotBuilt, "Draw memory against time."},
+    {MEMBER(activation_checkpoint.early_stop), kNoEffect, "Only what the backward pass needs is recomputed."},
+    {MEMBER(activation_checkpoint.preserve_rng_state), kNoEffect, "A step draws no random numbers."},
+    {MEMBER(activation_checkpoint.determinism_check), kNoEffect, "Recomputed values are always bit-identical."},
+    {MEMBER(activation_checkpoint.debug), kNoEffect, "debug.dump_programs shows what is recomputed."},
+  });
+}
+
+void add_compile(Table& table, JobConfig& c) {
+  table.add_under("training.compile", {
+    {MEMBER(compile.components), kWorks, "What to compile. model is the blocks; loss includes the final norm and "
+     "the output layer.", one_of("model embedding loss")},
+    {MEMBER(compile.backend), kWorks, "kernels generates code (inductor is another name for it); cudagraphs "
+     "replays the step as a CUDA graph; aot_eager and eager run the passes alone.",
+     one_of("kernels=inductor cudagraphs aot_eager eager")},
+    {MEMBER(compile.dump_source), kWorks, "Write the generated source under the dump folder."},
+    {MEMBER(compile.fall_back), kWorks, "Run uncompiled if compiling fails, instead of stopping."},
+  });
+  table.add({
+    {MEMBER(compile.cache_dir), kWorks, "The cache of generated kernels. Empty: under XDG_CACHE_HOME."},
+  });
+}
+
+void add_float8(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(float8.enable_float8_linear), kWorks, "Run every linear layer but the output in float8.", kAny,
+     "training.enable_float8_linear training.enable_fp8_linear"},
+  });
+  table.add_under("float8.enable_float8_linear", {
+    {MEMBER(float8.enable_fsdp_float8_all_gather), kWorks, "Gather weights as one byte each.", kAny,
+     "training.enable_fsdp_float8_all_gather training.enable_fsdp_fp8_all_gather"},
+    {MEMBER(float8.precompute_float8_dynamic_scale_for_fsdp), kWorks,
+     "Make all weight scales with one all-reduce after each step.", kAny,
+     "training.precompute_float8_dynamic_scale_for_fsdp"},
+    {MEMBER(float8.recipe_name), kRefused, "One scale per tensor, or per row.",
+     one_of("tensorwise rowwise rowwise_with_gw_hp")},
+    {MEMBER(float8.scaling_type_input), kRefused, "Scale inputs by their own maximum, or by earlier steps'.",
+     one_of("dynamic delayed"), "training.float8_scaling_type_input"},
+    {MEMBER(float8.scaling_type_weight), kRefused, "The same for weights.", one_of("dynamic delayed"),
+     "training.float8_scaling_type_weight"},
+    {MEMBER(float8.scaling_type_grad_output), kRefused, "The same for gradients.", one_of("dynamic delayed"),
+     "training.float8_scaling_type_grad_output"},
+    {MEMBER(float8.filter_fqns), kWorks, "Leave out the linear layers whose names contain one of these."},
+    {MEMBER(float8.emulate), kWorks, "Allow float8 arithmetic on a GPU that has no float8 hardware."},
+    {MEMBER(float8.force_recompute_fp8_weight_in_bwd), kNoEffect, "It steers PyTorch's compiler."},
+  });
+  table.add({
+    {MEMBER(mx.enable), kRefused, "Block-scaled float8."},
+  });
+  table.add_under("mx.enable", {
+    {MEMBER(mx.recipe_name), kRefused, "The block-scaled recipe."},
+    {MEMBER(mx.filter_fqns), kRefused, "Linear layers to leave out."},
+    {MEMBER(mx.mxfp8_dim1_cast_kernel_choice), kNoEffect, "It names one of PyTorch's kernels.",
+     one_of("triton cuda torch")},
+  });
+}
+
+void add_checkpoint(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(checkpoint.initial_load_path), kWorks, "A Hugging Face folder of starting weights."},
+    {MEMBER(checkpoint.initial_load_in_hf), kWorks,
+     "Without initial_load_path, take the starting weights from the folder model.tokenizer_path."},
+    {MEMBER(checkpoint.enable_checkpoint), kRefused, "Save checkpoints, and resume from them.", kAny,
+     "checkpoint.enable"},
+    {MEMBER(checkpoint.create_seed_checkpoint), kRefused, "Save step 0 and stop."},
+  });
+  table.add_under("checkpoint.initial_load_path", {
+    {MEMBER(checkpoint.initial_load_model_only), kRefused, "Take only the weights from the initial checkpoint.",
+     kAny, "checkpoint.initial_load_model_weights_only"},
+    {MEMBER(checkpoint.initial_load_in_hf_quantized), kRefused, "The initial weights are quantized."},
+  });
+  table.add_under("checkpoint.enable_checkpoint", {
+    {MEMBER(checkpoint.folder), kRefused, "Where checkpoints go, under the dump folder.", kAny,
+     "training.checkpoint_folder"},
+    {MEMBER(checkpoint.interval_type), kRefused, "The unit of the interval.", one_of("steps seconds"),
+     "training.checkpoint_interval_type"},
+    {MEMBER(checkpoint.interval), kRefused, "The time between checkpoints.", kCount, "training.checkpoint_interval"},
+    {MEMBER(checkpoint.keep_latest_k), kRefused, "Delete all but this many checkpoints. 0 keeps all.", kCountOrZero},
+    {MEMBER(checkpoint.async_mode), kRefused, "Whether training goes on during a save.",
+     one_of("disabled async async_with_pinned_mem")},
+    {MEMBER(checkpoint.model_weights_only), kRefused, "The last save holds only the weights.", kAny,
+     "checkpoint.last_save_model_weights_only checkpoint.last_save_model_only"},
+    {MEMBER(checkpoint.export_dtype), kRefused, "The type of exported weights.", one_of("float32 bfloat16 float16")},
+    {MEMBER(checkpoint.last_save_in_hf), kRefused, "The last save is a Hugging Face folder.", kAny,
+     "checkpoint.last_save_in_safetensors_format"},
+    {MEMBER(checkpoint.enable_first_step_checkpoint), kRefused, "Save after step 1 as well."},
+    {MEMBER(checkpoint.load_step), kRefused, "The step to resume from. -1 is the newest.", kStepOrAuto},
+    {MEMBER(checkpoint.load_only), kRefused, "Load, but never save."},
+    {MEMBER(checkpoint.exclude_from_loading), kRefused, "Parts of a checkpoint to skip on loading."},
+  });
+}
+
+void add_validation(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(validation.enable), kRefused, "Measure the loss on held-out data.", kAny, "validation.enabled"},
+  });
+  table.add_under("validation.enable", {
+    {MEMBER(validation.dataset), kRefused, "The name of the held-out data."},
+    {MEMBER(validation.dataset_path), kRefused, "A file, folder or glob of held-out data."},
+    {MEMBER(validation.local_batch_size), kRefused, "Sequences per data-parallel rank.", kCount},
+    {MEMBER(validation.seq_len), kRefused, "Tokens per sequence.", kCount},
+    {MEMBER(validation.freq), kRefused, "Steps between validations.", kCount},
+    {MEMBER(validation.steps), kRefused, "Batches per validation. -1 reads everything.", kCountOrAuto},
+    {MEMBER(validation.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
+    {MEMBER(validation.dataloader.persistent_workers), kNoEffect, "The loader has no worker processes."},
+    {MEMBER(validation.dataloader.pin_memory), kNoEffect, "The backend manages transfers to the device."},
+    {MEMBER(validation.dataloader.prefetch_factor), kNoEffect, "The loader always reads ahead.", kCount},
+  });
+}
+
+void add_metrics(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(metrics.log_freq), kWorks, "Steps between lines of the log and of metrics.jsonl.", kCount},
+    {MEMBER(metrics.enable_color_printing), kWorks, "Color the log.", kAny, "!metrics.disable_color_printing"},
+    {MEMBER(metrics.enable_wandb), kNotBuilt, "Send metrics to Weights & Biases."},
+    {MEMBER(metrics.disable_logging_from_checkpoint), kNoEffect, "Nothing but the trainer writes metrics."},
+    {MEMBER(metrics.enable_tensorboard), kNotBuilt, "Write TensorBoard files."},
+  });
+  table.add_under("metrics.enable_tensorboard", {
+    {MEMBER(metrics.save_tb_folder), kNotBuilt, "Where they go, under the dump folder."},
+    {MEMBER(metrics.rank_0_only), kNotBuilt, "Only one rank writes them.", kAny, "!metrics.save_for_all_ranks"},
+  });
+}
+
+void add_profiling(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(profiling.enable_profiling), kNotBuilt, "Write traces of some steps.", kAny, "profiling.run_profiler"},
+    {MEMBER(profiling.enable_memory_snapshot), kNotBuilt, "Write what occupies the device's memory."},
+  });
+  table.add_under("profiling.enable_profiling", {
+    {MEMBER(profiling.save_traces_folder), kNotBuilt, "Where traces go, under the dump folder."},
+    {MEMBER(profiling.profile_freq), kNotBuilt, "Steps between traces.", kCount, "profiling.profile_every_x_iter"},
+    {MEMBER(profiling.profiler_active), kNotBuilt, "Steps in each trace.", kCount},
+    {MEMBER(profiling.profiler_warmup), kNotBuilt, "Unrecorded steps before each trace.", kCountOrZero},
+  });
+  table.add_under("profiling.enable_memory_snapshot", {
+    {MEMBER(profiling.save_memory_snapshot_folder), kNotBuilt, "Where snapshots go, under the dump folder."},
+  });
+}
+
+void add_comm(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(comm.init_timeout_seconds), kWorks, "How long a rank waits for the others until step 1 ends.", kCount},
+    {MEMBER(comm.train_timeout_seconds), kWorks, "How long it waits for them after that.", kCount},
+    {MEMBER(comm.trace_buf_size), kNoEffect, "It sizes PyTorch's recorder of collectives.", kCountOrZero},
+    {MEMBER(comm.save_traces_folder), kNoEffect, "It belongs to PyTorch's recorder of collectives."},
+    {MEMBER(comm.save_traces_file_prefix), kNoEffect, "It belongs to PyTorch's recorder of collectives."},
+    {MEMBER(comm.mode), kRefused, "Real collectives, or simulated ones.",
+     one_of("default fake_backend local_tensor")},
+  });
+}
+
+void add_debugging(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(memory_estimation.enabled), kRefused, "Estimate the memory instead of training.", kAny,
+     "memory_estimation.enable estimate.memory"},
+    {MEMBER(memory_estimation.disable_fake_mode), kNoEffect, "Memory is planned, so there are no fake tensors."},
+
+    {MEMBER(debug.seed), kWorks, "Seeds the initial weights and the shuffle.", kNotNegative, "training.seed"},
+    {MEMBER(debug.deterministic), kWorks, "On CUDA, use only kernels that repeat bit for bit. CPU runs always do.",
+     kAny, "training.deterministic"},
+    {MEMBER(debug.deterministic_warn_only), kNoEffect, "Every operation has a deterministic kernel."},
+    {MEMBER(debug.dump_programs), kWorks, "Write each step program as text under the dump folder."},
+    {MEMBER(debug.check_kernel_access), kWorks, "Check that kernels touch only the memory that they declare. Slow."},
+
+    {MEMBER(experimental.custom_import), kRefused, "A Python module that changes the model.", kAny,
+     "experimental.custom_model_path"},
+    {MEMBER(experimental.torch_spmd), kNoEffect, "It selects a code path of PyTorch."},
+  });
+}
+
+// clang-format on
+#undef MEMBER
+
+}  // namespace
+
+std::vector<Option> options_of(JobConfig& config) {
+  Table table;
+  for (const auto add : {add_job, add_model, add_optimizer, add_training, add_parallelism,
+                         add_activation_checkpoint, add_compile, add_float8, add_checkpoint, add_validation,
+                         add_metrics, add_profiling, add_comm, add_debugging}) {
+    add(table, config);
+  }
+  return table.take();
+}
+
+}  // namespace titan::options

@@ -1,0 +1,22 @@
+// What a TOML file or a command line says, before any of it is checked against the options.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "torchtitan_cpp/config/option.h"
+
+namespace titan::options {
+
+struct Setting {
+  std::string key;
+  std::string origin;  // how a message names it: "job.toml:12: training.steps" or "--training.steps"
+  Value value;
+};
+
+// Both add a line to `faults` for each setting that they must leave out.
+std::vector<Setting> read_toml_file(const std::string& path, List& faults);
+std::vector<Setting> read_flags(std::span<const std::string> args, List& faults);
+
+}  // namespace titan::options
