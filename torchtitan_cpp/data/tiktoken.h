@@ -1,0 +1,22 @@
+// Llama 3's tokenizer: a tiktoken vocabulary, one "base64 rank" per line, with Llama 3's split pattern and
+// its 256 special tokens after the last rank.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "torchtitan_cpp/data/tokenizer.h"
+
+namespace titan {
+
+// Meta's reference tokenizer, and so torchtitan, encodes a text in parts of this many characters.
+inline constexpr size_t kCharactersPerCall = 400'000;
+
+// Judges by the first line.
+bool looks_like_tiktoken(std::string_view content);
+
+// `path` is for messages.
+std::unique_ptr<Tokenizer> load_tiktoken(const std::string& path, std::string_view content);
+
+}  // namespace titan
