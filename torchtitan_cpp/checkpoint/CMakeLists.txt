@@ -1,0 +1,4 @@
+find_package(nlohmann_json REQUIRED)
+
+titan_library(checkpoint LINKS titan_base)
+target_link_libraries(titan_checkpoint PRIVATE nlohmann_json::nlohmann_json)

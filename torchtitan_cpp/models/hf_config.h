@@ -1,0 +1,14 @@
+// Reading a Hugging Face Llama config.json.
+#pragma once
+
+#include <string>
+
+#include "torchtitan_cpp/models/llama_args.h"
+
+namespace titan {
+
+// `path` is the file or its folder. head_dim is 0 where it is just dim / n_heads, so that it follows
+// overrides of those. Refuses a model that we would compute differently.
+LlamaArgs read_hf_config(const std::string& path);
+
+}  // namespace titan
