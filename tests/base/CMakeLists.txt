@@ -1,0 +1,1 @@
+titan_test(base LINKS titan_compile)
