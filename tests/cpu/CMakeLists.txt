@@ -1,4 +1,5 @@
 titan_test(cpu LINKS titan_cpu titan_test_support)
+set_tests_properties(cpu PROPERTIES TIMEOUT 300)  # a stream that waits wrongly hangs
 
 # The paths that a CPU without bfloat16 hardware takes. oneDNN reads the variable once per process.
 add_test(NAME cpu_without_bfloat16 COMMAND cpu_test --gtest_filter=*Matmul*:*matmul*)

@@ -150,20 +150,25 @@ std::vector<OperationCase> operation_cases() {
   return cases;
 }
 
+void supply_saved_values(Device& device, const KernelSpec& spec, KernelArguments& arguments,
+                         const RunOptions& options) {
+  const auto* attention = std::get_if<AttentionSpec>(&spec);
+  if (attention == nullptr || !attention->backward) return;
+  AttentionSpec forward = *attention;
+  forward.backward = false;
+  std::vector<HostMatrix>& in = arguments.inputs;
+  KernelArguments forward_arguments{{in.at(0), in.at(1), in.at(2)}, {in.at(3), in.at(4)}};
+  if (forward.max_documents > 0) forward_arguments.inputs.push_back(in.back());
+  const std::vector<HostMatrix> saved = run_kernel(device, forward, forward_arguments, options);
+  in[3] = saved[0];
+  in[4] = saved[1];
+}
+
 std::vector<HostMatrix> run_operation(Device& device, const KernelSpec& spec, KernelArguments arguments,
                                       const RunOptions& options) {
-  const auto* attention = std::get_if<AttentionSpec>(&spec);
-  if (attention != nullptr && attention->backward) {
-    AttentionSpec forward = *attention;
-    forward.backward = false;
-    std::vector<HostMatrix>& in = arguments.inputs;
-    KernelArguments forward_arguments{{in.at(0), in.at(1), in.at(2)}, {in.at(3), in.at(4)}};
-    if (forward.max_documents > 0) forward_arguments.inputs.push_back(in.back());
-    const std::vector<HostMatrix> saved = run_kernel(device, forward, forward_arguments, options);
-    in[3] = saved[0];
-    in[4] = saved[1];
-  }
+  supply_saved_values(device, spec, arguments, options);
   std::vector<HostMatrix> outputs = run_kernel(device, spec, arguments, options);
+  const auto* attention = std::get_if<AttentionSpec>(&spec);
   if (attention != nullptr && !attention->backward) outputs.pop_back();
   return outputs;
 }

@@ -18,12 +18,16 @@ struct OperationCase {
 // Small cases of every kind of spec. Within a case the sizes differ, so that a mixed-up stride shows.
 std::vector<OperationCase> operation_cases();
 
-// Valid random arguments. Outputs are poisoned, unless the spec adds to them. Attention's backward gets
-// poison for `out` and `stats`, which run_operation supplies.
+// Valid random arguments. Outputs are poisoned, unless the spec adds to them. So are the `out` and `stats`
+// that attention's backward reads.
 KernelArguments random_arguments(const KernelSpec& spec, uint32_t seed);
 
+// For attention's backward, gets `out` and `stats` by running the forward. Does nothing for other specs.
+void supply_saved_values(Device& device, const KernelSpec& spec, KernelArguments& arguments,
+                         const RunOptions& options = {});
+
 // As run_kernel, but hides that attention's `stats` are the backend's own: a forward returns `out` alone, and
-// a backward first runs its forward on the same device.
+// a backward is supplied with its saved values.
 std::vector<HostMatrix> run_operation(Device& device, const KernelSpec& spec, KernelArguments arguments,
                                       const RunOptions& options = {});
 

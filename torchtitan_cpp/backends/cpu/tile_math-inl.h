@@ -90,7 +90,7 @@ HWY_INLINE void multiply_in_registers(const TileProduct& p, int64_t row, int64_t
   const int64_t depth_step = kLeft == Left::kPlain ? 1 : p.a_stride;
   const float* a = p.a + row * row_step;
   const float* b = p.b + col;
-  Vector sums[kRows * kVectors];  // NOLINT(*-avoid-c-arrays): std::array is compiled for another target
+  Vector sums[kRows * kVectors];
 #pragma GCC unroll 16
   for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(Floats());
   for (int64_t step = 0; step < p.depth; ++step, a += depth_step, b += p.cols) {
