@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(torchtitan_cpp VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TITAN_TESTS "Build the tests" OFF)
+option(TITAN_BENCHMARKS "Build the benchmarks" OFF)
 option(TITAN_WERROR "Treat compiler warnings in the product as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -51,3 +52,7 @@ foreach(target titan titan_cuda)
     add_dependencies(product ${target})
   endif()
 endforeach()
+
+if(TITAN_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

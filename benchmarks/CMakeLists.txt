@@ -1,0 +1,3 @@
+find_package(benchmark REQUIRED)
+add_executable(cpu_kernels_benchmark cpu_kernels.cc)
+target_link_libraries(cpu_kernels_benchmark PRIVATE titan_cpu titan_doctor titan_warnings benchmark::benchmark)
