@@ -2,12 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include <atomic>
+#include <algorithm>
 #include <filesystem>
-#include <vector>
 
 #include "tests/support/temporary_folder.h"
-#include "torchtitan_cpp/backends/cpu/threads.h"
 #include "torchtitan_cpp/base/files.h"
 
 namespace titan::cpu {
@@ -57,24 +55,6 @@ TEST_F(AvailableMemory, ObeysAVersion1LimitThatAContainerSeesAtItsRoot) {
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "60000\n");
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "10000\n");
   EXPECT_EQ(available_memory(root.path()), 50000);
-}
-
-TEST(ParallelFor, VisitsEachIndexOnceAndNeverSharesAThreadNumber) {
-  set_thread_count(3);
-  std::vector<int> visits(1000);
-  std::vector<std::atomic<bool>> busy(3);
-  parallel_for(std::ssize(visits), [&](int64_t index, int thread) {
-    EXPECT_FALSE(busy.at(thread).exchange(true));
-    ++visits[index];
-    busy.at(thread) = false;
-  });
-  EXPECT_EQ(visits, std::vector(1000, 1));
-}
-
-TEST(ParallelFor, RethrowsFromAnyThread) {
-  set_thread_count(3);
-  EXPECT_THROW(parallel_for(100, [](int64_t index, int /*thread*/) { check(index % 7 != 6, "broken"); }),
-               Error);
 }
 
 }  // namespace

@@ -32,6 +32,7 @@ class CpuCommunicator : public Communicator {
 class CpuDevice : public Device {
  public:
   explicit CpuDevice(const DeviceOptions& options) {
+    undo_openmp_binding();
     set_thread_count(default_thread_count(options.local_size));
     info_.name =
         fmt::format("{} ({} thread{}, {}{})", processor_name(), thread_count(),
