@@ -1,16 +1,12 @@
 #include "torchtitan_cpp/compile/row_plan.h"
 
 #include <algorithm>
-#include <span>
+#include <numeric>
 
 #include "torchtitan_cpp/base/error.h"
 
 namespace titan {
 namespace {
-
-std::span<const int> operands_of(const Instruction& instruction) {
-  return std::span(instruction.operands).first(operand_count(instruction.opcode));
-}
 
 // A store rounds by itself.
 void skip_rounding_before_stores(RowProgram& program) {
@@ -20,6 +16,16 @@ void skip_rounding_before_stores(RowProgram& program) {
       output.value = value.operands[0];
     }
   }
+}
+
+std::vector<bool> needed_for(const RowProgram& program, std::span<const int> outputs) {
+  std::vector<bool> needed(program.instructions.size());
+  for (const int output : outputs) needed[program.outputs.at(output).value] = true;
+  for (size_t i = needed.size(); i-- > 0;) {
+    if (!needed[i]) continue;
+    for (const int operand : operands_of(program.instructions[i])) needed.at(operand) = true;
+  }
+  return needed;
 }
 
 // Collects what the pass's reductions and outputs need.
@@ -40,6 +46,12 @@ void fill_body(const RowProgram& program, RowPass& pass) {
 }  // namespace
 
 RowPlan plan_rows(const RowProgram& program) {
+  std::vector<int> outputs(program.outputs.size());
+  std::iota(outputs.begin(), outputs.end(), 0);
+  return plan_rows(program, outputs);
+}
+
+RowPlan plan_rows(const RowProgram& program, std::span<const int> outputs) {
   check(!program.has_row_reduction() || !has_output(program, OutputKind::kTransposed),
         "a program with a row reduction cannot store transposed");
   RowPlan plan{.program = program};
@@ -49,8 +61,10 @@ RowPlan plan_rows(const RowProgram& program) {
     return plan.passes[index];
   };
 
+  const std::vector<bool> needed = needed_for(plan.program, outputs);
   std::vector<size_t> passes_before(program.instructions.size());
   for (int i = 0; i < std::ssize(program.instructions); ++i) {
+    if (!needed[i]) continue;
     const Instruction& instruction = program.instructions[i];
     size_t& before = passes_before[i];
     for (const int operand : operands_of(instruction)) before = std::max(before, passes_before.at(operand));
@@ -60,7 +74,7 @@ RowPlan plan_rows(const RowProgram& program) {
       (before == 0 ? plan.setup : pass(before - 1).after).push_back(i);
     }
   }
-  for (int i = 0; i < std::ssize(program.outputs); ++i) {
+  for (const int i : outputs) {
     const int value = plan.program.outputs[i].value;
     const bool by_column = program.instructions[value].extent.cols;
     (by_column ? pass(passes_before[value]).outputs : plan.uniform_outputs).push_back(i);

@@ -4,6 +4,7 @@
 // one loop over the columns. A row reduction ends with its pass, so whatever uses it goes in a later one.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "torchtitan_cpp/graph/row_program.h"
@@ -24,9 +25,14 @@ struct RowPlan {
   std::vector<int> setup;  // uniform instructions that need no row reduction
   std::vector<RowPass> passes;
   std::vector<int> uniform_outputs;  // can be written after the last pass
+
+  bool reduces_rows() const { return !passes.empty() && !passes.front().reductions.empty(); }
 };
 
 RowPlan plan_rows(const RowProgram& program);
+
+// Leaves out what only the other outputs need.
+RowPlan plan_rows(const RowProgram& program, std::span<const int> outputs);
 
 // What becomes of an output's value.
 enum class OutputKind : uint8_t {
@@ -39,6 +45,10 @@ enum class OutputKind : uint8_t {
 OutputKind kind_of(const RowOutput& output);
 
 bool has_output(const RowProgram& program, OutputKind kind);
+
+inline std::span<const int> operands_of(const Instruction& instruction) {
+  return std::span(instruction.operands).first(operand_count(instruction.opcode));
+}
 
 // For kRowSum and kRowMax.
 inline Reduction reduction_of(Opcode opcode) {

@@ -16,7 +16,7 @@ std::vector<Index> assign_strips(const RowProgram& program, const RowPass& pass)
   const std::vector<Instruction>& all = program.instructions;
   std::vector<int> last_use(all.size());
   for (const int index : pass.body) {
-    for (int k = 0; k < operand_count(all[index].opcode); ++k) last_use[all[index].operands.at(k)] = index;
+    for (const int operand : operands_of(all[index])) last_use[operand] = index;
   }
   const auto end = static_cast<int>(all.size());
   for (const int reduction : pass.reductions) last_use[all[reduction].operands[0]] = end;

@@ -1,0 +1,80 @@
+#include "torchtitan_cpp/compile/cuda_source.h"
+
+#include <limits>
+#include <string_view>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/compile/cuda_kernel_writer.h"
+
+namespace titan {
+namespace {
+
+constexpr std::string_view kPreludeText =
+#include "embedded/cuda_prelude.inc.txt"
+    ;
+
+constexpr int64_t kPartialsAlignment = 256;
+constexpr int64_t kFinishCols = 32;  // for each block
+
+CudaLaunch launch_of(const std::string& entry, int64_t blocks) {
+  check(blocks <= std::numeric_limits<int>::max(), "{} needs {} blocks, more than CUDA allows", entry,
+        blocks);
+  return {.entry = entry, .grid = {static_cast<unsigned>(blocks), 1, 1}, .block = kCudaThreads};
+}
+
+// One launch combines the partial results of all reduced outputs, each with blocks of its own.
+CudaLaunch write_finish(const RowProgram& program, std::span<const CudaPartials> partials,
+                        const std::string& entry, SourceWriter& out) {
+  open_cuda_entry(program, entry, out);
+  int64_t first = 0;
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const RowOutput& output = program.outputs[i];
+    if (!output.reduction) continue;
+    const auto& [offset, shape] = partials[i];
+    const int64_t width = output.extent.cols ? kFinishCols : 1;
+    const int64_t end = first + ceil_div(shape.cols, width);
+    out.line(
+        "if (blockIdx.x < {}) return finish<{}, {}, {}, {}, {}>(workspace + {}, blockIdx.x - {}, out{});",
+        end, reducer_of(*output.reduction), output.accumulate, shape.rows, shape.cols, width, offset, first,
+        i);
+    first = end;
+  }
+  out.close();
+  return launch_of(entry, first);
+}
+
+}  // namespace
+
+CudaSource generate_cuda_source(const RowProgram& program, const std::string& name) {
+  SourceWriter out;
+  out.line("namespace {}_kernels {{\n", name);
+  out.line("constexpr int kThreads = {};", kCudaThreads);
+  out.line("constexpr int kVector = {};\n", cuda_chunk_cols(program));
+  out.line("{}", kPreludeText);
+  out.listing(program);
+
+  CudaSource source;
+  std::vector<CudaPartials> partials(program.outputs.size());
+  for (const std::vector<int>& outputs : split_into_launches(program)) {
+    const RowPlan plan = plan_rows(program, outputs);
+    const CudaLayout layout = choose_cuda_layout(plan);
+    for (const int index : outputs) {
+      if (!program.outputs[index].reduction) continue;
+      partials[index] = {source.workspace_bytes,
+                         cuda_partials_shape(program, program.outputs[index], layout)};
+      source.workspace_bytes += round_up(partials[index].shape.bytes(), kPartialsAlignment);
+    }
+    const std::string entry =
+        source.launches.empty() ? name : fmt::format("{}_part{}", name, source.launches.size());
+    write_cuda_kernel(plan, layout, partials, entry, out);
+    source.launches.push_back(launch_of(entry, layout.blocks()));
+  }
+  if (source.workspace_bytes > 0)
+    source.launches.push_back(write_finish(program, partials, name + "_finish", out));
+  out.line("\n}}  // namespace {}_kernels", name);
+  source.text = out.text();
+  return source;
+}
+
+}  // namespace titan
