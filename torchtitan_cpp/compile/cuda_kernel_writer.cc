@@ -58,7 +58,8 @@ class BodyWriter {
     } else {
       out_.line("const bool row_inside = first_row + band_row < {};", program_.rows);
     }
-    out_.line("const unsigned long long row = row_inside ? first_row + band_row : {};", program_.rows - 1);
+    out_.line("[[maybe_unused]] const unsigned long long row = row_inside ? first_row + band_row : {};",
+              program_.rows - 1);
     write_uniforms(plan_.setup);
     for (const RowPass& pass : plan_.passes) write_pass(pass);
     for (const int index : plan_.uniform_outputs) write_uniform_output(index);
@@ -88,10 +89,11 @@ class BodyWriter {
   }
 
   void write_start() {
-    out_.line("const int lane = threadIdx.x % {0}, slice = threadIdx.x / {0};", layout_.lanes);
+    out_.line("[[maybe_unused]] const int lane = threadIdx.x % {0}, slice = threadIdx.x / {0};",
+              layout_.lanes);
     out_.line("const Index band = blockIdx.x / {0}, segment = blockIdx.x % {0};", layout_.segments);
-    out_.line("const Index first_row = band * {}, first_col = segment * {};", layout_.band_rows(),
-              layout_.segment_cols());
+    out_.line("[[maybe_unused]] const Index first_row = band * {}, first_col = segment * {};",
+              layout_.band_rows(), layout_.segment_cols());
     for (const int index : grid_outputs(plan_)) {
       const RowOutput& output = program_.outputs[index];
       if (kind_of(output) == OutputKind::kTotal) out_.line("{} total{};", reducer_of(output), index);
@@ -126,7 +128,7 @@ class BodyWriter {
     } else {
       out_.line("const bool col_inside = at < {};", program_.cols);
     }
-    out_.line("const Index col = col_inside ? at : {};", program_.cols - layout_.chunk_cols);
+    out_.line("[[maybe_unused]] const Index col = col_inside ? at : {};", program_.cols - layout_.chunk_cols);
   }
 
   void write_pass(const RowPass& pass) {

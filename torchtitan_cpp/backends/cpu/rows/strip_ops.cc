@@ -1,6 +1,7 @@
 // Highway compiles this file once for each instruction set, and chooses among them at run time.
 #include "torchtitan_cpp/backends/cpu/rows/strip_ops.h"
 
+#include "torchtitan_cpp/backends/cpu/simd_targets.h"
 #include "torchtitan_cpp/base/error.h"
 
 #undef HWY_TARGET_INCLUDE

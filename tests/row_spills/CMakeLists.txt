@@ -1,0 +1,6 @@
+titan_test(row_spills LINKS titan_compile titan_test_support)
+if(TITAN_CUDA_nvrtc AND TITAN_CUDA_nvrtc_HEADERS)
+  target_link_libraries(row_spills_test PRIVATE ${TITAN_CUDA_nvrtc})
+  target_include_directories(row_spills_test SYSTEM PRIVATE ${TITAN_CUDA_nvrtc_HEADERS})
+  target_compile_definitions(row_spills_test PRIVATE TITAN_HAS_NVRTC)
+endif()
