@@ -24,13 +24,7 @@ TEST_P(Operation, RepeatsBitForBitAtAnyAddress) {
               run_operation(*device, spec, arguments, {.misalign = true}));
 }
 
-std::vector<OperationCase> cases() {
-  auto all = operation_cases();
-  std::erase_if(all, [](const OperationCase& c) { return std::holds_alternative<RowProgram>(c.spec); });
-  return all;
-}
-
-INSTANTIATE_TEST_SUITE_P(Table, Operation, ::testing::ValuesIn(cases()), case_name);
+INSTANTIATE_TEST_SUITE_P(Table, Operation, ::testing::ValuesIn(operation_cases()), case_name);
 
 }  // namespace
 }  // namespace titan::testing

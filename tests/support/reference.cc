@@ -1,7 +1,7 @@
 #include "tests/support/reference.h"
 
 #include "tests/support/attention_reference.h"
-#include "torchtitan_cpp/base/error.h"
+#include "tests/support/row_reference.h"
 
 namespace titan::testing {
 namespace {
@@ -73,8 +73,18 @@ Outputs compute(const ZeroSpec& /*s*/, const KernelArguments& arguments) {
   return {initial_output(arguments, false)};
 }
 
-Outputs compute(const RowProgram& /*program*/, const KernelArguments& /*arguments*/) {
-  fail("a RowProgram's reference is in row_reference.h");
+Outputs compute(RowProgram program, KernelArguments arguments) {
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    if (program.outputs[i].dtype == DType::kFloat32) continue;
+    program.outputs[i].dtype = DType::kFloat32;
+    arguments.outputs[i] = poisoned(program.shape_of(program.outputs[i]));
+  }
+  Outputs outputs;
+  for (const HostMatrix& result : row_reference(program, arguments)) {
+    ExactArray& out = outputs.emplace_back();
+    for (const double value : to_doubles(result)) out.push_back({value, std::abs(value)});
+  }
+  return outputs;
 }
 
 }  // namespace
