@@ -1,0 +1,166 @@
+// cuBLASLt is column-major, and sees a row-major array as its transpose. So it is asked for out^T = b^T a^T:
+// its A is our b, its B is our a, and the scales swap with them.
+#include "torchtitan_cpp/backends/cuda/gemm.h"
+
+#include <numeric>
+
+#include "torchtitan_cpp/backends/cuda/cuda_stream.h"
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan::cuda {
+namespace {
+
+constexpr uint64_t kMostWorkspaceBytes = 32 << 20;  // NVIDIA's advice for Hopper
+
+void check_blas(cublasStatus_t status, std::string_view call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasLtGetStatusString(status));
+}
+
+cudaDataType_t data_type(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32:
+      return CUDA_R_32F;
+    case DType::kBFloat16:
+      return CUDA_R_16BF;
+    case DType::kFloat8E4M3:
+      return CUDA_R_8F_E4M3;
+    case DType::kFloat8E5M2:
+      return CUDA_R_8F_E5M2;
+    default:
+      fail("cuBLASLt cannot multiply {}", name_of(dtype));
+  }
+}
+
+// Each attribute has a width of its own, so every call names the type.
+template <typename T>
+void set(cublasLtMatmulDesc_t target, cublasLtMatmulDescAttributes_t key, std::type_identity_t<T> value) {
+  check_blas(cublasLtMatmulDescSetAttribute(target, key, static_cast<const void*>(&value), sizeof(T)),
+             "cublasLtMatmulDescSetAttribute");
+}
+
+template <typename T>
+void set(cublasLtMatrixLayout_t target, cublasLtMatrixLayoutAttribute_t key, T value) {
+  check_blas(cublasLtMatrixLayoutSetAttribute(target, key, &value, sizeof(T)),
+             "cublasLtMatrixLayoutSetAttribute");
+}
+
+template <typename T>
+void set(cublasLtMatmulPreference_t target, cublasLtMatmulPreferenceAttributes_t key, T value) {
+  check_blas(cublasLtMatmulPreferenceSetAttribute(target, key, &value, sizeof(T)),
+             "cublasLtMatmulPreferenceSetAttribute");
+}
+
+cublasLtMatmulDesc_t create_operation() {
+  cublasLtMatmulDesc_t operation = nullptr;
+  // This compute type never rounds float32 operands to TF32.
+  check_blas(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+             "cublasLtMatmulDescCreate");
+  return operation;
+}
+
+std::string describe(const GemmOperand& operand) {
+  return fmt::format("{}{} (rows {} apart)", name_of(operand.dtype), operand.transposed ? "^T" : "",
+                     operand.row_stride);
+}
+
+}  // namespace
+
+int64_t GemmOperand::alignment() const { return std::gcd(row_stride * size_of(dtype), int64_t{16}); }
+
+std::string describe(const GemmShape& shape) {
+  return fmt::format("m={} n={} k={} batch={} a={} b={} out={}", shape.m, shape.n, shape.k, shape.batch,
+                     describe(shape.a), describe(shape.b), describe(shape.out));
+}
+
+Blas::Blas(Gpu& gpu) : placeholder_(allocate_on_device(gpu, 256)) {
+  check_blas(cublasLtCreate(&handle_), "cublasLtCreate");
+}
+
+Blas::~Blas() {
+  placeholder_.reset();  // first, because it waits safely for the GPU and cuBLASLt does not
+  cublasLtDestroy(handle_);
+}
+
+Gemm::Gemm(const Blas& blas, const GemmShape& shape)
+    : handle_(blas.handle_),
+      shape_(shape),
+      operation_(create_operation(), &cublasLtMatmulDescDestroy),
+      a_(make_layout(shape.a, shape.m, shape.k)),
+      b_(make_layout(shape.b, shape.k, shape.n)),
+      out_(make_layout(shape.out, shape.m, shape.n)) {
+  set<int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSA, shape.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set<int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSB, shape.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (shape.fast_accumulation) set<int8_t>(operation_.get(), CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
+  if (shape.scaling == MatmulScaling::kRowwise) {
+    for (const auto key : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
+      set<int32_t>(operation_.get(), key, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    }
+  }
+  set_scales(blas.placeholder_->data(), blas.placeholder_->data());
+}
+
+Gemm::Layout Gemm::make_layout(const GemmOperand& operand, int64_t rows, int64_t cols) const {
+  if (operand.transposed) std::swap(rows, cols);
+  cublasLtMatrixLayout_t created = nullptr;
+  check_blas(cublasLtMatrixLayoutCreate(&created, data_type(operand.dtype), cols, rows, operand.row_stride),
+             "cublasLtMatrixLayoutCreate");
+  Layout layout(created, &cublasLtMatrixLayoutDestroy);
+  if (shape_.batch > 1) {
+    set<int32_t>(created, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(shape_.batch));
+    set<int64_t>(created, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, operand.batch_stride);
+  }
+  return layout;
+}
+
+void Gemm::set_scales(const void* a_scale, const void* b_scale) {
+  if (shape_.scaling == MatmulScaling::kNone) return;
+  set<const void*>(operation_.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, b_scale);
+  set<const void*>(operation_.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, a_scale);
+}
+
+bool Gemm::choose_algorithm() {
+  cublasLtMatmulPreference_t preference = nullptr;
+  check_blas(cublasLtMatmulPreferenceCreate(&preference), "cublasLtMatmulPreferenceCreate");
+  const Owned<cublasLtMatmulPreferenceOpaque_t> owner(preference, &cublasLtMatmulPreferenceDestroy);
+  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspaceBytes);
+  // The other schemes round partial sums to the output's type.
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  for (const auto& [key, operand] : {std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, shape_.b},
+                                     std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, shape_.a},
+                                     std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, shape_.out},
+                                     std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, shape_.out}}) {
+    set<uint32_t>(preference, key, static_cast<uint32_t>(operand.alignment()));
+  }
+  int found = 0;
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_, operation_.get(), b_.get(), a_.get(), out_.get(), out_.get(), preference, 1, &choice_, &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  check_blas(status, "choosing a cuBLASLt algorithm for " + describe(shape_));
+  return found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
+}
+
+std::unique_ptr<Gemm> Gemm::try_plan(const Blas& blas, const GemmShape& shape) {
+  std::unique_ptr<Gemm> gemm(new Gemm(blas, shape));
+  if (!gemm->choose_algorithm()) return nullptr;
+  return gemm;
+}
+
+std::unique_ptr<Gemm> Gemm::plan(const Blas& blas, const GemmShape& shape) {
+  std::unique_ptr<Gemm> gemm = try_plan(blas, shape);
+  if (!gemm) fail("cuBLASLt has no algorithm for {}", describe(shape));
+  return gemm;
+}
+
+void Gemm::launch(cudaStream_t stream, const GemmArguments& arguments) {
+  set_scales(arguments.a_scale, arguments.b_scale);
+  const float alpha = 1;
+  const float beta = shape_.accumulate ? 1 : 0;
+  const cublasStatus_t status = cublasLtMatmul(
+      handle_, operation_.get(), &alpha, arguments.b, b_.get(), arguments.a, a_.get(), &beta, arguments.out,
+      out_.get(), arguments.out, out_.get(), &choice_.algo,
+      choice_.workspaceSize > 0 ? arguments.workspace : nullptr, choice_.workspaceSize, stream);
+  if (status != CUBLAS_STATUS_SUCCESS) check_blas(status, "cublasLtMatmul with " + describe(shape_));
+}
+
+}  // namespace titan::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "torchtitan_cpp/backends/cuda/module.h"
+
+namespace titan::cuda {
+
+// Before the process's first NCCL call.
+void configure_nccl();
+
+// Collective over `group`. `float_order` is float_order.cu's kernel.
+std::unique_ptr<Communicator> connect_nccl(Gpu& gpu, ProcessGroup& group, Function float_order);
+
+}  // namespace titan::cuda
