@@ -135,7 +135,6 @@ void SafetensorsFile::read(const Tensor& tensor, int64_t first, int64_t count, f
 
 void SafetensorsFile::release_pages() const {
   // Only advice: if it fails the pages stay, and nothing else changes.
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
   static_cast<void>(madvise(const_cast<char*>(file_.bytes().data()), file_.bytes().size(), MADV_DONTNEED));
 }
 

@@ -17,11 +17,11 @@ namespace {
 
 template <typename T>
 struct Held {
-  using type = T;
+  using Inner = T;
 };
 template <typename T>
 struct Held<std::optional<T>> {
-  using type = T;
+  using Inner = T;
 };
 
 // Type lists Value's alternatives in their order, after Unset.
@@ -97,11 +97,11 @@ std::string format_lists(const Lists& lists) {
 }  // namespace
 
 Type Option::type() const {
-  return std::visit([]<typename T>(T*) { return type_of(typename Held<T>::type{}); }, field);
+  return std::visit([]<typename T>(T*) { return type_of(typename Held<T>::Inner{}); }, field);
 }
 
 bool Option::is_optional() const {
-  return std::visit([]<typename T>(T*) { return !std::is_same_v<T, typename Held<T>::type>; }, field);
+  return std::visit([]<typename T>(T*) { return !std::is_same_v<T, typename Held<T>::Inner>; }, field);
 }
 
 Value Option::get() const {
@@ -114,7 +114,7 @@ Value Option::get() const {
 void Option::set(const Value& value) const {
   std::visit(
       [&]<typename T>(T* member) {
-        *member = std::holds_alternative<Unset>(value) ? T{} : T(std::get<typename Held<T>::type>(value));
+        *member = std::holds_alternative<Unset>(value) ? T{} : T(std::get<typename Held<T>::Inner>(value));
       },
       field);
 }

@@ -42,7 +42,7 @@ class Table {
 };
 
 // An option's name is the path of its member, so the two cannot drift apart.
-#define MEMBER(path) #path, &c.path  // NOLINT(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
+#define MEMBER(path) #path, &c.path  // NOLINT(bugprone-macro-parentheses)
 
 // Each row: member, status, help, then optionally the rule and the aliases.
 // clang-format off

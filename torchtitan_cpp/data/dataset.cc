@@ -72,7 +72,6 @@ Paths files_under(const fs::path& folder) {
 
 Paths files_matching(const std::string& pattern) {
   glob_t found{};
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): it races only with changes to the environment or the locale
   const int status = glob(pattern.c_str(), GLOB_BRACE | GLOB_NOSORT, nullptr, &found);
   const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
   if (status != 0) refuse("no file or folder matches {}", pattern);

@@ -1,6 +1,6 @@
 #include "torchtitan_cpp/data/word_splitter.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8  // NOLINT(cppcoreguidelines-macro-usage)
+#define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
 #include <string>
@@ -13,9 +13,7 @@ namespace {
 
 constexpr size_t kLongestRun = 25'000;
 
-PCRE2_SPTR code_units(std::string_view text) {
-  return reinterpret_cast<PCRE2_SPTR>(text.data());  // NOLINT(cppcoreguidelines-pro-type-reinterpret-cast)
-}
+PCRE2_SPTR code_units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
 pcre2_code* compile_pattern() {
   // Unicode's White_Space, which tiktoken means by \s. PCRE2's own \s also takes U+180E.

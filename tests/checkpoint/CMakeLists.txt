@@ -1,0 +1,1 @@
+titan_test(checkpoint LINKS titan_checkpoint)

@@ -1,0 +1,58 @@
+// Small corpora, and reading them back through the product.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <random>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "tests/support/user_input.h"
+#include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/data/data_loader.h"
+
+namespace titan::testing {
+
+using Ids = std::vector<int32_t>;
+
+inline std::string random_text(std::mt19937& random, const std::vector<std::string>& alphabet,
+                               size_t length) {
+  std::string text;
+  for (size_t i = 0; i < length; ++i) text += alphabet[random() % alphabet.size()];
+  return text;
+}
+
+inline Ids framed(const Tokenizer& tokenizer, std::string_view text) {
+  Ids ids = tokenizer.encode(text);
+  ids.insert(ids.begin(), tokenizer.bos());
+  ids.push_back(tokenizer.eos());
+  return ids;
+}
+
+inline JobConfig config_for(const std::string& dataset_path) {
+  JobConfig config;
+  config.training.dataset_path = dataset_path;
+  return config;
+}
+
+// What `titan tokenize --print` shows.
+inline std::string printed(const std::string& dataset_path, const Tokenizer& tokenizer) {
+  const TemporaryFolder folder;
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> out(std::fopen((folder / "out").c_str(), "w"),
+                                                            std::fclose);
+  tokenize_dataset(config_for(dataset_path), tokenizer, out.get());
+  return read_file(folder / "out");
+}
+
+inline std::vector<Ids> documents_in(const std::string& dataset_path, const Tokenizer& tokenizer) {
+  std::vector<Ids> documents;
+  std::istringstream text(printed(dataset_path, tokenizer));
+  for (char mark = 0; text >> mark;) {
+    if (mark == '[') documents.emplace_back();
+    if (mark != ']') text >> documents.back().emplace_back();
+  }
+  return documents;
+}
+
+}  // namespace titan::testing

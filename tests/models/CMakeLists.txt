@@ -1,0 +1,1 @@
+titan_test(models LINKS titan_models)
