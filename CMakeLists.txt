@@ -32,6 +32,8 @@ find_package(fmt REQUIRED)
 add_library(titan_options INTERFACE)
 target_include_directories(titan_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(titan_options INTERFACE -ffp-contract=off -fno-semantic-interposition)
+# Keeps fmt::format in <fmt/core.h>, the light header of older releases, from fmt 12.2 on.
+target_compile_definitions(titan_options INTERFACE FMT_DEPRECATED_HEAVY_CORE)
 
 add_library(titan_warnings INTERFACE)
 target_compile_options(titan_warnings INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers

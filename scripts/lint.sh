@@ -14,9 +14,6 @@ prepare_lint() {
   build_targets build.ninja # lists new sources in compile_commands.json
 }
 
-# Version 19 of a Clang tool. conda-forge's has no number in its name.
-clang_tool() { if [[ -x $conda_environment/bin/$1 ]]; then echo "$1"; else echo "$1-19"; fi; }
-
 (($#)) || set -- "$root"
 listing=$(git ls-files --cached --others --exclude-standard --full-name -- "$@" 2>/dev/null ||
   git -C "$root" ls-files --cached --others --exclude-standard -- "$@")
@@ -41,13 +38,12 @@ failed=()
 lint() { (($2 == 0)) || "${@:3}" || failed+=("$1"); }
 
 tools=$python_environment/bin
-lint clang-format ${#cpp[@]} "$(clang_tool clang-format)" --dry-run --Werror "${cpp[@]}"
+lint clang-format ${#cpp[@]} clang-format-19 --dry-run --Werror "${cpp[@]}"
 lint shellcheck ${#shell[@]} shellcheck --external-sources "${shell[@]}"
 lint "ruff check" ${#python[@]} "$tools/ruff" check --quiet "${python[@]}"
 lint "ruff format" ${#python[@]} "$tools/ruff" format --quiet --diff "${python[@]}"
 lint mypy ${#typed[@]} "$tools/mypy" --no-error-summary "${typed[@]}"
-lint clang-tidy ${#sources[@]} python3 scripts/tidy.py --program "$(clang_tool clang-tidy)" \
-  --jobs "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${sources[@]}"
+lint clang-tidy ${#sources[@]} python3 scripts/tidy.py --jobs "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${sources[@]}"
 
 ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
 say "Lint passed."

@@ -29,7 +29,6 @@ case $("${launcher[0]}" --version 2>&1) in
     ;;
   *"Open MPI"*)
     default OMPI_MCA_btl self,sm
-    default PRTE_MCA_prte_if_include lo
     launcher+=("${open_mpi[@]}")
     ;;
   *HYDRA*)

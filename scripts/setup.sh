@@ -42,12 +42,11 @@ missing_of() {
   while read -r probe packages; do
     if [[ $probe == \<* ]]; then source+="#if __has_include($probe)"$'\n'"\"$probe\""$'\n#endif\n'; fi
   done < <(dependencies_of "$@")
-  found=$("${CXX:-g++}" -E -P -x c++ - <<<"$source" 2>/dev/null) || found=''
+  found=$(g++ -E -P -x c++ - <<<"$source" 2>/dev/null) || found=''
   while read -r probe packages; do
     case $probe in
       \<*) [[ $found == *"$probe"* ]] ;;
       py:*) python3 -c "import ${probe#py:}" 2>/dev/null ;;
-      g++) have "${CXX:-g++}" ;;
       *) have "$probe" ;;
     esac || printf '%s %s\n' "$probe" "$packages"
   done < <(dependencies_of "$@")

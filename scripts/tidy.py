@@ -14,6 +14,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+PROGRAM = "clang-tidy-19"
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torchtitan_cpp" / "clang-tidy"
@@ -53,12 +54,12 @@ def fingerprint(entry: Entry, version: str) -> str | None:
     return state.hexdigest()
 
 
-def is_clean(entry: Entry, program: str, version: str) -> bool:
+def is_clean(entry: Entry, version: str) -> bool:
     key = fingerprint(entry, version)
     if key and (CACHE / key).exists():
         return True
     extra = [f"--extra-arg={flag}" for flag in clang_flags(shlex.split(entry["command"])[0])]
-    command = [program, "-p", str(BUILD), "--quiet", *extra, entry["file"]]
+    command = [PROGRAM, "-p", str(BUILD), "--quiet", *extra, entry["file"]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -69,7 +70,6 @@ def is_clean(entry: Entry, program: str, version: str) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", required=True)
     parser.add_argument("--jobs", type=int, required=True)
     parser.add_argument("sources", nargs="+", type=Path)
     arguments = parser.parse_args()
@@ -84,9 +84,9 @@ def main() -> int:
     entries = [database[source] for source in sources if source in database]
 
     CACHE.mkdir(parents=True, exist_ok=True)
-    version = subprocess.check_output([arguments.program, "--version"], text=True)
+    version = subprocess.check_output([PROGRAM, "--version"], text=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        clean = list(pool.map(lambda entry: is_clean(entry, arguments.program, version), entries))
+        clean = list(pool.map(lambda entry: is_clean(entry, version), entries))
     print(f"clang-tidy: {sum(clean)} of {len(clean)} sources are clean")
     return 0 if all(clean) else 1
 

@@ -70,8 +70,9 @@ def descendants(ancestor: int) -> dict[int, str]:
     return {pid: processes[pid][1] for pid in family - {ancestor}}
 
 
-def wait_until(condition: Callable[[], object]) -> None:
+def wait_until(condition: Callable[[], object], during: subprocess.Popen[str] | None = None) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
+        assert during is None or during.poll() is None, finish(during).stderr
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)

@@ -69,7 +69,7 @@ def test_the_launcher_says_why_it_could_not_start():
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_no_rank_outlives_a_stopped_launcher(stop):
     with started(MPIRUN, 2, "sleep", 600) as launcher:
-        wait_until(lambda: list(descendants(launcher.pid).values()).count("sleep") == 2)
+        wait_until(lambda: list(descendants(launcher.pid).values()).count("sleep") == 2, during=launcher)
         family = descendants(launcher.pid)
         launcher.send_signal(stop)
         assert finish(launcher).returncode != 0

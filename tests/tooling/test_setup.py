@@ -60,7 +60,7 @@ class Machine:
         (folder / "titan").write_text(
             '#!/usr/bin/env bash\necho "$PWD|$LOG_RANK|$*|${PATH%%:*}"\nexit "${TITAN_STATUS:-0}"\n'
         )
-        unset = ["NGPU", "CONFIG_FILE", "LOG_RANK", "TITAN_SETUP", "CXX", "MPIRUN", "CONDA_EXE", "MAMBA_EXE"]
+        unset = ["NGPU", "CONFIG_FILE", "LOG_RANK", "TITAN_SETUP", "MPIRUN", "CONDA_EXE", "MAMBA_EXE"]
         self.variables = dict.fromkeys(unset) | {"PATH": folder / "bin", "MACHINE": folder}
 
     def add(self, name: str, script: str = "") -> None:
