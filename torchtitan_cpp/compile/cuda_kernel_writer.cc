@@ -284,7 +284,8 @@ Matrix cuda_partials_shape(const RowProgram& program, const RowOutput& output, c
 
 void open_cuda_entry(const RowProgram& program, const std::string& entry, SourceWriter& out) {
   out.line("");
-  out.open("extern \"C\" __global__ void __launch_bounds__(kThreads) {}({})", entry,
+  // Without the second bound, the assembler spills a few registers to fit one more block.
+  out.open("extern \"C\" __global__ void __launch_bounds__(kThreads, 1) {}({})", entry,
            parameters(program, true));
 }
 

@@ -1,7 +1,6 @@
 #include "torchtitan_cpp/compile/cuda_layout.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <numeric>
 #include <set>
@@ -24,8 +23,6 @@ constexpr int64_t kResidentRegisters = 160;
 constexpr int64_t kBatchRegisters = 64;
 constexpr int64_t kMaxResidentChunks = 8;
 
-int64_t row_chunks(const RowProgram& program) { return program.cols / cuda_chunk_cols(program); }
-
 bool is_sum_of_grid(const RowProgram& program, const RowOutput& output) {
   return output.reduction == Reduction::kSum && program.instructions[output.value].extent.cols;
 }
@@ -38,6 +35,7 @@ struct Demands {
   int64_t per_column = 0;
   bool totals = false;
   bool sums = false;
+  bool total_sums = false;
 };
 
 Demands demands_of(const RowPlan& plan) {
@@ -49,6 +47,7 @@ Demands demands_of(const RowPlan& plan) {
       demands.per_column += kind_of(output) == OutputKind::kPerColumn ? 1 : 0;
       demands.totals |= kind_of(output) == OutputKind::kTotal;
       demands.sums |= output.reduction == Reduction::kSum;
+      demands.total_sums |= output.reduction == Reduction::kSum && !output.extent.cols;
     }
   }
   return demands;
@@ -108,17 +107,13 @@ int64_t cuda_chunk_cols(const RowProgram& program) { return std::gcd(program.col
 std::vector<std::vector<int>> split_into_launches(const RowProgram& program) {
   int64_t staged = 0;
   for (const RowOutput& output : program.outputs) staged += staged_bytes(output);
-  const bool unsegmented = program.has_row_reduction() && row_chunks(program) > kSegmentChunks * kCudaThreads;
 
   std::vector<std::vector<int>> launches;
   std::vector<int> sums;
   std::vector<int> rest;
   for (int i = 0; i < std::ssize(program.outputs); ++i) {
     const RowOutput& output = program.outputs[i];
-    // A total that needs a row reduction has whole rows in every program.
-    const bool needs_segments = unsegmented && kind_of(output) == OutputKind::kTotal &&
-                                !plan_rows(program, std::array{i}).reduces_rows();
-    if (is_sum_of_grid(program, output) && (staged > 0 || needs_segments)) {
+    if (is_sum_of_grid(program, output) && staged > 0) {
       sums.push_back(i);
     } else if (output.transposed && staged > kStagedBytes) {
       launches.push_back({i});
@@ -134,13 +129,14 @@ std::vector<std::vector<int>> split_into_launches(const RowProgram& program) {
 CudaLayout choose_cuda_layout(const RowPlan& plan) {
   const RowProgram& program = plan.program;
   const Demands demands = demands_of(plan);
-  const int64_t chunks = plan.passes.empty() ? 1 : row_chunks(program);
+  const int64_t chunks = plan.passes.empty() ? 1 : program.cols / cuda_chunk_cols(program);
   CudaLayout layout{.chunk_cols = cuda_chunk_cols(program)};
   const auto enough =
       static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(chunks, kSegmentChunks))));
   layout.lanes = std::min(enough, demands.staged_bytes > 0 ? kTileLanes : kCudaThreads);
   layout.chunks = ceil_div(chunks, layout.lanes);
-  if (!plan.reduces_rows()) layout.chunks = std::min(layout.chunks, kSegmentChunks);
+  // A total is added in the same order with or without a row reduction beside it.
+  if (!plan.reduces_rows() && !demands.total_sums) layout.chunks = std::min(layout.chunks, kSegmentChunks);
   layout.segments = ceil_div(chunks, layout.lanes * layout.chunks);
   layout.steps = choose_steps(program, demands, layout);
   layout.bands = ceil_div(program.rows, layout.band_rows());

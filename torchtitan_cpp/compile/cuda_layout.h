@@ -2,7 +2,7 @@
 //
 // A chunk is a few adjacent columns. `lanes` adjacent threads work on one row, taking its chunks in turn, so
 // a block works on `slices` rows at once. It does that `steps` times, which covers a band of rows. Without
-// row reductions, wide rows are cut into segments, each with its own blocks.
+// row reductions or a total sum, wide rows are cut into segments, each with its own blocks.
 //
 // Whatever affects the order of a sum depends on the grid's shape alone.
 #pragma once

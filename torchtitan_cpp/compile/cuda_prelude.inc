@@ -172,6 +172,45 @@ struct alignas(4 * kWords) Access {
   unsigned words[kWords];
 };
 
+// One access to global memory, aligned to its size. Left to itself, the compiler splits some of them.
+template <int kWords>
+TITAN_DEVICE void read_words(const void* from, unsigned* w) {
+#if TITAN_ARCH >= 800
+  if constexpr (kWords == 4) {
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "l"(from)
+                 : "memory");
+  } else if constexpr (kWords == 2) {
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from) : "memory");
+  } else {
+    w[0] = *static_cast<const unsigned*>(from);
+  }
+#else
+  const Access<kWords> access = *static_cast<const Access<kWords>*>(from);
+  TITAN_FOR(i, kWords) w[i] = access.words[i];
+#endif
+}
+
+template <int kWords>
+TITAN_DEVICE void write_words(void* to, const unsigned* w) {
+#if TITAN_ARCH >= 800
+  if constexpr (kWords == 4) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]),
+                 "r"(w[3])
+                 : "memory");
+  } else if constexpr (kWords == 2) {
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(to), "r"(w[0]), "r"(w[1]) : "memory");
+  } else {
+    *static_cast<unsigned*>(to) = w[0];
+  }
+#else
+  Access<kWords> access;
+  TITAN_FOR(i, kWords) access.words[i] = w[i];
+  *static_cast<Access<kWords>*>(to) = access;
+#endif
+}
+
 // Adjacent elements, as they lie in memory.
 template <typename Type, int kCount = kVector>
 struct Pack {
@@ -205,10 +244,7 @@ struct Pack {
   TITAN_DEVICE void read(const void* data, Index index) {
     const Code* from = static_cast<const Code*>(data) + index;
     if constexpr (kAligned && kCount * kSize >= 4) {
-      TITAN_FOR(i, kWords / kAccessWords) {
-        const Access<kAccessWords> access = reinterpret_cast<const Access<kAccessWords>*>(from)[i];
-        TITAN_FOR(j, kAccessWords) words[i * kAccessWords + j] = access.words[j];
-      }
+      TITAN_FOR(i, kWords / kAccessWords) read_words<kAccessWords>(from + i * 16 / kSize, words + i * 4);
     } else {
       TITAN_FOR(i, kCount) put(i, from[i]);
     }
@@ -232,11 +268,7 @@ struct Pack {
   TITAN_DEVICE void write(void* data, Index index) const {
     Code* to = static_cast<Code*>(data) + index;
     if constexpr (kAligned && kCount * kSize >= 4) {
-      TITAN_FOR(i, kWords / kAccessWords) {
-        Access<kAccessWords> access;
-        TITAN_FOR(j, kAccessWords) access.words[j] = words[i * kAccessWords + j];
-        reinterpret_cast<Access<kAccessWords>*>(to)[i] = access;
-      }
+      TITAN_FOR(i, kWords / kAccessWords) write_words<kAccessWords>(to + i * 16 / kSize, words + i * 4);
     } else {
       TITAN_FOR(i, kCount) to[i] = code(i);
     }

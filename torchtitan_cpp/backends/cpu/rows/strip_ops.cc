@@ -48,19 +48,40 @@ HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c) {
   // clang-format on
 }
 
-HWY_INLINE Floats fetch(Operand operand, Index row, Index index) {
-  return operand.uniform ? splat(operand.data[row]) : load<f32>(operand.data, index);
-}
+// A row of an operand. A uniform one is a single vector that is read again and again, so loops do not branch.
+class Reader {
+ public:
+  HWY_INLINE Reader(Operand operand, Index row, Index pitch, Floats& spare)
+      : at_(operand.data + row * pitch), step_(operand.uniform ? 0 : kLanes) {
+    if (!operand.uniform) return;
+    spare = splat(operand.data[row]);
+    at_ = reinterpret_cast<const float*>(&spare);
+  }
+
+  HWY_INLINE Floats next() {
+    const Floats x = load<f32>(at_, 0);
+    at_ += step_;
+    return x;
+  }
+
+ private:
+  const float* at_;
+  Index step_;
+};
 
 template <Opcode kOpcode>
 void map(StripShape shape, const std::array<Operand, 3>& operands, float* out) {
   const auto [a, b, c] = operands;
+  if (!a.uniform && !b.uniform && !c.uniform) shape = {1, shape.rows * shape.pitch()};
   const Index pitch = shape.pitch();
-  for (Index row = 0; row < shape.rows; ++row) {
-    for (Index i = row * pitch; i < (row + 1) * pitch; i += kLanes) {
-      const Floats second = kOpcode >= Opcode::kAdd ? fetch(b, row, i) : Floats{};
-      const Floats third = kOpcode == Opcode::kSelect ? fetch(c, row, i) : Floats{};
-      store<f32>(out, i, evaluate<kOpcode>(fetch(a, row, i), second, third));
+  Floats spares[3];
+  for (Index row = 0; row < shape.rows; ++row, out += pitch) {
+    Reader first(a, row, pitch, spares[0]);
+    Reader second(kOpcode >= Opcode::kAdd ? b : a, row, pitch, spares[1]);
+    Reader third(kOpcode == Opcode::kSelect ? c : a, row, pitch, spares[2]);
+#pragma GCC unroll 4
+    for (Index i = 0; i < pitch; i += kLanes) {
+      store<f32>(out, i, evaluate<kOpcode>(first.next(), second.next(), third.next()));
     }
   }
 }
