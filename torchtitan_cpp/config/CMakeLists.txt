@@ -1,5 +1,5 @@
 find_package(absl REQUIRED)
-pkg_check_modules(TOMLPLUSPLUS REQUIRED IMPORTED_TARGET tomlplusplus)
+find_package(tomlplusplus REQUIRED)
 
 titan_library(config LINKS titan_base)
-target_link_libraries(titan_config PRIVATE absl::strings PkgConfig::TOMLPLUSPLUS)
+target_link_libraries(titan_config PRIVATE absl::strings tomlplusplus::tomlplusplus)
