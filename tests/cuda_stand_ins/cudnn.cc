@@ -1,0 +1,189 @@
+// Replaces the backend's cudnn.cc. The real cudnn-frontend validates each graph; the arithmetic follows the
+// problem's dimensions and strides. Like cuDNN's, the backward trusts the output and stats that it is given.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "tests/cuda_stand_ins/machine.h"
+#include "torchtitan_cpp/backends/cuda/sdpa.h"
+#include "torchtitan_cpp/base/dtype.h"
+
+namespace titan::stand_in {
+namespace {
+
+using namespace titan::cuda;
+using Row = std::vector<double>;
+
+constexpr int64_t kWorkspaceBytes = 3000;
+
+double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
+
+void add(Row& sum, double factor, const Row& row) {
+  for (size_t i = 0; i < row.size(); ++i) sum[i] += factor * row[i];
+}
+
+// One entry of the batch.
+class Sequence {
+ public:
+  Sequence(const SdpaProblem& problem, const SdpaPointers& pointers, int64_t entry)
+      : p_(problem),
+        pointers_(pointers),
+        entry_(entry),
+        queries_(p_.ragged ? listed<int32_t>(kQLengths, entry) : p_.q.dims[2]),
+        keys_(p_.ragged ? listed<int32_t>(kKvLengths, entry) : p_.kv.dims[2]) {
+    require(queries_ >= 0 && queries_ <= p_.q.dims[2] && queries_ <= keys_ && keys_ <= p_.kv.dims[2],
+            "an entry has {} queries and {} keys", queries_, keys_);
+    if (!p_.ragged) return;
+    check_offsets(kQOffsets, p_.q, queries_, p_.total_queries);
+    check_offsets(kStatsOffsets, p_.stats, queries_, p_.total_queries);
+    check_offsets(kKvOffsets, p_.kv, keys_, p_.total_keys);
+  }
+
+  void run() const {
+    const int64_t group = p_.q.dims[1] / p_.kv.dims[1];
+    for (int64_t kv_head = 0; kv_head < p_.kv.dims[1]; ++kv_head) {
+      const std::vector<Row> zeros(keys_, Row(p_.kv.dims[3]));
+      Keys keys{.d_k = zeros, .d_v = zeros};
+      for (int64_t key = 0; key < keys_; ++key) {
+        keys.k.push_back(read(kK, kv_head, key));
+        keys.v.push_back(read(kV, kv_head, key));
+      }
+      for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+        for (int64_t query = 0; query < queries_; ++query) attend(head, query, keys);
+      }
+      for (int64_t key = 0; key < keys_ && p_.backward; ++key) {
+        write(kKGradient, kv_head, key, keys.d_k[key]);
+        write(kVGradient, kv_head, key, keys.d_v[key]);
+      }
+    }
+  }
+
+ private:
+  struct Keys {
+    std::vector<Row> k, v, d_k, d_v;
+  };
+
+  void attend(int64_t head, int64_t query, Keys& keys) const {
+    const Row q = read(kQ, head, query);
+    Row scores(1 + query + (p_.bottom_right ? keys_ - queries_ : 0));
+    for (size_t key = 0; key < scores.size(); ++key) scores[key] = p_.scale * dot(q, keys.k[key]);
+    Row result(q.size());
+    if (!p_.backward) {
+      const double top = std::ranges::max(scores);
+      double sum = 0;
+      for (const double score : scores) sum += std::exp(score - top);
+      for (size_t key = 0; key < scores.size(); ++key)
+        add(result, std::exp(scores[key] - top) / sum, keys.v[key]);
+      write(kOut, head, query, result);
+      write(kStats, head, query, {top + std::log(sum)});
+      return;
+    }
+    const Row d_out = read(kOutGradient, head, query);
+    const double mean = dot(d_out, read(kOut, head, query));
+    const double log_sum = read(kStats, head, query)[0];
+    for (size_t key = 0; key < scores.size(); ++key) {
+      const double probability = std::exp(scores[key] - log_sum);
+      const double d_score = p_.scale * probability * (dot(d_out, keys.v[key]) - mean);
+      add(result, d_score, keys.k[key]);
+      add(keys.d_k[key], d_score, q);
+      add(keys.d_v[key], probability, d_out);
+    }
+    write(kQGradient, head, query, result);
+  }
+
+  template <typename T>
+  int64_t listed(SdpaPort port, int64_t index) const {
+    return *reinterpret_cast<const T*>(resolve(static_cast<T*>(pointers_.at(port)) + index, sizeof(T)));
+  }
+
+  void check_offsets(SdpaPort port, const SdpaLayout& layout, int64_t length, int64_t total) const {
+    const int64_t start = listed<int64_t>(port, entry_);
+    const int64_t end = listed<int64_t>(port, entry_ + 1);
+    const int64_t token = layout.strides[2];
+    require(start % token == 0 && start + length * token <= end && end <= total * token,
+            "ragged offsets {} and {} do not hold {} whole tokens within the total", start, end, length);
+  }
+
+  struct Place {
+    DType dtype;
+    std::byte* data;
+    int64_t size;
+  };
+
+  Place locate(SdpaPort port, int64_t head, int64_t position) const {
+    const bool is_kv = port == kK || port == kV || port == kKGradient || port == kVGradient;
+    auto [layout, offsets] = is_kv ? std::pair(&p_.kv, kKvOffsets) : std::pair(&p_.q, kQOffsets);
+    if (port == kStats) std::tie(layout, offsets) = std::pair(&p_.stats, kStatsOffsets);
+    const DType dtype = port == kStats ? DType::kFloat32 : DType::kBFloat16;
+    const int64_t index = (p_.ragged ? listed<int64_t>(offsets, entry_) : entry_ * layout->strides[0]) +
+                          head * layout->strides[1] + position * layout->strides[2];
+    const std::byte* device = static_cast<std::byte*>(pointers_.at(port)) + index * size_of(dtype);
+    return {dtype, resolve(device, layout->dims[3] * size_of(dtype)), layout->dims[3]};
+  }
+
+  Row read(SdpaPort port, int64_t head, int64_t position) const {
+    const auto [dtype, data, size] = locate(port, head, position);
+    Row row(size);
+    for (int64_t i = 0; i < size; ++i) row[i] = load_element(dtype, data, i);
+    return row;
+  }
+
+  void write(SdpaPort port, int64_t head, int64_t position, const Row& row) const {
+    const auto [dtype, data, size] = locate(port, head, position);
+    for (int64_t i = 0; i < size; ++i) store_element(dtype, data, i, static_cast<float>(row[i]));
+  }
+
+  const SdpaProblem& p_;
+  const SdpaPointers& pointers_;
+  int64_t entry_;
+  int64_t queries_;
+  int64_t keys_;
+};
+
+class Plan final : public SdpaPlan {
+ public:
+  explicit Plan(const SdpaProblem& problem) : problem_(problem) {}
+
+  int64_t workspace_bytes() const override { return kWorkspaceBytes; }
+
+  void launch(cudaStream_t stream, SdpaPointers& pointers, void* workspace) override {
+    ++counters().cudnn_launches;
+    for (const auto& [port, pointer] : pointers) resolve(pointer, 1, 16);
+    enqueue(stream, [problem = problem_, pointers, room = resolve(workspace, kWorkspaceBytes, 256)] {
+      poison(room, kWorkspaceBytes);
+      for (int64_t entry = 0; entry < problem.q.dims[0]; ++entry) Sequence(problem, pointers, entry).run();
+      return true;
+    });
+  }
+
+ private:
+  SdpaProblem problem_;
+};
+
+class Library final : public Cudnn {
+ public:
+  std::unique_ptr<SdpaPlan> plan(const SdpaProblem& problem, std::string& why_not) override {
+    require_no_capture("building a cuDNN plan");
+    ++counters().plans;
+    require(problem.capability == settings().capability, "the graph is for another GPU");
+    require(problem.stats.dims ==
+                std::array<int64_t, 4>{problem.q.dims[0], problem.q.dims[1], problem.q.dims[2], 1},
+            "the stats have the wrong shape");
+    require(!problem.ragged || problem.stats.strides[2] == problem.q.dims[1],
+            "ragged stats must be token-major");
+    require(!(problem.ragged && problem.backward && problem.deterministic),
+            "a deterministic ragged backward needs a vast workspace");
+    std::optional<std::string> error = SdpaGraph(problem).validate();
+    if (!(problem.backward ? settings().cudnn_backward : settings().cudnn_forward)) error = "no engine";
+    why_not = error.value_or("");
+    return error ? nullptr : std::make_unique<Plan>(problem);
+  }
+};
+
+}  // namespace
+}  // namespace titan::stand_in
+
+std::unique_ptr<titan::cuda::Cudnn> titan::cuda::open_cudnn() {
+  return std::make_unique<stand_in::Library>();
+}
