@@ -14,9 +14,13 @@ int64_t input_bytes(const CollectiveSpec& spec, int ranks) {
   return spec.kind == CollectiveKind::kReduceScatter ? bytes * ranks : bytes;
 }
 
-std::string describe(const CollectiveSpec& spec) {
+std::string_view name_of(CollectiveKind kind) {
   constexpr std::array kNames = {"all_gather", "reduce_scatter", "all_reduce", "exchange"};
-  std::string text = kNames.at(static_cast<size_t>(spec.kind));
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+std::string describe(const CollectiveSpec& spec) {
+  std::string text(name_of(spec.kind));
   if (spec.reduction == Reduction::kMax) text += " max";
   for (const Segment& segment : spec.segments) {
     text += fmt::format(" {}[{}]", name_of(segment.dtype), segment.count);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "torchtitan_cpp/graph/matrix.h"
@@ -15,6 +16,9 @@ enum class CollectiveKind : uint8_t {
   kAllReduce,      // count -> count, which may be the same memory; every rank gets the same bits
   kExchange,  // sends and receives that advance together; unbuffered, untagged, matched in order per peer
 };
+
+// "all_gather" and so on
+std::string_view name_of(CollectiveKind kind);
 
 struct Segment {
   int64_t count = 0;  // elements, never zero

@@ -1,0 +1,19 @@
+// Reverse-mode differentiation, as a rewrite of the graph.
+#pragma once
+
+#include "torchtitan_cpp/graph/graph.h"
+
+namespace titan {
+
+// The table that holds the gradient of a kLoss output: one over the tokens of the global batch. The loss is
+// normalised here and nowhere else.
+inline constexpr const char* kLossWeight = "loss_weight";
+
+// Appends the backward nodes. Each activation output gains a gradient input, and each activation or parameter
+// input a gradient output. A replicated parameter's gradient may be left as a partial sum.
+void differentiate(Graph& graph);
+
+// Moves to kWeightGradient the nodes that make parameter gradients and nothing else. They read no parameter.
+void split_weight_gradients(Graph& graph);
+
+}  // namespace titan

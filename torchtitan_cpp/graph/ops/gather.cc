@@ -1,0 +1,56 @@
+#include "torchtitan_cpp/graph/ops/gather.h"
+
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+namespace {
+
+Resolution resolve_gather(std::span<const Type> inputs, Placement placement) {
+  check(inputs[1].placement == Placement::kReplicate, "row indices must be replicated");
+  const GatherSpec spec{inputs[0].shape, inputs[1].shape.rows};
+  return {{{signature_of(spec).outputs[0], placement}}, KernelSpec(spec)};
+}
+
+class EmbeddingBackward : public Op {
+ public:
+  explicit EmbeddingBackward(const Type& table) : Op("embedding_backward"), table_(table) {}
+
+  Resolution resolve(std::span<const Type> inputs) const override {
+    const ScatterAddSpec spec{inputs[0].shape, table_.shape.rows};
+    return {{{signature_of(spec).outputs[0], table_.placement}}, KernelSpec(spec)};
+  }
+
+ private:
+  Type table_;
+};
+
+class SelectRows : public Op {
+ public:
+  SelectRows() : Op("select_rows") {}
+
+  Resolution resolve(std::span<const Type> inputs) const override {
+    check(inputs[0].placement != Placement::kShardRows, "cannot select among sharded rows");
+    return resolve_gather(inputs, inputs[0].placement);
+  }
+
+  Gradients backward(const BackwardCall& call) const override {
+    return {select_rows(call.gradient(), call.inputs[2], call.inputs[1])};
+  }
+};
+
+}  // namespace
+
+Resolution Embedding::resolve(std::span<const Type> inputs) const {
+  const Placement table = inputs[0].placement;
+  return resolve_gather(inputs, table == Placement::kShardRows ? Placement::kPartialSum : table);
+}
+
+Gradients Embedding::backward(const BackwardCall& call) const {
+  return {apply_op<EmbeddingBackward>({call.gradient(), call.inputs[1]}, call.inputs[0].type())[0]};
+}
+
+Tensor select_rows(Tensor x, Tensor ids, Tensor inverse) {
+  return apply_op<SelectRows>({x, ids, inverse})[0];
+}
+
+}  // namespace titan

@@ -1,0 +1,21 @@
+// Operations on single elements, or pairs. Each computes in float32 and rounds once, to its first input's
+// type.
+#pragma once
+
+#include "torchtitan_cpp/graph/graph.h"
+
+namespace titan {
+
+// Of values with one shape.
+Tensor operator+(Tensor a, Tensor b);
+
+// silu(gate) * up
+Tensor swiglu(Tensor gate, Tensor up);
+
+// Turns each pair of adjacent columns. The tables are [positions, head_dim] and repeat over sequences and
+// heads: `cos` holds each cosine twice, `sin` each sine negated and then as it is.
+Tensor rope(Tensor x, Tensor cos, Tensor sin);
+
+Tensor transpose(Tensor x);
+
+}  // namespace titan

@@ -1,0 +1,13 @@
+// Llama 2 and 3.
+#pragma once
+
+#include "torchtitan_cpp/models/model.h"
+
+namespace titan {
+
+Model build_llama(const LlamaArgs& args, const Microbatch& microbatch);
+
+// Of a training step, as torchtitan counts them for MFU: attention without its mask, and no recomputation.
+double flops_per_token(const LlamaArgs& args, int64_t seq_len);
+
+}  // namespace titan
