@@ -1,0 +1,1 @@
+titan_library(optim LINKS titan_runtime titan_config)

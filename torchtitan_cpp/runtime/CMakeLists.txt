@@ -1,0 +1,1 @@
+titan_library(runtime LINKS titan_device)

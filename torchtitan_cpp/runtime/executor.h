@@ -1,0 +1,86 @@
+// Runs programs on a device.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "torchtitan_cpp/device/device.h"
+#include "torchtitan_cpp/runtime/program.h"
+#include "torchtitan_cpp/runtime/state.h"
+
+namespace titan {
+
+struct ExecutorOptions {
+  CompileOptions compile;
+  bool replay = false;  // from its second run on, a program is one captured graph, on devices that have them
+  bool check_kernel_access = false;  // see checked_kernel.h
+};
+
+// Set it up in order: construct, allocate(), then connect() each channel that the programs use. The device,
+// the catalog and the programs must outlive it.
+class Executor {
+ public:
+  // Prepares every kernel of the catalog.
+  Executor(Device& device, const Catalog& catalog, const ExecutorOptions& options);
+
+  const CompileReport& compile_report() const { return report_; }
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+
+  // The state starts undefined.
+  void allocate(int64_t state_bytes, int64_t scratch_bytes);
+  void connect(Channel channel, ProcessGroup& group);
+
+  // Enqueues the program. Neither blocks nor allocates device memory.
+  void run(const Program& program);
+
+  // What run() has passed to communicators since the last call.
+  Traffic take_traffic();
+
+  // The compute stream. Work on it is ordered with the programs.
+  Stream& stream() { return *lane(Channel::kCompute).stream; }
+  std::byte* address(const Region& state) const;
+
+  // Blocking copies, for set-up and inspection.
+  void write(const Region& state, std::span<const std::byte> bytes);
+  void read(const Region& state, std::span<std::byte> bytes);
+
+ private:
+  struct Lane {
+    std::unique_ptr<Communicator> communicator;
+    std::unique_ptr<Event> boundary;
+    std::unique_ptr<Stream> stream;
+  };
+  struct Loaded {
+    std::vector<std::unique_ptr<Event>> events;  // by task, where another waits for it
+    std::vector<Channel> side_channels;
+    Traffic traffic;
+    std::unique_ptr<Replay> replay;
+    int64_t runs = 0;
+  };
+
+  Lane& lane(Channel channel) { return lanes_.at(static_cast<size_t>(channel)); }
+  Loaded load(const Program& program);
+  void enqueue(const Program& program, Loaded& loaded);
+
+  Device& device_;
+  const Catalog& catalog_;
+  bool replay_;
+  CompileReport report_;
+  int64_t workspace_bytes_ = 0;
+  int64_t scratch_bytes_ = 0;
+  Traffic traffic_;
+  std::vector<std::unique_ptr<Kernel>> kernels_;  // by catalog entry
+  std::unique_ptr<Memory> state_;
+  std::unique_ptr<Memory> scratch_;
+  std::unique_ptr<Memory> workspace_;
+  std::unique_ptr<Memory> staging_;
+  // Streams wait for their work when they go, so they go before the memory and kernels that it uses.
+  std::array<Lane, kChannelCount> lanes_;
+  std::map<const Program*, Loaded> loaded_;
+};
+
+}  // namespace titan

@@ -1,0 +1,58 @@
+// What one rank runs: a list of tasks with fixed addresses, which can be printed, checked and costed without
+// a device.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "torchtitan_cpp/runtime/catalog.h"
+
+namespace titan {
+
+// Every program of a job shares both arenas. Nothing in the scratch arena outlives a program.
+enum class Arena : uint8_t { kState, kScratch };
+
+struct Access {
+  Arena arena = Arena::kState;
+  bool writes = false;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+struct Task {
+  int entry = -1;  // in the catalog
+  int label = -1;  // in Program::labels
+  Channel channel = Channel::kCompute;
+  std::vector<Access> arguments;
+  std::vector<int> waits;  // earlier tasks, on other channels
+};
+
+// The host issues the tasks in order, each to its channel's stream. A program starts after, and ends before,
+// anything else on the compute stream.
+struct Program {
+  std::string name;
+  std::vector<Task> tasks;
+  std::vector<std::string> labels;
+  int64_t scratch_bytes = 0;
+};
+
+// Fills in the waits that order every two tasks which touch the same bytes, if either writes them.
+void derive_waits(Program& program);
+
+// A line per task.
+std::string describe(const Program& program, const Catalog& catalog);
+
+double flops_of(const Program& program, const Catalog& catalog);
+
+// What a rank passes to its communicators, by CollectiveKind. An exchange counts its sends.
+struct Traffic {
+  std::array<int64_t, 4> bytes{};
+  std::array<int64_t, 4> calls{};
+
+  Traffic& operator+=(const Traffic& other);
+};
+
+Traffic traffic_of(const Program& program, const Catalog& catalog);
+
+}  // namespace titan

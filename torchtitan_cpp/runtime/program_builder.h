@@ -1,0 +1,53 @@
+// Writes a program as if it ran in order. Addresses, and the events between streams, are derived at the end.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "torchtitan_cpp/graph/row_builder.h"
+#include "torchtitan_cpp/runtime/memory_plan.h"
+#include "torchtitan_cpp/runtime/program.h"
+#include "torchtitan_cpp/runtime/state.h"
+
+namespace titan {
+
+class ProgramBuilder {
+ public:
+  // `generate` applies to the row programs that rows() adds.
+  ProgramBuilder(std::string name, Catalog& catalog, bool generate);
+
+  Catalog& catalog() { return catalog_; }
+
+  // Names the tasks that follow.
+  void set_label(const std::string& label);
+
+  // Alive from the first task that touches it to the last.
+  Region temporary(int64_t bytes);
+  Array temporary(const Matrix& shape) { return {temporary(shape.bytes()), shape}; }
+
+  // Keeps a temporary from being reused before this point. Reuse is always safe, but the task that reuses a
+  // buffer waits for any collective that still reads it.
+  void keep_alive(const Region& region);
+
+  void add(int entry, const std::vector<Region>& arguments);
+  void rows(const std::string& name, const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+            const std::function<void(RowBuilder&)>& body);
+  void zero(const Array& array);
+  void add_into(const Array& sum, const Array& term);
+  void collective(Channel channel, const CollectiveSpec& spec, const std::vector<Region>& arguments);
+
+  // In place, as one call. Adds no task if there are no arrays, or the channel has one rank.
+  void all_reduce(Channel channel, const std::vector<Array>& arrays, Reduction reduction);
+
+  Program finish() &&;
+
+ private:
+  Catalog& catalog_;
+  bool generate_;
+  Program program_;
+  std::vector<PlannedBuffer> buffers_;
+  std::vector<int> argument_buffers_;  // of every task's arguments, in order
+};
+
+}  // namespace titan

@@ -1,0 +1,46 @@
+// The memory that outlives a program, and how any memory is referred to before it exists.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "torchtitan_cpp/graph/matrix.h"
+
+namespace titan {
+
+// Bytes of the persistent state, or of one of a program's temporary buffers.
+struct Region {
+  static constexpr int kState = -1;
+
+  int buffer = kState;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  Region part(int64_t begin, int64_t length) const;
+};
+
+struct Array {
+  Region region;
+  Matrix shape;
+
+  Array rows(int64_t first, int64_t count) const;
+  Array elements(int64_t first, int64_t count) const;  // as one row
+  Array element(int64_t index) const { return elements(index, 1); }
+};
+
+// Named arrays, laid out one after another. They are all zero when a job starts.
+class StateLayout {
+ public:
+  Array add(const std::string& name, const Matrix& shape);
+  const Array& at(const std::string& name) const;
+
+  const std::map<std::string, Array>& arrays() const { return arrays_; }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  std::map<std::string, Array> arrays_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace titan
