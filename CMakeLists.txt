@@ -40,6 +40,8 @@ target_compile_options(titan_warnings INTERFACE -Wall -Wextra -Wshadow -Wno-miss
                        $<$<BOOL:${TITAN_WERROR}>:-Werror>)
 
 add_subdirectory(torchtitan_cpp)
+add_subdirectory(float8)
+add_subdirectory(parallelisms)
 
 if(TITAN_TESTS)
   enable_testing()

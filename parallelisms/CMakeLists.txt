@@ -1,0 +1,1 @@
+titan_library(parallelisms LINKS titan_float8 titan_compile)

@@ -1,0 +1,85 @@
+#include "parallelisms/fsdp_shards.h"
+
+#include <algorithm>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+
+namespace titan {
+namespace {
+
+ParameterShard cut(const Parameter& parameter, const Type& gathered, const DeviceMesh& mesh,
+                   const ParallelDims& dims) {
+  const int64_t part_rows = parameter.is_vector ? gathered.shape.cols : gathered.shape.rows;
+  ParameterShard shard{.parameter = parameter,
+                       .rows = ceil_div(part_rows, dims.shards()),
+                       .cols = gathered.shape.elements() / part_rows,
+                       .gathered = gathered};
+  const int64_t row_in_part = shard.rows * mesh.rank_in(Channel::kGather);
+  shard.first_row =
+      row_in_part + (gathered.placement == Placement::kShardRows ? part_rows * mesh.tp_rank() : 0);
+  shard.first_col = gathered.placement == Placement::kShardCols ? shard.cols * mesh.tp_rank() : 0;
+  shard.real_rows =
+      std::clamp(std::min(part_rows - row_in_part, parameter.rows - shard.first_row), int64_t{0}, shard.rows);
+  shard.real_cols = std::clamp(parameter.cols - shard.first_col, int64_t{0}, shard.cols);
+  return shard;
+}
+
+Placement gradient_placement_in(const Graph& graph, const std::string& name) {
+  const auto port = std::ranges::find_if(
+      graph.outputs, [&](const Port& p) { return p.role == Role::kParameterGradient && p.name == name; });
+  check(port != graph.outputs.end(), "{} has no gradient", name);
+  return graph.types[port->value].placement;
+}
+
+}  // namespace
+
+void shard_parameters(const Model& model, const DeviceMesh& mesh, const ParallelDims& dims,
+                      ParallelUnit& unit, std::vector<ParameterShard>& shards) {
+  const Graph& graph = unit.chunks.front().graphs->steady;
+  for (const Port& port : graph.inputs) {
+    if (port.role != Role::kParameter) continue;
+    const auto parameter = std::ranges::find(model.parameters, unit.prefix + port.name, &Parameter::name);
+    check(parameter != model.parameters.end(), "the model has no {}{}", unit.prefix, port.name);
+    const int64_t index = parameter - model.parameters.begin();
+    const Type& type = graph.types[port.value];
+    const Placement gradient = gradient_placement_in(graph, port.name);
+    const bool partial = gradient == Placement::kPartialSum && type.placement == Placement::kReplicate;
+    check(partial || gradient == type.placement, "{} and its gradient are placed differently",
+          parameter->name);
+
+    auto shard = std::ranges::find(shards, index, &ParameterShard::index);
+    if (shard == shards.end()) {
+      shard = shards.insert(shards.end(), cut(*parameter, type, mesh, dims));
+      shard->index = index;
+      shard->partial_gradient = partial;
+    }
+    check(shard->gathered == type && shard->partial_gradient == partial, "two units place {} differently",
+          parameter->name);
+    unit.shards[port.name] = static_cast<int>(shard - shards.begin());
+  }
+}
+
+std::vector<ShardArrays> allocate_shards(const ParallelModel& model, StateLayout& state) {
+  std::vector<ShardArrays> arrays;
+  for (const ParameterShard& shard : model.shards) {
+    const std::string& name = shard.parameter.name;
+    const DType dtype = shard.gathered.shape.dtype;
+    const Array master = state.add(name, shard.shape(DType::kFloat32));
+    const Array gradient = state.add(name + ".grad", master.shape);
+    arrays.push_back({master, gradient,
+                      dtype == DType::kFloat32 ? master : state.add(name + ".compute", shard.shape(dtype))});
+  }
+  return arrays;
+}
+
+void emit_mixed_precision_casts(const std::vector<ShardArrays>& arrays, ProgramBuilder& builder) {
+  builder.set_label("bfloat16 weights");
+  for (const ShardArrays& shard : arrays) {
+    if (shard.compute.shape.dtype != DType::kBFloat16) continue;
+    builder.rows("weight_to_bfloat16", {shard.master}, {shard.compute},
+                 [](RowBuilder& b) { b.store(b.input(0), DType::kBFloat16); });
+  }
+}
+
+}  // namespace titan

@@ -1,0 +1,131 @@
+#include "parallelisms/parallel_dims.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "parallelisms/context_parallel.h"
+#include "parallelisms/pipeline_llama.h"
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+namespace {
+
+// Why the layout cannot work; empty if it can.
+std::string find_fault(const ParallelDims& dims, const JobConfig& config, const LlamaArgs& model) {
+  const JobConfig::Training& training = config.training;
+  if (model.n_kv_heads % dims.tp != 0) {
+    return fmt::format(
+        "parallelism.tensor_parallel_degree = {} does not divide the model's {} heads and {} key/value heads",
+        dims.tp, model.n_heads, model.n_kv_heads);
+  }
+  const int64_t runs = int64_t{dims.cp} * ContextLayout::runs_per_rank(dims.cp, config);
+  if (training.seq_len % runs != 0) {
+    return fmt::format(
+        "parallelism.context_parallel_degree = {} needs a training.seq_len that is a multiple of {}, not {}",
+        dims.cp, runs, training.seq_len);
+  }
+  if (training.global_batch_size > 0 && training.global_batch_size % (training.batch_size * dims.dp()) != 0) {
+    return fmt::format(
+        "training.global_batch_size = {} is not a multiple of training.batch_size = {} times the {} "
+        "data-parallel ranks",
+        training.global_batch_size, training.batch_size, dims.dp());
+  }
+  if (std::string fault = find_pipeline_fault(config, model, dims.pp); !fault.empty()) return fault;
+  const int64_t tokens =
+      training.batch_size / count_microbatches(config, dims.pp) * training.seq_len / dims.cp;
+  if (tokens % dims.tp != 0) {
+    return fmt::format(
+        "parallelism.tensor_parallel_degree = {} does not divide the {} tokens that a rank takes at once "
+        "(from training.batch_size and training.seq_len)",
+        dims.tp, tokens);
+  }
+  if (config.parallelism.enable_async_tensor_parallel && dims.tp > 1 && tokens == dims.tp) {
+    return fmt::format(
+        "parallelism.enable_async_tensor_parallel cannot split the single token that each of {} ranks holds",
+        dims.tp);
+  }
+  return "";
+}
+
+std::vector<int> divisors(int number) {
+  std::vector<int> result;
+  for (int candidate = 1; candidate <= number; ++candidate) {
+    if (number % candidate == 0) result.push_back(candidate);
+  }
+  return result;
+}
+
+[[noreturn]] void refuse_layout(const std::string& fault, const JobConfig& config, const LlamaArgs& model,
+                                int world_size) {
+  const JobConfig::Parallelism& asked = config.parallelism;
+  const auto gap = [](int degree, int64_t wanted) {
+    return wanted < 0 ? 0 : std::abs(std::log(degree / static_cast<double>(wanted)));
+  };
+  std::vector<std::pair<double, std::string>> working;
+  for (const int pp : divisors(world_size)) {
+    for (const int tp : divisors(world_size / pp)) {
+      for (const int cp : divisors(world_size / pp / tp)) {
+        const int dp = world_size / pp / tp / cp;
+        for (const int replicas : divisors(dp)) {
+          const ParallelDims dims{pp, replicas, dp / replicas, cp, tp};
+          if (!find_fault(dims, config, model).empty()) continue;
+          working.emplace_back(gap(pp, asked.pipeline_parallel_degree) +
+                                   gap(tp, asked.tensor_parallel_degree) +
+                                   gap(cp, asked.context_parallel_degree) +
+                                   gap(replicas, asked.data_parallel_replicate_degree) +
+                                   gap(dims.dp_shard, asked.data_parallel_shard_degree),
+                               describe(dims));
+        }
+      }
+    }
+  }
+  if (working.empty()) refuse("{}. No layout of {} ranks works with these sizes", fault, world_size);
+  std::ranges::sort(working);
+  std::string nearest;
+  for (size_t i = 0; i < std::min<size_t>(working.size(), 3); ++i)
+    nearest += fmt::format("\n  {}", working[i].second);
+  refuse("{}. The nearest layouts that work on {} ranks:{}", fault, world_size, nearest);
+}
+
+}  // namespace
+
+std::string describe(const ParallelDims& dims) {
+  return fmt::format("pp={} dp_replicate={} dp_shard={} cp={} tp={}", dims.pp, dims.dp_replicate,
+                     dims.dp_shard, dims.cp, dims.tp);
+}
+
+ParallelDims resolve_parallel_dims(const JobConfig& config, const LlamaArgs& model, int world_size) {
+  const JobConfig::Parallelism& asked = config.parallelism;
+  const std::array<std::pair<const char*, int64_t>, 5> degrees = {
+      {{"pipeline_parallel_degree", asked.pipeline_parallel_degree},
+       {"data_parallel_replicate_degree", asked.data_parallel_replicate_degree},
+       {"data_parallel_shard_degree", asked.data_parallel_shard_degree},
+       {"context_parallel_degree", asked.context_parallel_degree},
+       {"tensor_parallel_degree", asked.tensor_parallel_degree}}};
+  int64_t rest = world_size;  // 0 once a degree does not divide it
+  bool has_free_degree = false;
+  std::string given;
+  for (const auto& [name, degree] : degrees) {
+    has_free_degree = has_free_degree || degree < 0;
+    if (degree <= 1) continue;
+    rest = rest % degree == 0 ? rest / degree : 0;
+    given += fmt::format("{}parallelism.{} = {}", given.empty() ? "" : " times ", name, degree);
+  }
+  if (rest == 0 || (rest > 1 && !has_free_degree)) {
+    refuse_layout(fmt::format("{} does not {} the job's {} ranks (NGPU x nodes)",
+                              given.empty() ? "parallelism.data_parallel_shard_degree = 1" : given,
+                              has_free_degree ? "divide" : "equal", world_size),
+                  config, model, world_size);
+  }
+  const auto degree = [&](size_t axis) {
+    return static_cast<int>(degrees.at(axis).second < 0 ? rest : degrees.at(axis).second);
+  };
+  const ParallelDims dims{degree(0), degree(1), degree(2), degree(3), degree(4)};
+  if (const std::string fault = find_fault(dims, config, model); !fault.empty())
+    refuse_layout(fault, config, model, world_size);
+  return dims;
+}
+
+}  // namespace titan

@@ -1,0 +1,29 @@
+// The sizes of the mesh.
+#pragma once
+
+#include <string>
+
+#include "torchtitan_cpp/config/job_config.h"
+#include "torchtitan_cpp/models/llama_args.h"
+
+namespace titan {
+
+struct ParallelDims {
+  int pp = 1;
+  int dp_replicate = 1;
+  int dp_shard = 1;
+  int cp = 1;
+  int tp = 1;
+
+  int world_size() const { return pp * dp() * cp * tp; }
+  int dp() const { return dp_replicate * dp_shard; }  // the ranks that take different samples
+  int shards() const { return dp_shard * cp; }        // the ranks that share one copy of a weight
+};
+
+// "pp=1 dp_replicate=1 dp_shard=8 cp=1 tp=1"
+std::string describe(const ParallelDims& dims);
+
+// Refuses a layout that cannot run this model, with the numbers and the nearest layouts that can.
+ParallelDims resolve_parallel_dims(const JobConfig& config, const LlamaArgs& model, int world_size);
+
+}  // namespace titan

@@ -1,0 +1,79 @@
+// One rank's part of a model, with finished graphs.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "parallelisms/token_layout.h"
+#include "torchtitan_cpp/models/model.h"
+
+namespace titan {
+
+// A block of a parameter's rows and columns. Tensor parallelism cuts the parameter first, and FSDP cuts the
+// rows of that part. Every rank's shard has one size; what lies outside the parameter is zeros.
+struct ParameterShard {
+  Parameter parameter;
+  int64_t index = 0;  // in Model::parameters
+
+  int64_t rows = 0;  // with padding
+  int64_t cols = 0;
+  int64_t first_row = 0;
+  int64_t first_col = 0;
+  int64_t real_rows = 0;  // may be 0
+  int64_t real_cols = 0;
+
+  Type gathered;                  // as the graphs read it
+  bool partial_gradient = false;  // its gradient is a partial sum over the tensor-parallel ranks
+
+  Matrix shape(DType dtype) const {
+    return parameter.is_vector ? Matrix{1, rows, dtype} : Matrix{rows, cols, dtype};
+  }
+};
+
+// Shared by units that are alike.
+struct UnitGraphs {
+  Graph steady;
+  std::optional<Graph> first_step;  // where delayed scaling makes it differ
+  bool generate = false;            // its row programs are to be compiled
+};
+
+// The head runs over the tokens a chunk at a time, forward and backward together. Other units have one chunk.
+struct UnitChunk {
+  int64_t first_row = 0;
+  std::shared_ptr<const UnitGraphs> graphs;
+};
+
+struct ParallelUnit {
+  UnitKind kind = UnitKind::kBlock;
+  std::string name;
+  std::string prefix;
+  int position = 0;                   // in the whole model's chain
+  std::map<std::string, int> shards;  // by parameter name within the unit, indices into ParallelModel::shards
+  std::vector<UnitChunk> chunks;
+};
+
+// Of the distinct graphs, so identical blocks count once.
+struct PassReport {
+  int compiled_units = 0;
+  int compiled_graphs = 0;
+  int kernels_before = 0;
+  int kernels_after = 0;
+  int async_sites = 0;
+  int async_pieces = 1;
+  double seconds = 0;
+};
+
+struct ParallelModel {
+  std::vector<ParallelUnit> units;
+  std::vector<ParameterShard> shards;
+  std::map<std::string, Table> tables;
+  TokenLayout token_layout;
+  Matrix hidden;  // what passes between units
+  bool weights_in_float8 = false;
+  PassReport report;
+};
+
+}  // namespace titan

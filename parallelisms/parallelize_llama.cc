@@ -1,0 +1,180 @@
+#include "parallelisms/parallelize_llama.h"
+
+#include <algorithm>
+
+#include "float8/float8_linear.h"
+#include "parallelisms/async_tensor_parallel.h"
+#include "parallelisms/fsdp_shards.h"
+#include "parallelisms/recompute.h"
+#include "parallelisms/tensor_parallel.h"
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/compile/fuse.h"
+#include "torchtitan_cpp/graph/differentiate.h"
+#include "torchtitan_cpp/graph/rewrite.h"
+
+namespace titan {
+namespace {
+
+TensorParallelPlan llama_plan(bool loss_parallel) {
+  return {
+      {"tok_embeddings", kVocabularyParallel},
+      {"attention_norm", kSequenceParallel},
+      {"attention.wq", kColwise},
+      {"attention.wk", kColwise},
+      {"attention.wv", kColwise},
+      {"attention.wo", kRowwise},
+      {"ffn_norm", kSequenceParallel},
+      {"feed_forward.w1", kColwise},
+      {"feed_forward.w3", kColwise},
+      {"feed_forward.w2", kRowwise},
+      {"norm", kSequenceParallel},
+      {"output", loss_parallel ? kColwise : kColwiseThenGather},
+  };
+}
+
+bool uses_async_tp(const JobConfig& config, const ParallelDims& dims) {
+  return config.parallelism.enable_async_tensor_parallel && dims.tp > 1;
+}
+
+// Chunks should be large enough for efficient products, and few enough that the program stays short.
+int64_t loss_chunk_tokens(int64_t tokens, const DeviceMesh& mesh, int tp, const JobConfig& config) {
+  constexpr int64_t kMaxChunks = 64;
+  const int64_t efficient = int64_t{tp} * (mesh.device_kind() == DeviceKind::kCuda ? 2048 : 512);
+  const int64_t automatic = ceil_div(tokens, std::min(ceil_div(tokens, efficient), kMaxChunks));
+  return round_up(config.training.loss_chunk_tokens > 0 ? config.training.loss_chunk_tokens : automatic, tp);
+}
+
+Graph with_tokens(const Graph& graph, int64_t tokens) {
+  return rewrite(graph, {.input = [&](const Port& port, Type type) {
+                   if (port.role == Role::kActivation || port.role == Role::kBatch) type.shape.rows = tokens;
+                   return type;
+                 }});
+}
+
+class Parallelizer {
+ public:
+  Parallelizer(const Model& model, const DeviceMesh& mesh, const ParallelDims& dims, const JobConfig& config,
+               bool split_backward)
+      : model_(model),
+        mesh_(mesh),
+        dims_(dims),
+        config_(config),
+        split_backward_(split_backward),
+        plan_(llama_plan(config.parallelism.enable_loss_parallel)),
+        context_(model.microbatch, dims.cp, mesh.cp_rank(), config),
+        tokens_(model.microbatch.tokens() / dims.cp),
+        pieces_(uses_async_tp(config, dims) ? count_async_pieces(tokens_ / dims.tp, dims.tp) : 1),
+        result_{.tables = model.tables,
+                .token_layout = {model.microbatch, context_, dims.tp, mesh.tp_rank(), pieces_},
+                .hidden = {tokens_ / dims.tp, model.args.dim, model.microbatch.dtype},
+                .report = {.async_pieces = pieces_}} {
+    if (config.float8.enable_float8_linear) {
+      recipe_ = Float8Recipe::from(config.float8);
+      // A weight that is never gathered is also cast once per step, not once per microbatch.
+      result_.weights_in_float8 =
+          !recipe_.rowwise && (config.float8.enable_fsdp_float8_all_gather || dims.shards() == 1);
+    }
+  }
+
+  ParallelModel run() && {
+    const Stopwatch stopwatch;
+    if (dims_.cp > 1) shard_tables_for_context_parallel(result_.tables, context_);
+    if (dims_.tp > 1) shard_tables_for_tensor_parallel(result_.tables, plan_, dims_.tp, mesh_.tp_rank());
+    for (const Unit& unit : model_.units) {
+      ParallelUnit& parallel =
+          result_.units.emplace_back(ParallelUnit{unit.kind, unit.name, unit.prefix, unit.position});
+      const int64_t chunk =
+          unit.kind == UnitKind::kHead ? loss_chunk_tokens(tokens_, mesh_, dims_.tp, config_) : tokens_;
+      for (int64_t first = 0; first < tokens_; first += chunk) {
+        parallel.chunks.push_back({first / dims_.tp, graphs_for(unit, std::min(chunk, tokens_ - first))});
+      }
+      shard_parameters(model_, mesh_, dims_, parallel, result_.shards);
+      result_.report.compiled_units += compiles(unit) ? 1 : 0;
+    }
+    result_.report.seconds = stopwatch.seconds();
+    return std::move(result_);
+  }
+
+ private:
+  bool compiles(const Unit& unit) const {
+    constexpr std::array kComponents = {"embedding", "model", "loss"};  // by UnitKind
+    return is_compiled(config_, dims_) &&
+           std::ranges::count(config_.compile.components, kComponents.at(static_cast<size_t>(unit.kind))) > 0;
+  }
+
+  std::shared_ptr<const UnitGraphs> graphs_for(const Unit& unit, int64_t tokens) {
+    const Recomputation recomputation = unit.kind == UnitKind::kBlock
+                                            ? recomputation_for(config_.activation_checkpoint, unit.layer())
+                                            : Recomputation::kNone;
+    std::shared_ptr<const UnitGraphs>& graphs = finished_[{describe(unit.graph), tokens, recomputation}];
+    if (graphs) return graphs;
+
+    Graph graph = unit.graph;
+    if (dims_.cp > 1) graph = apply_context_parallel(graph, context_, result_.tables);
+    if (tokens != tokens_) graph = with_tokens(graph, tokens);
+    if (dims_.tp > 1) graph = apply_tensor_parallel(graph, plan_, dims_.tp);
+    differentiate(graph);
+
+    UnitGraphs made{.steady = finish(graph, unit, recomputation, false, result_.report),
+                    .generate = compiles(unit) && generates_kernels(config_, dims_)};
+    if (recipe_.any_delayed() && unit.kind == UnitKind::kBlock) {
+      PassReport uncounted;
+      made.first_step = finish(graph, unit, recomputation, true, uncounted);
+    }
+    graphs = std::make_shared<const UnitGraphs>(std::move(made));
+    return graphs;
+  }
+
+  Graph finish(const Graph& differentiated, const Unit& unit, Recomputation recomputation, bool first_step,
+               PassReport& report) const {
+    Graph graph = lower_float8_linears(differentiated, {recipe_, result_.weights_in_float8, first_step});
+    apply_recomputation(graph, recomputation);
+    if (unit.kind == UnitKind::kHead) {
+      // Its gradients are made at once, so a chunk's logits are gone before the next chunk's exist.
+      for (Node& node : graph.nodes) node.phase = Phase::kForward;
+    } else {
+      if (pieces_ > 1) report.async_sites += apply_async_tensor_parallel(graph, pieces_);
+      if (split_backward_) split_weight_gradients(graph);
+    }
+    if (compiles(unit)) {
+      ++report.compiled_graphs;
+      report.kernels_before += count_kernels(graph);
+      fuse(graph);
+      report.kernels_after += count_kernels(graph);
+    }
+    return graph;
+  }
+
+  const Model& model_;
+  const DeviceMesh& mesh_;
+  const ParallelDims& dims_;
+  const JobConfig& config_;
+  bool split_backward_;
+  TensorParallelPlan plan_;
+  ContextLayout context_;
+  int64_t tokens_;  // of a microbatch, on one context-parallel rank
+  int pieces_;
+  Float8Recipe recipe_;
+  std::map<std::tuple<std::string, int64_t, Recomputation>, std::shared_ptr<const UnitGraphs>> finished_;
+  ParallelModel result_;
+};
+
+}  // namespace
+
+ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
+                                const JobConfig& job_config, bool split_backward) {
+  return Parallelizer(model, mesh, parallel_dims, job_config, split_backward).run();
+}
+
+bool is_compiled(const JobConfig& config, const ParallelDims& dims) {
+  return config.training.compile || uses_async_tp(config, dims);
+}
+
+bool generates_kernels(const JobConfig& config, const ParallelDims& dims) {
+  return is_compiled(config, dims) &&
+         (config.compile.backend == "kernels" || config.compile.backend == "cudagraphs");
+}
+
+}  // namespace titan

@@ -1,0 +1,30 @@
+// Splits a Llama into pipeline stages.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "parallelisms/device_mesh.h"
+#include "parallelisms/pipeline_schedule.h"
+#include "torchtitan_cpp/models/model.h"
+
+namespace titan {
+
+// Without pipeline parallelism: one stage, and one microbatch.
+struct Pipeline {
+  PipelineSchedule schedule;
+  std::vector<int> stage_starts;   // the position of each stage's first unit, and last the number of units
+  std::vector<std::string> notes;  // for the log
+};
+
+// Why `degree` pipeline ranks cannot run this job; empty if they can. Cheap: it is asked of many layouts.
+std::string find_pipeline_fault(const JobConfig& config, const LlamaArgs& model, int degree);
+
+// How many microbatches training.batch_size is cut into.
+int count_microbatches(const JobConfig& config, int degree);
+
+// Removes from the model the units of other ranks' stages. Its list of parameters stays whole.
+Pipeline pipeline_llama(Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
+                        const JobConfig& job_config);
+
+}  // namespace titan

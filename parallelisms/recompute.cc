@@ -1,0 +1,93 @@
+#include "parallelisms/recompute.h"
+
+#include <algorithm>
+
+#include "torchtitan_cpp/graph/ops/attention.h"
+#include "torchtitan_cpp/graph/ops/matmul.h"
+#include "torchtitan_cpp/graph/ops/redistribute.h"
+#include "torchtitan_cpp/graph/rewrite.h"
+
+namespace titan {
+namespace {
+
+// By node.
+std::vector<bool> choose_repeated(const Graph& graph, Recomputation mode) {
+  const auto is_vector = [&](int value) {
+    return graph.types[value].shape.rows == 1 || graph.types[value].shape.cols == 1;
+  };
+  std::vector<bool> repeated;
+  int matmuls = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* move = node.as<Redistribute>();
+    bool kept = node.as<Attention>() != nullptr || (move != nullptr && move->scatters()) ||
+                std::ranges::all_of(node.outputs, is_vector);
+    if (node.as<Matmul>() != nullptr) kept = matmuls++ % 2 == 0;
+    repeated.push_back(node.phase == Phase::kForward && (mode == Recomputation::kFull || !kept));
+  }
+  return repeated;
+}
+
+class Recomputer {
+ public:
+  Recomputer(Graph& graph, Recomputation mode)
+      : graph_(graph),
+        producers_(producer_indices(graph)),
+        repeated_(choose_repeated(graph, mode)),
+        copies_(graph.types.size(), -1) {}
+
+  void run() {
+    for (const Node& node : graph_.nodes) {
+      if (node.phase == Phase::kForward) {
+        result_.push_back(node);
+      } else {
+        append_reading_copies(node);
+      }
+    }
+    graph_.nodes = std::move(result_);
+    remove_dead_nodes(graph_);
+  }
+
+ private:
+  // Each copy comes just before its first reader, which keeps its life short.
+  void append_reading_copies(Node node) {
+    for (int& value : node.inputs) {
+      if (producers_[value] < 0 || !repeated_[producers_[value]]) continue;
+      if (copies_[value] < 0) repeat(graph_.nodes[producers_[value]]);
+      value = copies_[value];
+    }
+    result_.push_back(std::move(node));
+  }
+
+  void repeat(Node node) {
+    node.phase = Phase::kBackward;
+    for (int& value : node.outputs) {
+      const Type type = graph_.types[value];
+      copies_[value] = static_cast<int>(graph_.types.size());
+      value = copies_[value];
+      graph_.types.push_back(type);
+    }
+    append_reading_copies(std::move(node));
+  }
+
+  Graph& graph_;
+  std::vector<int> producers_;
+  std::vector<bool> repeated_;
+  std::vector<int> copies_;  // by forward value
+  std::vector<Node> result_;
+};
+
+}  // namespace
+
+Recomputation recomputation_for(const JobConfig::ActivationCheckpoint& options, int64_t layer) {
+  if (options.mode == "none") return Recomputation::kNone;
+  if (options.mode == "full") return Recomputation::kFull;
+  if (options.selective_ac_option == "op") return Recomputation::kPerOp;
+  return (layer + 1) % std::stoll(options.selective_ac_option) == 0 ? Recomputation::kFull
+                                                                    : Recomputation::kNone;
+}
+
+void apply_recomputation(Graph& graph, Recomputation mode) {
+  if (mode != Recomputation::kNone) Recomputer(graph, mode).run();
+}
+
+}  // namespace titan

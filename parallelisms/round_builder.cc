@@ -1,0 +1,246 @@
+#include "parallelisms/round_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+namespace {
+
+// The activation that enters the unit at `position`, or its gradient.
+struct Boundary {
+  int position = 0;
+  int microbatch = 0;
+  bool is_gradient = false;
+
+  auto operator<=>(const Boundary&) const = default;
+};
+
+struct Transfer {
+  Boundary boundary;
+  int from = 0;
+  int to = 0;
+};
+
+// What an action hands to a stage on another rank.
+std::optional<Transfer> transfer_after(const Action& action, const Pipeline& pipeline) {
+  const PipelineSchedule& schedule = pipeline.schedule;
+  const bool forward = action.kind == ActionKind::kForward;
+  const int next = action.stage + (forward ? 1 : -1);
+  if (action.kind == ActionKind::kWeightGradient || next < 0 || next == schedule.stages())
+    return std::nullopt;
+  const Transfer transfer{{pipeline.stage_starts[std::max(next, action.stage)], action.microbatch, !forward},
+                          schedule.rank_of_stage[action.stage],
+                          schedule.rank_of_stage[next]};
+  return transfer.from != transfer.to ? std::optional(transfer) : std::nullopt;
+}
+
+std::vector<Phase> phases_of(ActionKind kind) {
+  if (kind == ActionKind::kBackward) return {Phase::kBackward, Phase::kWeightGradient};
+  if (kind == ActionKind::kInputGradient) return {Phase::kBackward};
+  return {kind == ActionKind::kForward ? Phase::kForward : Phase::kWeightGradient};
+}
+
+}  // namespace
+
+class RoundBuilder::Emitter {
+ public:
+  Emitter(RoundBuilder& owner, Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder)
+      : owner_(owner),
+        model_(owner.model_),
+        schedule_(owner.pipeline_.schedule),
+        round_(round),
+        first_step_(first_step),
+        bind_(bind),
+        builder_(builder),
+        calls_(list_calls()),
+        weights_(calls_, owner.shards_, owner.policy_, builder),
+        gradients_(calls_, owner.shards_, owner.policy_, round, builder) {}
+
+  void run() {
+    size_t call = 0;
+    for (size_t tick = 0; tick < tick_ends_.size(); ++tick) {
+      if (call < tick_ends_[tick]) {
+        for (; call < tick_ends_[tick]; ++call) emit_call(call);
+        // A whole action has passed, so these have most likely left.
+        for (const Region& region : std::exchange(sent_, {})) builder_.keep_alive(region);
+      }
+      emit_exchange(tick);
+    }
+    gradients_.finish();
+    if (!round_.last) return;
+    sum_partial_gradients();
+    sum_tied_gradients();
+  }
+
+ private:
+  const UnitTemplate& template_of(const UnitChunk& chunk) {
+    const UnitGraphs& graphs = *chunk.graphs;
+    const Graph& graph = first_step_ && graphs.first_step ? *graphs.first_step : graphs.steady;
+    return owner_.templates_.try_emplace(&graph, graph, builder_.catalog(), graphs.generate).first->second;
+  }
+
+  std::vector<UnitCall> list_calls() {
+    std::vector<UnitCall> calls;
+    for (const std::optional<Action>& action : schedule_.slots.at(owner_.pp_rank_)) {
+      if (action) append_calls(*action, calls);
+      tick_ends_.push_back(calls.size());
+    }
+    return calls;
+  }
+
+  void append_calls(const Action& action, std::vector<UnitCall>& calls) {
+    const std::vector<int>& starts = owner_.pipeline_.stage_starts;
+    std::vector<const ParallelUnit*> units;
+    for (const ParallelUnit& unit : model_.units) {
+      if (unit.position >= starts[action.stage] && unit.position < starts[action.stage + 1])
+        units.push_back(&unit);
+    }
+    if (action.kind != ActionKind::kForward) std::ranges::reverse(units);
+    for (const ParallelUnit* unit : units) {
+      const UnitTemplate& tasks = template_of(unit->chunks.front());
+      for (const Phase phase : phases_of(action.kind)) {
+        calls.push_back({unit, phase, action.microbatch, tasks.touches(phase, Role::kParameter),
+                         tasks.touches(phase, Role::kParameterGradient)});
+      }
+    }
+  }
+
+  void emit_call(size_t index) {
+    const UnitCall& call = calls_[index];
+    const ParallelUnit& unit = *call.unit;
+    weights_.before_call(index);
+    gradients_.before_call(index);
+    builder_.set_label(fmt::format(
+        "{} {}{}", unit.name, std::string_view("FBW").at(static_cast<size_t>(call.phase)), call.microbatch));
+    UnitMemory& memory = memories_[{unit.position, call.microbatch}];
+    for (const UnitChunk& chunk : unit.chunks) {
+      // Chunks save nothing for a later phase, and may differ in size.
+      if (unit.chunks.size() > 1) memory = {};
+      template_of(chunk).emit(
+          call.phase, memory, [&](const TemplatePort& port) { return bind(call, chunk, port); }, builder_);
+    }
+    gradients_.after_call(index);
+  }
+
+  Binding bind(const UnitCall& call, const UnitChunk& chunk, const TemplatePort& port) {
+    const ParallelUnit& unit = *call.unit;
+    const auto chunk_rows = [&](const Region& whole) -> Binding {
+      return {whole.part(chunk.first_row * (port.shape.bytes() / port.shape.rows), port.shape.bytes())};
+    };
+    switch (port.role) {
+      case Role::kActivation:
+        return chunk_rows(hidden({unit.position + (port.is_output ? 1 : 0), call.microbatch, false}));
+      case Role::kActivationGradient:
+        return chunk_rows(hidden({unit.position + (port.is_output ? 0 : 1), call.microbatch, true}));
+      case Role::kParameter:
+        return {weights_.weight(unit.shards.at(port.name), port.shape)};
+      case Role::kParameterGradient:
+        return gradients_.gradient(unit.shards.at(port.name), port.shape);
+      case Role::kBatch:
+        return chunk_rows(bind_(port.role, port.name, call.microbatch).region);
+      case Role::kLoss:
+        return {bind_(port.role, port.name, call.microbatch).region,
+                std::exchange(loss_started_, true) || !round_.first};
+      case Role::kTable:
+        return bind_(port.role, port.name, call.microbatch);
+      default:
+        return bind_(port.role, unit.prefix + port.name, call.microbatch);
+    }
+  }
+
+  Region hidden(const Boundary& boundary) {
+    const auto [found, is_new] = hidden_.try_emplace(boundary);
+    if (is_new) found->second = builder_.temporary(model_.hidden.bytes());
+    return found->second;
+  }
+
+  // Both ends issue a transfer at the tick that produced it, in one group with the others of that tick. So
+  // all ranks follow one order, and none can wait for another in a circle.
+  void emit_exchange(size_t tick) {
+    CollectiveSpec spec{CollectiveKind::kExchange};
+    std::vector<Region> arguments;
+    for (const bool send : {true, false}) {
+      for (const auto& row : schedule_.slots) {
+        const std::optional<Action>& action = row[tick];
+        const std::optional<Transfer> transfer =
+            action ? transfer_after(*action, owner_.pipeline_) : std::nullopt;
+        if (!transfer || (send ? transfer->from : transfer->to) != owner_.pp_rank_) continue;
+        spec.segments.push_back(
+            {model_.hidden.elements(), model_.hidden.dtype, send ? transfer->to : transfer->from, send});
+        arguments.push_back(hidden(transfer->boundary));
+        if (send) sent_.push_back(arguments.back());
+      }
+    }
+    if (arguments.empty()) return;
+    builder_.set_label(fmt::format("tick {}", tick));
+    builder_.collective(Channel::kPipeline, spec, arguments);
+  }
+
+  // A sequence-parallel norm saw only some tokens. Sums commute, so one call at the end serves every
+  // microbatch.
+  void sum_partial_gradients() {
+    builder_.set_label("replicated gradients");
+    std::vector<Array> partial;
+    for (size_t i = 0; i < model_.shards.size(); ++i) {
+      if (model_.shards[i].partial_gradient) partial.push_back(owner_.shards_[i].gradient);
+    }
+    builder_.all_reduce(Channel::kTensor, partial, Reduction::kSum);
+  }
+
+  // The first and last stage each hold a tied table. Both add the same two terms, so the copies stay
+  // identical.
+  void sum_tied_gradients() {
+    const int first = schedule_.rank_of_stage.front();
+    const int last = schedule_.rank_of_stage.back();
+    const int peer = owner_.pp_rank_ == first ? last : first;
+    for (size_t i = 0; i < model_.shards.size() && first != last; ++i) {
+      if (!model_.shards[i].parameter.tied) continue;
+      builder_.set_label("tied gradients");
+      const Array& own = owner_.shards_[i].gradient;
+      const Array other = builder_.temporary(own.shape);
+      const int64_t count = own.shape.elements();
+      builder_.collective(Channel::kPipeline,
+                          {CollectiveKind::kExchange,
+                           {{count, DType::kFloat32, peer, true}, {count, DType::kFloat32, peer, false}}},
+                          {own.region, other.region});
+      builder_.add_into(own, other);
+    }
+  }
+
+  RoundBuilder& owner_;
+  const ParallelModel& model_;
+  const PipelineSchedule& schedule_;
+  Round round_;
+  bool first_step_;
+  const StateBinder& bind_;
+  ProgramBuilder& builder_;
+  std::vector<size_t> tick_ends_;  // by tick, how many calls have been made when it ends
+  std::vector<UnitCall> calls_;
+  WeightGatherer weights_;
+  GradientReducer gradients_;
+  std::map<Boundary, Region> hidden_;
+  std::map<std::pair<int, int>, UnitMemory> memories_;  // by position and microbatch
+  std::vector<Region> sent_;
+  bool loss_started_ = false;
+};
+
+RoundBuilder::RoundBuilder(const ParallelModel& model, const Pipeline& pipeline, int pp_rank,
+                           const std::vector<ShardArrays>& shards, const FsdpPolicy& policy)
+    : model_(model), pipeline_(pipeline), pp_rank_(pp_rank), shards_(shards), policy_(policy) {}
+
+void RoundBuilder::emit(Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder) {
+  Emitter(*this, round, first_step, bind, builder).run();
+}
+
+FsdpPolicy fsdp_policy(const JobConfig& config, const ParallelDims& dims) {
+  const std::string& reshard = config.parallelism.fsdp_reshard_after_forward;
+  const bool keep_for_pipeline = dims.pp > 1 && reshard != "always";
+  return {.prefetch = config.parallelism.fsdp_prefetch,
+          .keep_weights = reshard == "never" || keep_for_pipeline,
+          .keep_last_block = reshard == "default",
+          .keep_gradients = keep_for_pipeline};
+}
+
+}  // namespace titan

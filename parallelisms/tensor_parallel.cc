@@ -1,0 +1,79 @@
+#include "parallelisms/tensor_parallel.h"
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/graph/ops/gather.h"
+#include "torchtitan_cpp/graph/ops/redistribute.h"
+#include "torchtitan_cpp/graph/ops/row_op.h"
+#include "torchtitan_cpp/graph/rewrite.h"
+
+namespace titan {
+namespace {
+
+constexpr const char* kFirstOwnToken = "first_own_token";
+
+Type shard(Matrix shape, Placement placement, int degree) {
+  if (placement == Placement::kShardRows) shape.rows = ceil_div(shape.rows, degree);
+  if (placement == Placement::kShardCols) shape.cols = ceil_div(shape.cols, degree);
+  return {shape, placement};
+}
+
+const ParallelStyle& style_of(const TensorParallelPlan& plan, const std::string& module) {
+  const auto found = plan.find(module);
+  check(found != plan.end(), "the tensor-parallel plan has no {}", module);
+  return found->second;
+}
+
+// The ids lie as the logits' columns do, padding included.
+Type token_ids_type(const Matrix& ids, const TensorParallelPlan& plan, int degree) {
+  return shard({1, round_up(ids.cols, degree)}, style_of(plan, "output").output, degree);
+}
+
+Tensor relative_to_own_tokens(Tensor ids) {
+  const auto body = [](RowBuilder& b) { b.store(b.input(0) - b.input(1), DType::kInt32); };
+  return apply_rows("own_token_ids", {ids, ids.graph->input(Role::kTable, kFirstOwnToken, {})}, {body})[0];
+}
+
+}  // namespace
+
+Graph apply_tensor_parallel(const Graph& graph, const TensorParallelPlan& plan, int degree) {
+  const auto place_input = [&](const Port& port, const Type& type) -> Type {
+    if (port.role == Role::kParameter) {
+      return shard(type.shape, style_of(plan, module_of(port.name)).weight, degree);
+    }
+    if (port.role == Role::kActivation || port.name == kLabels)
+      return shard(type.shape, Placement::kShardRows, degree);
+    return port.name == kTokenIds ? token_ids_type(type.shape, plan, degree) : type;
+  };
+  const auto place_output = [&](const Node& node, Tensors inputs) -> Tensors {
+    for (Tensor& input : inputs) {
+      // The labels take the path of their tokens, and so end in the same order.
+      const Port* port = input.graph->input_port(input.id);
+      if (port != nullptr && port->name == kLabels) input = redistribute(input, Placement::kReplicate);
+    }
+    if (node.as<Embedding>() != nullptr) inputs[1] = relative_to_own_tokens(inputs[1]);
+    Tensors outputs = reapply(node, inputs);
+    if (!node.module.empty()) outputs[0] = redistribute(outputs[0], style_of(plan, node.module).output);
+    return outputs;
+  };
+  Graph placed = rewrite(graph, {place_input, place_output, degree});
+  // Linears that read one input share its all-gather, and so the reduce-scatter of their gradients.
+  merge_equal_nodes(placed);
+  return placed;
+}
+
+void shard_tables_for_tensor_parallel(std::map<std::string, Table>& tables, const TensorParallelPlan& plan,
+                                      int degree, int rank) {
+  const Matrix all_ids = tables.at(kTokenIds).shape;
+  const Type ids = token_ids_type(all_ids, plan, degree);
+  const int64_t first_own = rank * ceil_div(all_ids.cols, degree);
+  const int64_t first_logit = ids.placement == Placement::kShardCols ? first_own : 0;
+  tables[kTokenIds] = {
+      ids.shape, [=](int64_t, int64_t col) {
+        return static_cast<double>(first_logit + col < all_ids.cols ? first_logit + col : -1);
+      }};
+  tables[kFirstOwnToken] = constant_table(static_cast<double>(first_own));
+  tables[kFirstTensorRank] = constant_table(rank == 0 ? 1 : 0);
+}
+
+}  // namespace titan

@@ -1,0 +1,8 @@
+# The commands are a library, so that tests can link them with another device.
+file(GLOB commands CONFIGURE_DEPENDS *.cc)
+list(FILTER commands EXCLUDE REGEX "/main\\.cc$")
+add_library(titan_cli STATIC ${commands})
+target_link_libraries(titan_cli PUBLIC titan_train titan_mpi PRIVATE titan_warnings)
+
+add_executable(titan main.cc)
+target_link_libraries(titan PRIVATE titan_cli titan_backends titan_warnings)

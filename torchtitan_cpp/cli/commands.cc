@@ -1,0 +1,63 @@
+#include "torchtitan_cpp/cli/commands.h"
+
+#include <algorithm>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/numbers.h"
+
+namespace titan {
+namespace {
+
+constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value ...]
+
+  train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
+  config     Print the resolved config as TOML.
+  tokenize   Count the dataset's tokens; with --print, print each document's ids.
+)";
+
+int dispatch(Arguments arguments, const DeviceOpener& open_device) {
+  if (std::ranges::any_of(arguments,
+                          [](const std::string& word) { return word == "--help" || word == "-h"; })) {
+    fmt::print("{}\n{}", kUsage, options_help());
+    return 0;
+  }
+  if (arguments.empty()) refuse("name a command.\n{}", kUsage);
+  const std::string& command = arguments.front();
+  const Arguments rest = arguments.subspan(1);
+  if (command == "train") return train_command(rest, open_device);
+  if (command == "config") return config_command(rest);
+  if (command == "tokenize") return tokenize_command(rest);
+  refuse("there is no command \"{}\".\n{}", command, kUsage);
+}
+
+}  // namespace
+
+int config_command(Arguments arguments) {
+  fmt::print("{}", to_toml(load_job_config(arguments)));
+  return 0;
+}
+
+int tokenize_command(Arguments arguments) {
+  std::vector<std::string> flags(arguments.begin(), arguments.end());
+  const bool print = std::erase(flags, "--print") > 0;
+  const JobConfig config = load_job_config(flags);
+  const DatasetTotals totals =
+      tokenize_dataset(config, *load_tokenizer(config.model.tokenizer_path), print ? stdout : nullptr);
+  log_info("{} documents, {} tokens", format_count(totals.documents), format_count(totals.tokens));
+  return 0;
+}
+
+int run_titan(Arguments arguments, const DeviceOpener& open_device) {
+  try {
+    return dispatch(arguments, open_device);
+  } catch (const Refusal& cause) {
+    write_log(Severity::kError, cause.what());
+    return kExitRefused;
+  } catch (const std::exception& cause) {
+    write_log(Severity::kError, cause.what());
+    return kExitFailed;
+  }
+}
+
+}  // namespace titan

@@ -1,0 +1,1 @@
+titan_library(metrics LINKS titan_runtime titan_config)

@@ -1,0 +1,1 @@
+titan_library(train LINKS titan_parallelisms titan_optim titan_data titan_checkpoint titan_metrics)

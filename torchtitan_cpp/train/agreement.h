@@ -1,0 +1,29 @@
+// Makes every rank share one outcome, so that a bad input ends the job at once and with one message.
+#pragma once
+
+#include <functional>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/device/communicator.h"
+
+namespace titan {
+
+// Thrown on every rank at the same point, so they can all leave in good order.
+class SharedFailure : public Error {
+ public:
+  SharedFailure(const std::string& message, bool is_refusal) : Error(message), is_refusal_(is_refusal) {}
+
+  bool is_refusal() const { return is_refusal_; }
+
+ private:
+  bool is_refusal_;
+};
+
+// Runs `work`, which must not talk to other ranks. If it throws on any rank, throws a SharedFailure with the
+// first such rank's message on all. Collective.
+void agree(ProcessGroup& world, const std::function<void()>& work);
+
+// The largest of the ranks' values. Collective.
+int64_t largest_over_ranks(ProcessGroup& world, int64_t value);
+
+}  // namespace titan

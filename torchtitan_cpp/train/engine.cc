@@ -1,0 +1,143 @@
+#include "torchtitan_cpp/train/engine.h"
+
+#include <cstring>
+
+#include "parallelisms/parallelize_llama.h"
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/optim/lr_schedule.h"
+
+namespace titan {
+namespace {
+
+ExecutorOptions executor_options(const JobPlan& plan) {
+  const JobConfig& config = plan.config();
+  const bool dumps = config.compile.dump_source && plan.mesh().leads_stage();
+  return {.compile = {.cache_dir = config.compile.cache_dir,
+                      .dump_dir = dumps ? config.job.dump_folder + "/kernels" : "",
+                      .fall_back = config.compile.fall_back},
+          .replay = is_compiled(config, plan.dims()) && config.compile.backend == "cudagraphs",
+          .check_kernel_access = config.debug.check_kernel_access};
+}
+
+}  // namespace
+
+void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes) {
+  const int64_t scratch = plan.scratch_bytes() + workspace_bytes;
+  if (plan.state().bytes() + scratch <= device.available_bytes) return;
+  refuse(
+      "not enough memory: each rank needs {} for weights and optimizer state and {} for activations and "
+      "buffers, and has "
+      "{} on {}. For the first, use more ranks; for the second, lower training.batch_size "
+      "(training.global_batch_size "
+      "makes up for it) or training.seq_len, or set activation_checkpoint.mode = \"full\"",
+      format_bytes(plan.state().bytes()), format_bytes(scratch), format_bytes(device.available_bytes),
+      device.name);
+}
+
+Engine::Engine(const JobPlan& plan, Device& device)
+    : plan_(plan), executor_(device, plan.catalog(), executor_options(plan)) {
+  refuse_unless_fits(plan, device.info(), executor_.workspace_bytes());
+  executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
+  for (Mailbox& mailbox : mailboxes_) {
+    mailbox = {device.allocate_host(plan.rounds() * plan.batch().region.bytes),
+               device.allocate_host(plan.optimizer().scalars().region.bytes),
+               device.allocate_host(plan.optimizer().report().region.bytes), device.create_event()};
+  }
+  executor_.run(plan.clear_program());
+  upload_tables();
+}
+
+void Engine::upload_tables() {
+  for (const auto& [name, table] : plan_.tables()) {
+    const Matrix& shape = table.shape;
+    std::vector<std::byte> bytes(shape.bytes());
+    for (int64_t i = 0; i < shape.elements(); ++i) {
+      const double value = table.element(i / shape.cols, i % shape.cols);
+      if (shape.dtype == DType::kInt32) {
+        const auto index = static_cast<int32_t>(value);  // may be too large for a float
+        std::memcpy(&bytes[i * sizeof(index)], &index, sizeof(index));
+      } else {
+        store_element(shape.dtype, bytes.data(), i, static_cast<float>(value));
+      }
+    }
+    executor_.write(plan_.state().at(name).region, bytes);
+  }
+}
+
+void Engine::connect(ProcessGroup& world) {
+  for (int index = 0; index < kChannelCount; ++index) {
+    const auto channel = static_cast<Channel>(index);
+    if (plan_.catalog().ranks(channel) == 1) continue;
+    executor_.connect(channel, *world.split(plan_.mesh().leader_of(channel), plan_.mesh().rank_in(channel)));
+  }
+}
+
+void Engine::start(bool has_float8_history) {
+  has_float8_history_ = has_float8_history;
+  executor_.run(plan_.refresh_program(!has_float8_history));
+  executor_.stream().synchronize();
+  executor_.take_traffic();
+}
+
+void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos) {
+  const JobConfig& config = plan_.config();
+  const int64_t round_tokens = config.training.batch_size * (config.training.seq_len + 1);
+  check(in_flight_.size() < kMaxStepsInFlight, "too many steps are in flight");
+  check(std::ssize(samples) == plan_.rounds() * round_tokens, "a step takes {} tokens, not {}",
+        plan_.rounds() * round_tokens, samples.size());
+  const Mailbox& mailbox = mailboxes_.at(steps_enqueued_ % kMaxStepsInFlight);
+  const Optimizer& optimizer = plan_.optimizer();
+  const Region& batch = plan_.batch().region;
+  Stream& stream = executor_.stream();
+
+  for (int64_t round = 0; round < plan_.rounds(); ++round) {
+    std::byte* host = mailbox.batches->data() + round * batch.bytes;
+    arrange_round(samples.subspan(round * round_tokens, round_tokens), eos, host);
+    stream.copy_to_device(executor_.address(batch), host, batch.bytes);
+    executor_.run(plan_.round_program(round, !has_float8_history_));
+  }
+  const double rate = learning_rate(config, step);
+  const Optimizer::Scalars scalars = optimizer.scalars_for(step, rate);
+  std::memcpy(mailbox.scalars->data(), scalars.data(), sizeof(scalars));
+  stream.copy_to_device(executor_.address(optimizer.scalars().region), mailbox.scalars->data(),
+                        sizeof(scalars));
+  executor_.run(plan_.update_program());
+  stream.copy_to_host(mailbox.report->data(), executor_.address(optimizer.report().region),
+                      optimizer.report().region.bytes);
+  stream.record(*mailbox.done);
+
+  has_float8_history_ = true;
+  ++steps_enqueued_;
+  in_flight_.push_back({.step = step, .learning_rate = rate, .traffic = executor_.take_traffic()});
+}
+
+void Engine::arrange_round(std::span<const int32_t> samples, int32_t eos, std::byte* batch) const {
+  for (const auto& [name, input] : plan_.batch_inputs()) {
+    const size_t microbatch_tokens = samples.size() / input.shape.rows;
+    auto* rows = reinterpret_cast<int32_t*>(batch + (input.region.offset - plan_.batch().region.offset));
+    for (int64_t microbatch = 0; microbatch < input.shape.rows; ++microbatch) {
+      plan_.parallel().token_layout.fill(
+          name, samples.subspan(microbatch * microbatch_tokens, microbatch_tokens), eos,
+          std::span(rows + microbatch * input.shape.cols, input.shape.cols));
+    }
+  }
+}
+
+StepResult Engine::finish_step() {
+  check(!in_flight_.empty(), "no step is in flight");
+  const Mailbox& mailbox = mailboxes_.at((steps_enqueued_ - in_flight_.size()) % kMaxStepsInFlight);
+  mailbox.done->synchronize();
+  StepResult result = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  const Optimizer& optimizer = plan_.optimizer();
+  result.report = optimizer.parse_report(
+      std::span(reinterpret_cast<const float*>(mailbox.report->data()), optimizer.report().shape.elements()));
+  return result;
+}
+
+int64_t Engine::memory_bytes() const {
+  return plan_.state().bytes() + plan_.scratch_bytes() + executor_.workspace_bytes();
+}
+
+}  // namespace titan

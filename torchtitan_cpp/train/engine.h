@@ -1,0 +1,74 @@
+// A plan, running on a device.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "torchtitan_cpp/runtime/executor.h"
+#include "torchtitan_cpp/train/job_plan.h"
+
+namespace titan {
+
+struct StepResult {
+  int64_t step = 0;
+  double learning_rate = 0;
+  StepReport report;
+  Traffic traffic;
+};
+
+// The kernels' workspace is known only once they are prepared, so Engine asks again then.
+void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes = 0);
+
+// Set it up in order: construct, connect(), write the weights, start(). The plan and the device outlive it.
+class Engine {
+ public:
+  // How many steps the host may run ahead, so that the device never waits for it.
+  static constexpr size_t kMaxStepsInFlight = 2;
+
+  // Compiles and allocates; refuses first if the plan does not fit the device. Talks to no other rank.
+  Engine(const JobPlan& plan, Device& device);
+
+  // Collective.
+  void connect(ProcessGroup& world);
+
+  // Derives from the weights what steps read: their casts and scales. Collective. `has_float8_history` is
+  // true when that was restored with them.
+  void start(bool has_float8_history = false);
+
+  // Does not wait for the device. `samples` is this data-parallel rank's part of the global batch, and a
+  // document ends with `eos`.
+  void enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos);
+  size_t steps_in_flight() const { return in_flight_.size(); }
+
+  // Waits for the oldest step in flight.
+  StepResult finish_step();
+
+  // All that this rank has allocated on the device.
+  int64_t memory_bytes() const;
+
+  const JobPlan& plan() const { return plan_; }
+  Executor& executor() { return executor_; }
+
+ private:
+  // Host memory that a step's copies use.
+  struct Mailbox {
+    std::unique_ptr<Memory> batches;
+    std::unique_ptr<Memory> scalars;
+    std::unique_ptr<Memory> report;
+    std::unique_ptr<Event> done;
+  };
+
+  void upload_tables();
+  void arrange_round(std::span<const int32_t> samples, int32_t eos, std::byte* batch) const;
+
+  const JobPlan& plan_;
+  std::array<Mailbox, kMaxStepsInFlight> mailboxes_;
+  std::deque<StepResult> in_flight_;
+  size_t steps_enqueued_ = 0;
+  bool has_float8_history_ = false;
+  Executor executor_;  // last, so that its streams stop before the mailboxes go
+};
+
+}  // namespace titan

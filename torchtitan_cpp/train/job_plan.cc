@@ -1,0 +1,194 @@
+#include "torchtitan_cpp/train/job_plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "parallelisms/parallelize_llama.h"
+#include "torchtitan_cpp/graph/differentiate.h"
+#include "torchtitan_cpp/models/llama.h"
+
+namespace titan {
+namespace {
+
+constexpr const char* kCounted = "counted_here";
+
+std::string table_key(const std::string& name) { return "table." + name; }
+
+Microbatch microbatch_of(const JobConfig& config, const ParallelDims& dims) {
+  const JobConfig::Training& training = config.training;
+  // The shortest document is a BOS and an EOS, and a sequence may begin and end inside one.
+  const int64_t documents = training.max_documents_per_sequence > 0 ? training.max_documents_per_sequence
+                                                                    : training.seq_len / 2 + 1;
+  return {.sequences = training.batch_size / count_microbatches(config, dims.pp),
+          .seq_len = training.seq_len,
+          .dtype = training.mixed_precision_param == "bfloat16" ? DType::kBFloat16 : DType::kFloat32,
+          .max_documents = training.document_masking ? documents : 0};
+}
+
+Model build_model(const LlamaArgs& args, const Microbatch& microbatch, Float8Handler& float8) {
+  Model model = build_llama(args, microbatch);
+  float8.convert_to_float8_training(model);
+  return model;
+}
+
+// Of the ranks that hold copies of a gradient, or of the loss, one counts it.
+Table counted_table(const Model& model, const ParallelModel& parallel, const DeviceMesh& mesh) {
+  std::vector<double> counted(model.parameters.size() + 1);
+  const bool has_embedding = parallel.units.front().kind == UnitKind::kEmbedding;
+  for (const ParameterShard& shard : parallel.shards) {
+    const bool is_copy = mesh.rank_in(Channel::kReplica) > 0 || (shard.parameter.tied && !has_embedding) ||
+                         (shard.gathered.placement == Placement::kReplicate && mesh.tp_rank() > 0);
+    counted[shard.index] = is_copy ? 0 : 1;
+  }
+  counted.back() = mesh.tp_rank() == 0 ? 1 : 0;
+  return {{1, std::ssize(counted)}, [counted](int64_t, int64_t col) { return counted[col]; }};
+}
+
+std::vector<OptimizedShard> optimized_shards(const ParallelModel& parallel,
+                                             const std::vector<ShardArrays>& arrays) {
+  std::vector<OptimizedShard> shards;
+  shards.reserve(arrays.size());
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    shards.push_back(
+        {parallel.shards[i].parameter.name, parallel.shards[i].index, arrays[i].master, arrays[i].gradient});
+  }
+  return shards;
+}
+
+}  // namespace
+
+JobPlan::JobPlan(JobConfig config, const LlamaArgs& args, const DeviceInfo& device, int rank, int world_size)
+    : config_(std::move(config)),
+      dims_(resolve_parallel_dims(config_, args, world_size)),
+      mesh_(device.kind, dims_, rank),
+      global_batch_(config_.training.global_batch_size > 0 ? config_.training.global_batch_size
+                                                           : config_.training.batch_size * dims_.dp()),
+      float8_(config_, device),
+      model_(build_model(args, microbatch_of(config_, dims_), float8_)),
+      pipeline_(pipeline_llama(model_, mesh_, dims_, config_)),
+      parallel_(parallelize_llama(model_, mesh_, dims_, config_, pipeline_.schedule.splits_backward())),
+      shards_(allocate_shards(parallel_, state_)),
+      tables_(allocate_tables()),
+      optimizer_(config_, optimized_shards(parallel_, shards_), state_.at(table_key(kCounted)),
+                 state_.at(table_key(kLossWeight)), state_),
+      float8_scales_(float8_.recipe(), float8_.linears(), pipeline_.schedule.microbatches, state_),
+      catalog_(mesh_.channel_sizes()) {
+  allocate_batch();
+  build_programs();
+}
+
+std::map<std::string, Table> JobPlan::allocate_tables() {
+  std::map<std::string, Table> wanted = parallel_.tables;
+  wanted[kLossWeight] = constant_table(
+      1 / (static_cast<double>(global_batch_) * static_cast<double>(config_.training.seq_len)));
+  wanted[kCounted] = counted_table(model_, parallel_, mesh_);
+  std::map<std::string, Table> tables;
+  for (const auto& [name, table] : wanted) {
+    state_.add(table_key(name), table.shape);
+    tables[table_key(name)] = table;
+  }
+  return tables;
+}
+
+void JobPlan::allocate_batch() {
+  std::vector<std::string> names = {kTokens, kLabels};
+  if (config_.training.document_masking) names.emplace_back(kFirstKeys);
+  const int64_t microbatches = pipeline_.schedule.microbatches;
+  int64_t count = 0;
+  for (const std::string& name : names) count += microbatches * parallel_.token_layout.rows(name);
+  batch_ = state_.add("batch", {1, count, DType::kInt32});
+  int64_t first = 0;
+  for (const std::string& name : names) {
+    const Matrix shape{microbatches, parallel_.token_layout.rows(name), DType::kInt32};
+    batch_inputs_[name] = {batch_.elements(first, shape.elements()).region, shape};
+    first += shape.elements();
+  }
+}
+
+void JobPlan::build_programs() {
+  clear_ = add_program("clear", [&](ProgramBuilder& builder) {
+    const Matrix all{1, state_.bytes() / size_of(DType::kFloat32)};
+    builder.zero({{Region::kState, 0, all.bytes()}, all});
+  });
+  RoundBuilder round_builder(parallel_, pipeline_, mesh_.pp_rank(), shards_, fsdp_policy(config_, dims_));
+  const StateBinder binder = [this](Role role, const std::string& name, int microbatch) {
+    return bind(role, name, microbatch);
+  };
+  for (const bool first_step : {false, true}) {
+    if (first_step && !float8_scales_.is_delayed()) break;
+    const char* suffix = first_step ? "_of_first_step" : "";
+    refresh_[first_step] = add_program(fmt::format("refresh{}", suffix),
+                                       [&](ProgramBuilder& builder) { emit_refresh(first_step, builder); });
+    // The rounds between the first and the last are all alike.
+    for (const int64_t index : {int64_t{0}, rounds() / 2, rounds() - 1}) {
+      const Round round{index == 0, index == rounds() - 1};
+      const Program*& program = rounds_[{round.first, round.last, first_step}];
+      if (program != nullptr) continue;
+      const char* which = round.last ? "last_" : "middle_";
+      if (round.first) which = round.last ? "" : "first_";
+      program = add_program(fmt::format("{}round{}", which, suffix), [&](ProgramBuilder& builder) {
+        round_builder.emit(round, first_step, binder, builder);
+        float8_scales_.emit_collect(builder);
+      });
+    }
+  }
+  update_ = add_program("update", [&](ProgramBuilder& builder) {
+    optimizer_.emit_clip(builder);
+    float8_scales_.emit_sync_amax_history(builder);
+    optimizer_.emit_update(builder);
+    emit_refresh(false, builder);
+  });
+}
+
+const Program* JobPlan::add_program(const std::string& name,
+                                    const std::function<void(ProgramBuilder&)>& emit) {
+  ProgramBuilder builder(name, catalog_, generates_kernels(config_, dims_));
+  emit(builder);
+  return &programs_.emplace_back(std::move(builder).finish());
+}
+
+Binding JobPlan::bind(Role role, const std::string& name, int microbatch) const {
+  switch (role) {
+    case Role::kBatch:
+      return {batch_inputs_.at(name).rows(microbatch, 1).region};
+    case Role::kScale:
+      return {float8_scales_.scale(name).region};
+    case Role::kAmax:
+      return {float8_scales_.observation(name, microbatch).region};
+    case Role::kLoss:
+      return {optimizer_.loss_sum().region};
+    default:
+      return {state_.at(table_key(name)).region};
+  }
+}
+
+void JobPlan::emit_refresh(bool first_step, ProgramBuilder& builder) const {
+  emit_mixed_precision_casts(shards_, builder);
+  std::vector<std::vector<Float8Weight>> units;
+  if (parallel_.weights_in_float8 && !float8_.linears().empty()) units.resize(parallel_.units.size());
+  for (size_t i = 0; i < units.size(); ++i) {
+    for (const auto& [name, shard] : parallel_.units[i].shards) {
+      if (!is_float8(shards_[shard].compute.shape.dtype)) continue;
+      units[i].push_back(
+          {parallel_.units[i].prefix + module_of(name), shards_[shard].master, shards_[shard].compute});
+    }
+  }
+  float8_scales_.emit_refresh(
+      builder, units,
+      {model_.microbatch.dtype, config_.float8.precompute_float8_dynamic_scale_for_fsdp, first_step});
+}
+
+const Program& JobPlan::refresh_program(bool first_step) const {
+  return *refresh_.at(first_step && float8_scales_.is_delayed());
+}
+
+const Program& JobPlan::round_program(int64_t round, bool first_step) const {
+  return *rounds_.at({round == 0, round == rounds() - 1, first_step && float8_scales_.is_delayed()});
+}
+
+int64_t JobPlan::scratch_bytes() const {
+  return std::ranges::max_element(programs_, {}, &Program::scratch_bytes)->scratch_bytes;
+}
+
+}  // namespace titan

@@ -1,0 +1,89 @@
+// One rank's programs and state, built before anything is allocated and without a device.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "float8/float8_handler.h"
+#include "float8/float8_scales.h"
+#include "parallelisms/round_builder.h"
+#include "torchtitan_cpp/optim/optimizer.h"
+
+namespace titan {
+
+class JobPlan {
+ public:
+  // Refuses a layout or a float8 setting that cannot work.
+  JobPlan(JobConfig config, const LlamaArgs& args, const DeviceInfo& device, int rank, int world_size);
+  JobPlan(const JobPlan&) = delete;
+  JobPlan& operator=(const JobPlan&) = delete;
+
+  const JobConfig& config() const { return config_; }
+  const ParallelDims& dims() const { return dims_; }
+  const DeviceMesh& mesh() const { return mesh_; }
+  const Model& model() const { return model_; }
+  const Pipeline& pipeline() const { return pipeline_; }
+  const Float8Handler& float8() const { return float8_; }
+  const ParallelModel& parallel() const { return parallel_; }
+
+  int64_t global_batch() const { return global_batch_; }
+  int64_t rounds() const { return global_batch_ / dims_.dp() / config_.training.batch_size; }
+
+  const StateLayout& state() const { return state_; }
+  const std::vector<ShardArrays>& shards() const { return shards_; }
+  const Optimizer& optimizer() const { return optimizer_; }
+
+  // The constants to upload, by their names in the state.
+  const std::map<std::string, Table>& tables() const { return tables_; }
+
+  // A round's tokens are uploaded to batch(). Each kBatch input is a part of it, with a row per microbatch.
+  const Array& batch() const { return batch_; }
+  const std::map<std::string, Array>& batch_inputs() const { return batch_inputs_; }
+
+  // In the order in which they run. `first_step` is the step that has no float8 history before it.
+  const Program& clear_program() const { return *clear_; }
+  const Program& refresh_program(bool first_step) const;  // once the weights have been initialised or loaded
+  const Program& round_program(int64_t round, bool first_step) const;
+  const Program& update_program() const { return *update_; }
+
+  const std::deque<Program>& programs() const { return programs_; }
+  const Catalog& catalog() const { return catalog_; }
+  int64_t scratch_bytes() const;
+
+ private:
+  std::map<std::string, Table> allocate_tables();
+  void allocate_batch();
+  void build_programs();
+  const Program* add_program(const std::string& name, const std::function<void(ProgramBuilder&)>& emit);
+  Binding bind(Role role, const std::string& name, int microbatch) const;
+  void emit_refresh(bool first_step, ProgramBuilder& builder) const;
+
+  JobConfig config_;
+  ParallelDims dims_;
+  DeviceMesh mesh_;
+  int64_t global_batch_;
+  Float8Handler float8_;
+  Model model_;
+  Pipeline pipeline_;
+  ParallelModel parallel_;
+
+  StateLayout state_;
+  std::vector<ShardArrays> shards_;
+  std::map<std::string, Table> tables_;
+  Optimizer optimizer_;
+  Float8Scales float8_scales_;
+  Array batch_;
+  std::map<std::string, Array> batch_inputs_;
+
+  Catalog catalog_;
+  std::deque<Program> programs_;
+  const Program* clear_ = nullptr;
+  const Program* update_ = nullptr;
+  std::map<bool, const Program*> refresh_;  // by first_step
+  std::map<std::tuple<bool, bool, bool>, const Program*>
+      rounds_;  // by first round, last round and first_step
+};
+
+}  // namespace titan

@@ -1,0 +1,130 @@
+#include "torchtitan_cpp/train/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <thread>
+#include <utility>
+
+#include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/train/agreement.h"
+#include "torchtitan_cpp/train/job_report.h"
+#include "torchtitan_cpp/train/verify_job.h"
+#include "torchtitan_cpp/train/weights.h"
+
+namespace titan {
+
+Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device)
+    : config_(std::move(config)), world_(world) {
+  world_.set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
+  agree(world_, [&] { plan(open_device); });
+  const Stopwatch verifying;
+  verify_job(*plan_, world_);
+  log_info("Verified every rank's programs in {:.2f} s", verifying.seconds());
+  agree(world_, [&] {
+    engine_ = std::make_unique<Engine>(*plan_, *device_);
+    log_engine(*engine_, device_->info());
+    load_weights();
+  });
+  const int64_t peak_memory_bytes = largest_over_ranks(world_, engine_->memory_bytes());
+  engine_->connect(world_);
+  engine_->start();
+  agree(world_, [&] { open_outputs(peak_memory_bytes); });
+}
+
+// Everything that can be refused without allocating.
+void Trainer::plan(const DeviceOpener& open_device) {
+  log_info("Starting job: {}", config_.job.description);
+  for (const std::string& note : review_options(config_)) log_warning("{}", note);
+  if (config_.job.print_config) log_info("Config:\n{}", to_toml(config_));
+  tokenizer_ = load_tokenizer(config_.model.tokenizer_path);
+  const LlamaArgs args = resolve_llama_args(config_, tokenizer_->vocab_size());
+  device_ = open_device(config_.job.device,
+                        {.local_rank = world_.local_rank(),
+                         .local_size = world_.local_size(),
+                         .deterministic = config_.debug.deterministic || config_.debug.check_kernel_access,
+                         .emulate_float8 = config_.float8.emulate});
+  device_->set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
+  plan_ = std::make_unique<JobPlan>(config_, args, device_->info(), world_.rank(), world_.size());
+  log_plan(*plan_, device_->info());
+  refuse_unless_fits(*plan_, device_->info());
+  loader_ = std::make_unique<DataLoader>(
+      config_, *tokenizer_, Sharding{plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()});
+  log_info("Data: {}, with the {} tokenizer", loader_->description(), tokenizer_->kind());
+  create_folder(config_.job.dump_folder);
+  if (config_.debug.dump_programs && plan_->mesh().leads_stage()) dump_programs(*plan_);
+}
+
+void Trainer::load_weights() {
+  const std::string& folder = config_.checkpoint.initial_load_path;
+  const int threads =
+      std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / world_.local_size());
+  write_weights(
+      *engine_,
+      folder.empty() ? random_weights(config_.debug.seed) : hugging_face_weights(folder, plan_->model()),
+      threads);
+  log_info("Weights: {}", folder.empty() ? fmt::format("initialised with seed {}", config_.debug.seed)
+                                         : "loaded from " + folder);
+}
+
+void Trainer::open_outputs(int64_t peak_memory_bytes) {
+  const DeviceInfo device = device_->info();
+  metrics_ = std::make_unique<MetricsLogger>(
+      config_, RunFacts{.ranks = world_.size(),
+                        .writes_file = world_.rank() == 0,
+                        .tokens_per_step = plan_->global_batch() * config_.training.seq_len,
+                        .flops_per_token = flops_per_token(plan_->model().args, config_.training.seq_len),
+                        .peak_flops = device.peak_flops,
+                        .peak_memory_bytes = peak_memory_bytes});
+}
+
+// The host prepares a step while the device runs the one before.
+void Trainer::train() {
+  for (int64_t step = 1; step <= config_.training.steps; ++step) {
+    engine_->enqueue_step(step, next_batch(), tokenizer_->eos());
+    if (engine_->steps_in_flight() == Engine::kMaxStepsInFlight) finish_step();
+  }
+  while (engine_->steps_in_flight() > 0) finish_step();
+  log_info("Training completed");
+}
+
+// Every rank reads the same stream, so all meet damaged data at the same step.
+std::vector<int32_t> Trainer::next_batch() {
+  try {
+    return loader_->next_step();
+  } catch (const Refusal& damage) {
+    while (engine_->steps_in_flight() > 0) finish_step();
+    agree(world_, [&] { throw damage; });
+    throw;
+  }
+}
+
+void Trainer::finish_step() {
+  const StepResult result = engine_->finish_step();
+  if (result.report.halted) stop_for_divergence(result);
+  metrics_->record(
+      {result.step, result.report.loss, result.report.gradient_norm, result.learning_rate, result.traffic});
+  if (std::exchange(finished_a_step_, true)) return;
+  world_.set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
+  device_->set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
+}
+
+void Trainer::stop_for_divergence(const StepResult& result) {
+  while (engine_->steps_in_flight() > 0) engine_->finish_step();
+  const std::vector<float>& norms = result.report.squared_norms;
+  // The backward pass meets the parameters last to first.
+  const auto bad =
+      std::find_if(norms.rbegin(), norms.rend(), [](float norm) { return !std::isfinite(norm); });
+  const std::string culprit = bad == norms.rend()
+                                  ? ""
+                                  : fmt::format(" The first bad gradient is that of {}.",
+                                                plan_->model().parameters[norms.rend() - bad - 1].name);
+  throw SharedFailure(fmt::format("step {} is not finite: loss {}, gradient norm {}.{} The weights were not "
+                                  "updated; try a lower optimizer.lr or a longer warm-up",
+                                  result.step, result.report.loss, result.report.gradient_norm, culprit),
+                      true);
+}
+
+}  // namespace titan

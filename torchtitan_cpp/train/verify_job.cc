@@ -1,0 +1,46 @@
+#include "torchtitan_cpp/train/verify_job.h"
+
+#include <set>
+
+#include "torchtitan_cpp/train/agreement.h"
+
+namespace titan {
+
+Trace trace_of(const JobPlan& plan) {
+  Trace trace;
+  for (const bool first_step : {true, false}) {
+    append_trace(plan.refresh_program(first_step), plan.catalog(), trace);
+    for (const int64_t round : std::set<int64_t>{0, plan.rounds() / 2, plan.rounds() - 1}) {
+      append_trace(plan.round_program(round, first_step), plan.catalog(), trace);
+    }
+    append_trace(plan.update_program(), plan.catalog(), trace);
+  }
+  return trace;
+}
+
+void verify_job(const JobPlan& plan, ProcessGroup& world) {
+  const DeviceMesh& mesh = plan.mesh();
+  const std::string trace = serialize(trace_of(plan));
+  // Whole traces travel along one pipeline only. Digests show that the other pipelines are like it.
+  const std::vector<std::string> digests =
+      world.all_gather(fmt::format("{} {}", plan.rounds(), std::hash<std::string>()(trace)));
+  const std::vector<std::string> stage_traces =
+      world.split(mesh.leader_of(Channel::kPipeline), mesh.pp_rank())
+          ->all_gather(mesh.leads_stage() ? trace : "");
+  agree(world, [&] {
+    for (const Program& program : plan.programs())
+      verify_memory(program, plan.catalog(), plan.state().bytes());
+    const int leader = world.rank() - mesh.leader_of(Channel::kPipeline);
+    check(
+        digests[world.rank()] == digests[leader],
+        "ranks {} and {} would call different collectives; do they run the same build with the same options?",
+        leader, world.rank());
+    if (world.rank() != 0) return;
+    std::vector<Trace> stages;
+    stages.reserve(stage_traces.size());
+    for (const std::string& text : stage_traces) stages.push_back(parse_trace(text));
+    verify_communication(stages);
+  });
+}
+
+}  // namespace titan
