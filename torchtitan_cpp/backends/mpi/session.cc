@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <thread>
@@ -64,6 +65,14 @@ std::chrono::duration<double> nap_after(double waited_seconds) {
 
 }  // namespace
 
+void abort_job(int status) {
+  std::fflush(nullptr);
+  int processes = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &processes);
+  if (processes > 1) MPI_Abort(MPI_COMM_WORLD, status);
+  std::_Exit(status);
+}
+
 Session::Session() {
   int initialised = 0;
   MPI_Initialized(&initialised);
@@ -96,6 +105,7 @@ Session::~Session() {
     MPI_Finalize();
   } catch (const std::exception& error) {
     write_log(Severity::kError, error.what());
+    abort_job(EXIT_FAILURE);
   }
 }
 

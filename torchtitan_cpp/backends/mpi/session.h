@@ -19,6 +19,9 @@ namespace titan::mpi {
 // Makes text for an error message, only if one is needed.
 using Describe = std::function<std::string()>;
 
+// Ends every process of the job.
+[[noreturn]] void abort_job(int status);
+
 class Session : public Handle {
  public:
   Session();

@@ -1,7 +1,5 @@
 #include "torchtitan_cpp/backends/mpi/world.h"
 
-#include <cstdio>
-#include <cstdlib>
 #include <utility>
 
 #include "torchtitan_cpp/backends/mpi/channel.h"
@@ -33,13 +31,7 @@ class Group : public ProcessGroup {
 
   void set_timeout(double seconds) override { channel_->session().set_timeout(seconds); }
 
-  [[noreturn]] void abort(int status) override {
-    std::fflush(nullptr);
-    int processes = 0;
-    MPI_Comm_size(MPI_COMM_WORLD, &processes);
-    if (processes > 1) MPI_Abort(MPI_COMM_WORLD, status);
-    std::_Exit(status);
-  }
+  [[noreturn]] void abort(int status) override { abort_job(status); }
 
  private:
   std::unique_ptr<Channel> channel_;
