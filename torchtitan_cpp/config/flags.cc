@@ -36,7 +36,7 @@ Value value_of(const List& words, const Spelling& spelling) {
     refuse("needs a value: {}", describe(spelling.type));
   }
   if (words.size() > 1 && spelling.type != Type::kList && spelling.type != Type::kLists) {
-    refuse("takes one value, but \"{}\" follows \"{}\"; a flag begins with --", words[1], words[0]);
+    refuse(R"(takes one value, but "{}" follows "{}"; a flag begins with --)", words[1], words[0]);
   }
   return parse(absl::StrJoin(words, spelling.type == Type::kLists ? ";" : ","), spelling);
 }

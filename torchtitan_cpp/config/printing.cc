@@ -84,7 +84,7 @@ std::string_view mark_of(const Option& option) {
 }
 
 std::string values_of(options::Type type, const options::Rule& rule) {
-  const std::string allowed = describe(rule);
+  std::string allowed = describe(rule);
   if (allowed.empty()) return std::string(describe(type));
   if (type == options::Type::kString) return allowed;
   return fmt::format("{}: {}", describe(type), allowed);
