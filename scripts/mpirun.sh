@@ -43,7 +43,7 @@ if setpriv --pdeathsig TERM true 2>/dev/null; then launcher=(setpriv --pdeathsig
 # --quiet would also hide why a launch failed, or which rank a signal killed.
 drop_status_banners() {
   trap '' INT TERM HUP USR1 USR2
-  local line banner='' rule='^-{74}$' status='non-zero (exit code|status)|MPI_ABORT was invoked'
+  local line banner='' rule='^-{74}$' status='non-zero (exit code|status)|MPI_ABORT was invoked|calling."abort"'
   local relay='^\[.*(ORTE_ERROR_LOG.*show_help\.c|help message help-mpi-api|orte_base_help_aggregate)'
   while IFS= read -r line || [[ $line ]]; do
     if [[ $banner && $line =~ $rule ]]; then
