@@ -56,8 +56,10 @@ TEST(Matmul, NaNReachesItsRowOrColumnOnly) {
 
 TEST(Matmul, RejectsTypesThatTheSpecForbids) {
   const auto device = cpu_with_threads(1);
-  EXPECT_THROW(matches_reference(*device, MatmulSpec{2, 3, 4, kFloat32, kBFloat16}), Error);
-  EXPECT_THROW(matches_reference(*device, MatmulSpec{2, 3, 4, kFloat32, kFloat32, kBFloat16}), Error);
+  for (const MatmulSpec& spec :
+       {MatmulSpec{2, 3, 4, kFloat32, kBFloat16}, MatmulSpec{2, 3, 4, kFloat32, kFloat32, kBFloat16}}) {
+    EXPECT_THROW(run_kernel(*device, spec, random_arguments(spec, 1)), Error);
+  }
 }
 
 }  // namespace
