@@ -71,6 +71,16 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
         "no effect while activation_checkpoint.mode = \"{}\": activation_checkpoint.selective_ac_option",
         recompute.mode));
   }
+  if (config.parallelism.context_parallel_load_balancer == "ptrr") {
+    notes.emplace_back(
+        "parallelism.context_parallel_load_balancer = \"ptrr\" is not built; headtail is used");
+  }
+  if (config.float8.precompute_float8_dynamic_scale_for_fsdp &&
+      !config.float8.enable_fsdp_float8_all_gather) {
+    notes.emplace_back(
+        "no effect while float8.enable_fsdp_float8_all_gather = false: "
+        "float8.precompute_float8_dynamic_scale_for_fsdp");
+  }
   if (!config.model.config_path.empty() && config.model.flavor != JobConfig::Model().flavor) {
     notes.emplace_back("no effect while model.config_path gives the shape: model.flavor");
   }
