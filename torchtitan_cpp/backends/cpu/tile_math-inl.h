@@ -33,7 +33,8 @@ HWY_INLINE Vector exp2_nonpositive(Vector x) {
   power = hn::MulAdd(power, fraction, splat(0.00967151299F));
   power = hn::MulAdd(power, fraction, splat(0.0555073358F));
   power = hn::MulAdd(power, fraction, splat(0.240222424F));
-  power = hn::MulAdd(power, fraction, splat(0.693147004F));  // NOLINT(modernize-use-std-numbers): fitted, not ln 2
+  // NOLINTNEXTLINE(modernize-use-std-numbers): fitted, and not quite ln 2
+  power = hn::MulAdd(power, fraction, splat(0.693147004F));
   power = hn::MulAdd(power, fraction, splat(1));
   const auto exponent = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), hn::Mul(power, hn::BitCast(Floats(), exponent)));
