@@ -83,7 +83,7 @@ struct Layout {
 
 template <typename T>
 T* place(std::byte* base, Index offset) {
-  return static_cast<T*>(static_cast<void*>(base + offset));
+  return reinterpret_cast<T*>(base + offset);
 }
 
 // What all launches of a kernel share. The workspace holds the partial results, then a scratch area for

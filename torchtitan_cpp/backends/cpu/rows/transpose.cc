@@ -29,8 +29,8 @@ struct Square {
   // Interleaving the two halves log2(side) times transposes.
   static void transpose(const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
     constexpr auto kLanes = std::make_index_sequence<kSide>();
-    Row rows[kSide];  // NOLINT(*-avoid-c-arrays): a template argument would lose the vector attribute
-    Row next[kSide];  // NOLINT(*-avoid-c-arrays)
+    Row rows[kSide];  // a template argument would lose the vector attribute
+    Row next[kSide];
 #pragma GCC unroll 16
     for (int64_t i = 0; i < kSide; ++i) std::memcpy(&rows[i], from + i * from_pitch, sizeof(Row));
 #pragma GCC unroll 4

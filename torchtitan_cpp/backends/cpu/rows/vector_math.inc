@@ -2,17 +2,20 @@
 // instruction set, and generated source starts with it, so it includes nothing. It follows tile.h and a
 // definition of TITAN_LANES: 16 with AVX-512, 8 with AVX2, otherwise 4. No result depends on that number.
 
-#define TITAN_INLINE static inline __attribute__((always_inline, unused))
+// The linter's advice on casts, `x != x` and constants needs headers. Element types are named by
+// name_of(DType). NOLINTBEGIN(google-readability-casting, misc-redundant-expression, *-std-numbers,
+// *-identifier-naming)
+#define TITAN_INLINE inline __attribute__((always_inline, unused))
 
 constexpr int kLanes = TITAN_LANES;
-typedef float Floats __attribute__((vector_size(4 * kLanes)));
-typedef int Ints __attribute__((vector_size(4 * kLanes)));
-typedef unsigned Bits __attribute__((vector_size(4 * kLanes)));
-typedef unsigned long long Pairs __attribute__((vector_size(4 * kLanes)));
-typedef unsigned short Halves __attribute__((vector_size(2 * kLanes)));
-typedef unsigned char Bytes __attribute__((vector_size(kLanes)));
-typedef float FloatQuad __attribute__((vector_size(16)));
-typedef int IntQuad __attribute__((vector_size(16)));
+using Floats __attribute__((vector_size(4 * kLanes))) = float;
+using Ints __attribute__((vector_size(4 * kLanes))) = int;
+using Bits __attribute__((vector_size(4 * kLanes))) = unsigned;
+using Pairs __attribute__((vector_size(4 * kLanes))) = unsigned long long;
+using Halves __attribute__((vector_size(2 * kLanes))) = unsigned short;
+using Bytes __attribute__((vector_size(kLanes))) = unsigned char;
+using FloatQuad __attribute__((vector_size(16))) = float;
+using IntQuad __attribute__((vector_size(16))) = int;
 
 constexpr unsigned kSignBit = 0x80000000;
 constexpr int kExponentBits = 0x7f800000;
@@ -100,7 +103,7 @@ TITAN_INLINE void write_lanes(Element* to, Vector lanes, Index count) {
 TITAN_INLINE Bits read_codes(const unsigned* from, Index count) { return read_lanes<Bits>(from, count); }
 
 TITAN_INLINE Bits read_codes(const unsigned short* from, Index count) {
-  const Halves narrow = read_lanes<Halves>(from, count);
+  const auto narrow = read_lanes<Halves>(from, count);
 #if TITAN_LANES > 4
   Bits wide;
   __asm__("vpmovzxwd %1, %0" : "=v"(wide) : "v"(narrow));
@@ -112,8 +115,14 @@ TITAN_INLINE Bits read_codes(const unsigned short* from, Index count) {
 
 TITAN_INLINE Bits read_codes(const unsigned char* from, Index count) {
 #if TITAN_LANES > 4
+  using Register __attribute__((vector_size(16))) = long long;
+#if TITAN_LANES == 16
+  const auto narrow = read_lanes<Register>(from, count);
+#else
+  const Register narrow = {read_lanes<long long>(from, count), 0};
+#endif
   Bits wide;
-  __asm__("vpmovzxbd %1, %0" : "=v"(wide) : "v"(read_lanes<Bytes>(from, count)));
+  __asm__("vpmovzxbd %1, %0" : "=v"(wide) : "v"(narrow));
   return wide;
 #else
   return __builtin_convertvector(__builtin_convertvector(read_lanes<Bytes>(from, count), Halves), Bits);
@@ -147,14 +156,14 @@ TITAN_INLINE void write_codes(unsigned char* to, Bits codes, Index count) {
 #define TITAN_MEMBER static inline __attribute__((always_inline))
 
 struct f32 {
-  typedef unsigned Code;
+  using Code = unsigned;
   TITAN_MEMBER Floats decode(Bits code) { return (Floats)code; }
   TITAN_MEMBER Bits encode(Floats x) { return (Bits)x; }
   TITAN_MEMBER Floats round(Floats x) { return x; }
 };
 
 struct i32 {
-  typedef unsigned Code;
+  using Code = unsigned;
   TITAN_MEMBER Floats decode(Bits code) { return to_floats((Ints)code); }
   TITAN_MEMBER Bits encode(Floats x) {
     const Floats whole = abs(x) < 0x1p23F ? with_sign_of(x, (abs(x) + 0x1p23F) - 0x1p23F) : x;
@@ -164,7 +173,7 @@ struct i32 {
 };
 
 struct bf16 {
-  typedef unsigned short Code;
+  using Code = unsigned short;
   TITAN_MEMBER Bits carry(Floats x) {
     const Bits bits = (Bits)x;
     return x != x ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1);
@@ -176,7 +185,7 @@ struct bf16 {
 
 template <int kMantissa, int kMinExponent, int kMaxCode, bool kHasInfinity>
 struct Float8 {
-  typedef unsigned char Code;
+  using Code = unsigned char;
   static constexpr int kShift = 23 - kMantissa;
   static constexpr int kMinNormal = (127 + kMinExponent) << 23;  // as float32 bits
   static constexpr int kRebias = kMinNormal - (1 << 23);
@@ -213,8 +222,8 @@ struct Float8 {
     return with_sign_of(x, x != x ? splat(kNan) : rounded);
   }
 };
-typedef Float8<3, -6, 0x7e, false> e4m3;
-typedef Float8<2, -14, 0x7b, true> e5m2;
+using e4m3 = Float8<3, -6, 0x7e, false>;
+using e5m2 = Float8<2, -14, 0x7b, true>;
 
 template <typename Type>
 TITAN_INLINE Floats load(const void* data, Index index, Index count = kLanes) {
@@ -299,3 +308,4 @@ TITAN_INLINE void reduce_into(void* partials, Index col, Floats x) {
 
 #undef TITAN_MEMBER
 #undef TITAN_INLINE
+// NOLINTEND(google-readability-casting, *-redundant-expression, *-std-numbers, *-naming)
