@@ -42,6 +42,8 @@ TEST_P(CpuRows, ExpAndLogAreAccurate) {
 
 TEST_P(CpuRows, LongSumsAreAccurate) { check_long_row_sums(device(), options(), 1 << 22); }
 
+TEST_P(CpuRows, TallGridsReduceExactly) { check_tall_row_reductions(device(), options()); }
+
 TEST_P(CpuRows, SumsIgnoreTheirProgram) { check_row_sums_ignore_their_program(device(), options()); }
 
 TEST_P(CpuRows, OutputsMayReplaceInputs) { check_row_outputs_in_place(device(), options()); }

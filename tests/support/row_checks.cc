@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <random>
 
 #include "tests/support/row_programs.h"
 #include "tests/support/row_reference.h"
@@ -168,6 +169,24 @@ void check_long_row_sums(Device& device, const RunOptions& options, int64_t elem
     EXPECT_TRUE(within(run_kernel(device, program, arguments, options), row_reference(program, arguments),
                        [](size_t /*output*/, float expected) { return 1e-6 * expected; }))
         << describe(shape);
+  }
+}
+
+void check_tall_row_reductions(Device& device, RunOptions options) {
+  for (const bool sums : {true, false}) {
+    HostMatrix x(sums ? Matrix{1061, 2056} : Matrix{401, 4104});
+    std::mt19937 engine(1);
+    for (int64_t i = 0; i < x.shape.elements(); ++i) {
+      x.set(i, sums ? static_cast<float>(engine() % 7) : -static_cast<float>(1 + engine() % 1000000));
+    }
+    RowBuilder b({x.shape});
+    b.reduce_rows(b.input(0), sums ? kSum : kMax);
+    b.reduce_all(b.input(0), sums ? kSum : kMax);
+    if (sums) b.store(row_sum(b.input(0)), kFloat32);
+    for (const bool misalign : {false, true}) {
+      options.misalign = misalign;
+      expect_reference_bits(device, b.finish(), with_input(b.finish(), x), options);
+    }
   }
 }
 

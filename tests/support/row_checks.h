@@ -28,6 +28,9 @@ void check_row_exp_and_log(Device& device, const RunOptions& options);
 // Along each axis and both, for sums of `elements` terms.
 void check_long_row_sums(Device& device, const RunOptions& options, int64_t elements);
 
+// Exact reductions over grids so tall that each band has several rounds of rows, and the last is ragged.
+void check_tall_row_reductions(Device& device, RunOptions options);
+
 // A sum has the same bits alone, beside a row reduction, beside transposed stores, and misaligned.
 void check_row_sums_ignore_their_program(Device& device, RunOptions options);
 

@@ -2,9 +2,8 @@
 // instruction set, and generated source starts with it, so it includes nothing. It follows tile.h and a
 // definition of TITAN_LANES: 16 with AVX-512, 8 with AVX2, otherwise 4. No result depends on that number.
 
-// The linter's advice on casts, `x != x` and constants needs headers. Element types are named by
-// name_of(DType). NOLINTBEGIN(google-readability-casting, misc-redundant-expression, *-std-numbers,
-// *-identifier-naming)
+// The linter's advice on casts, `x != x` and constants needs headers. Element types are spelt as by name_of.
+// NOLINTBEGIN(google-readability-casting, *-redundant-expression, *-std-numbers, *-naming)
 #define TITAN_INLINE inline __attribute__((always_inline, unused))
 
 constexpr int kLanes = TITAN_LANES;
