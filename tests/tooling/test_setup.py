@@ -7,7 +7,7 @@ import pytest
 
 from tests.processes import ROOT, finish, run, started
 
-UTILITIES = "bash cat chmod dirname env flock grep mkdir nproc readlink rm sed sleep touch true"
+UTILITIES = "bash cat chmod dirname env flock grep mkdir nproc readlink rm sed setsid sleep touch true"
 
 DEPENDENCIES = """
 # group  probe       apt            conda-forge
