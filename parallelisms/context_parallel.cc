@@ -11,57 +11,53 @@
 namespace titan {
 namespace {
 
-// The indices for select_rows, both ways.
-struct Selection {
-  Tensor ids;
-  Tensor inverse;
-};
+using Tables = std::map<std::string, Table>;
 
-Tensor index_table(Graph& graph, std::map<std::string, Table>& tables, const std::string& name, int64_t count,
-                   const std::function<int64_t(int64_t)>& index) {
-  const Matrix shape{count, 1, DType::kInt32};
-  tables[name] = {shape, [index](int64_t row, int64_t) { return static_cast<double>(index(row)); }};
-  return graph.input(Role::kTable, name, {shape});
+Table index_table(int64_t count, const std::function<int64_t(int64_t)>& index) {
+  return {{count, 1, DType::kInt32},
+          [index](int64_t row, int64_t) { return static_cast<double>(index(row)); }};
 }
 
 // A run's queries, among this rank's rows.
-Selection run_queries(Graph& graph, const ContextLayout& layout, int run,
-                      std::map<std::string, Table>& tables) {
+RowSelection run_queries(const ContextLayout& layout, int run, Tables& tables) {
   const int64_t length = layout.run_length();
   const int64_t local = layout.local_length();
-  return {index_table(graph, tables, fmt::format("context.{}.queries", run), layout.sequences() * length,
-                      [=](int64_t row) { return row / length * local + run * length + row % length; }),
-          index_table(graph, tables, fmt::format("context.{}.query_places", run), layout.sequences() * local,
-                      [=](int64_t row) {
-                        return row % local / length == run ? row / local * length + row % length : -1;
-                      })};
+  RowSelection selection{fmt::format("context.{}.queries", run), fmt::format("context.{}.query_places", run),
+                         layout.sequences() * length};
+  tables[selection.ids] = index_table(
+      selection.count, [=](int64_t row) { return row / length * local + run * length + row % length; });
+  tables[selection.places] = index_table(layout.sequences() * local, [=](int64_t row) {
+    return row % local / length == run ? row / local * length + row % length : -1;
+  });
+  return selection;
 }
 
 // The keys up to the end of a run, in order, among the gathered rows.
-Selection run_keys(Graph& graph, const ContextLayout& layout, int run, std::map<std::string, Table>& tables) {
+RowSelection run_keys(const ContextLayout& layout, int run, Tables& tables) {
   const int64_t visible = layout.position(run * layout.run_length()) + layout.run_length();
-  return {index_table(graph, tables, fmt::format("context.{}.keys", run), layout.sequences() * visible,
-                      [=](int64_t row) { return layout.gathered_row({row / visible, row % visible}); }),
-          index_table(graph, tables, fmt::format("context.{}.key_places", run),
-                      layout.sequences() * layout.local_length() * layout.degree(), [=](int64_t row) {
-                        const auto [sequence, position] = layout.gathered_token(row);
-                        return position < visible ? sequence * visible + position : -1;
-                      })};
+  RowSelection selection{fmt::format("context.{}.keys", run), fmt::format("context.{}.key_places", run),
+                         layout.sequences() * visible};
+  tables[selection.ids] = index_table(
+      selection.count, [=](int64_t row) { return layout.gathered_row({row / visible, row % visible}); });
+  tables[selection.places] =
+      index_table(layout.sequences() * layout.local_length() * layout.degree(), [=](int64_t row) {
+        const auto [sequence, position] = layout.gathered_token(row);
+        return position < visible ? sequence * visible + position : -1;
+      });
+  return selection;
 }
 
 // Each run is the tail of a prefix of its sequence, which is the shape that the attention kernel takes.
 Tensor attend_by_runs(const Tensors& inputs, const AttentionOptions& options, const ContextLayout& layout,
-                      std::map<std::string, Table>& tables) {
-  Graph& graph = *inputs[0].graph;
+                      Tables& tables) {
   const Tensor keys = all_gather_rows(inputs[1], Channel::kContext, layout.degree());
   const Tensor values = all_gather_rows(inputs[2], Channel::kContext, layout.degree());
   const auto attend = [&](int run) {
-    const Selection q = run_queries(graph, layout, run, tables);
-    const Selection kv = run_keys(graph, layout, run, tables);
-    Tensors selected = {select_rows(inputs[0], q.ids, q.inverse), select_rows(keys, kv.ids, kv.inverse),
-                        select_rows(values, kv.ids, kv.inverse)};
-    if (options.max_documents > 0) selected.push_back(select_rows(inputs[3], q.ids, q.inverse));
-    return select_rows(attention(selected, options), q.inverse, q.ids);
+    const RowSelection q = run_queries(layout, run, tables);
+    const RowSelection kv = run_keys(layout, run, tables);
+    Tensors selected = {select_rows(inputs[0], q), select_rows(keys, kv), select_rows(values, kv)};
+    if (options.max_documents > 0) selected.push_back(select_rows(inputs[3], q));
+    return unselect_rows(attention(selected, options), q, inputs[0].shape().rows);
   };
   Tensor result = attend(0);
   for (int run = 1; run < layout.runs(); ++run) result = result + attend(run);

@@ -17,8 +17,8 @@ class RowBuilder;
 // A value in a program under construction, or a literal.
 class Expr {
  public:
-  Expr(float literal)
-      : literal_(literal) {}  // NOLINT(google-explicit-constructor): so that `x + 1` reads well
+  // NOLINTNEXTLINE(google-explicit-constructor): so that `x + 1` reads well
+  Expr(float literal) : literal_(literal) {}
 
  private:
   friend class RowBuilder;

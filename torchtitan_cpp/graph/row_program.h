@@ -82,7 +82,7 @@ struct RowOutput {
 };
 
 // Arguments: the inputs, then the outputs. An output may be the same memory as an input, if both have the
-// grid's shape, the output is not transposed and the program has no row reduction.
+// grid's shape and one type, the output is not transposed and the program has no row reduction.
 struct RowProgram {
   int64_t rows = 1;
   int64_t cols = 1;

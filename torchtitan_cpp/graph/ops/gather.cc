@@ -26,7 +26,7 @@ class EmbeddingBackward : public Op {
 
 class SelectRows : public Op {
  public:
-  SelectRows() : Op("select_rows") {}
+  explicit SelectRows(RowSelection selection) : Op("select_rows"), selection_(std::move(selection)) {}
 
   Resolution resolve(std::span<const Type> inputs) const override {
     check(inputs[0].placement != Placement::kShardRows, "cannot select among sharded rows");
@@ -34,8 +34,11 @@ class SelectRows : public Op {
   }
 
   Gradients backward(const BackwardCall& call) const override {
-    return {select_rows(call.gradient(), call.inputs[2], call.inputs[1])};
+    return {unselect_rows(call.gradient(), selection_, call.inputs[0].shape().rows)};
   }
+
+ private:
+  RowSelection selection_;
 };
 
 }  // namespace
@@ -49,8 +52,9 @@ Gradients Embedding::backward(const BackwardCall& call) const {
   return {apply_op<EmbeddingBackward>({call.gradient(), call.inputs[1]}, call.inputs[0].type())[0]};
 }
 
-Tensor select_rows(Tensor x, Tensor ids, Tensor inverse) {
-  return apply_op<SelectRows>({x, ids, inverse})[0];
+Tensor select_rows(Tensor x, const RowSelection& selection) {
+  const Tensor ids = x.graph->input(Role::kTable, selection.ids, {{selection.count, 1, DType::kInt32}});
+  return apply_op<SelectRows>({x, ids}, selection)[0];
 }
 
 }  // namespace titan

@@ -17,7 +17,18 @@ class Embedding : public Op {
 
 inline Tensor embedding(Tensor table, Tensor ids) { return apply_op<Embedding>({table, ids})[0]; }
 
-// Rows `ids` of `x`, none of them twice. `inverse` gives each row of `x` its place in the result, or -1.
-Tensor select_rows(Tensor x, Tensor ids, Tensor inverse);
+// Some rows of a value, none of them twice, as two int32 kTable inputs.
+struct RowSelection {
+  std::string ids;     // for each row of the result, its row in the value
+  std::string places;  // for each row of the value, its row in the result, or -1
+  int64_t count = 0;   // of the result's rows
+};
+
+Tensor select_rows(Tensor x, const RowSelection& selection);
+
+// The reverse, and so the derivative: puts selected rows back among `rows` rows of zeros.
+inline Tensor unselect_rows(Tensor x, const RowSelection& selection, int64_t rows) {
+  return select_rows(x, {selection.places, selection.ids, rows});
+}
 
 }  // namespace titan
