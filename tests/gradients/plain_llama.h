@@ -1,0 +1,31 @@
+// A Llama in float64, written as scalar formulas. Its gradients come from a tape, so it shares no derivative,
+// and no code, with the product.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "torchtitan_cpp/models/llama_args.h"
+
+namespace titan::testing {
+
+// By parameter name, row-major.
+using NamedValues = std::map<std::string, std::vector<double>>;
+
+struct PlainBatch {
+  std::span<const int32_t> samples;  // of seq_len + 1 tokens each
+  int64_t seq_len = 0;
+  int32_t document_end = -1;  // attention does not look back past this token
+};
+
+struct PlainResult {
+  double loss = 0;
+  NamedValues gradients;
+};
+
+PlainResult plain_llama(const LlamaArgs& args, const NamedValues& weights, const PlainBatch& batch);
+
+}  // namespace titan::testing

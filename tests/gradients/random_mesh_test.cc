@@ -1,0 +1,122 @@
+// Random shapes, meshes and feature sets. TITAN_TEST_DRAWS sets how many, for longer hunts.
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <random>
+
+#include "tests/gradients/test_job.h"
+
+namespace titan::testing {
+namespace {
+
+class Draw {
+ public:
+  explicit Draw(uint32_t seed) : random_(seed) {}
+
+  TestJob job() {
+    choose_mesh();
+    choose_precision();
+    choose_model();
+    choose_batch();
+    choose_features();
+    return {.ranks = replicas_ * shards_ * cp_ * tp_, .flags = flags_};
+  }
+
+ private:
+  void choose_mesh() {
+    do {
+      replicas_ = pick({1, 1, 2, 3});
+      shards_ = pick({1, 1, 2, 3, 5});
+      cp_ = pick({1, 1, 2, 3});
+      tp_ = pick({1, 2, 2, 3, 4});
+    } while (replicas_ * shards_ * cp_ * tp_ > 8);
+    set("parallelism.data_parallel_replicate_degree", replicas_);
+    set("parallelism.context_parallel_degree", cp_);
+    set("parallelism.tensor_parallel_degree", tp_);
+  }
+
+  // Half of the jobs are in float32, where the smallest slip shows.
+  void choose_precision() {
+    if (chance(2)) return;
+    float8_ = !chance(3);
+    bfloat16_ = !float8_ || chance(2);
+    if (bfloat16_) set("training.mixed_precision_param", "bfloat16");
+    if (!float8_) return;
+    set("float8.enable_float8_linear", true);
+    if (chance(3)) {
+      set("float8.recipe_name", pick({"rowwise", "rowwise_with_gw_hp"}));
+      return;
+    }
+    set("float8.enable_fsdp_float8_all_gather", chance(2));
+    set("float8.precompute_float8_dynamic_scale_for_fsdp", chance(2));
+    for (const char* operand : {"input", "weight", "grad_output"}) {
+      set(fmt::format("float8.scaling_type_{}", operand), pick({"dynamic", "delayed"}));
+    }
+  }
+
+  void choose_model() {
+    const int kv_heads = tp_ * pick({1, 2});
+    set("model.n_kv_heads", kv_heads);
+    set("model.n_heads", kv_heads * pick({1, 2}));
+    set("model.head_dim", float8_ ? pick({8, 16}) : pick({2, 6, 8}));
+    set("model.dim", float8_ || bfloat16_ ? 32 : pick({7, 12, 19}));
+    set("model.ffn_dim", float8_ ? pick({32, 48}) : pick({5, 16, 23}));
+    set("model.vocab_size", pick({5, 24, 31}));
+    set("model.n_layers", pick({1, 2, 3}));
+    set("model.tie_embeddings", chance(2));
+    set("model.norm_type", pick({"rmsnorm", "rmsnorm", "layernorm", "np_layernorm"}));
+    set("model.rope_scaling", pick({"none", "llama3.1"}));
+  }
+
+  void choose_batch() {
+    const int batch = pick({1, 2, 3});
+    set("training.seq_len", 2 * cp_ * tp_ * (cp_ * tp_ > 3 ? 1 : pick({3, 5})));
+    set("training.batch_size", batch);
+    set("training.global_batch_size", batch * replicas_ * shards_ * pick({1, 1, 2, 3}));
+  }
+
+  void choose_features() {
+    set("training.compile", chance(2));
+    set("training.document_masking", chance(3));
+    set("training.loss_chunk_tokens", pick({0, 3, 8}));
+    set("activation_checkpoint.mode", pick({"none", "full", "selective"}));
+    set("activation_checkpoint.selective_ac_option", pick({"op", "2"}));
+    set("parallelism.enable_async_tensor_parallel", chance(2));
+    set("parallelism.enable_loss_parallel", !chance(3));
+    set("parallelism.context_parallel_load_balancer", pick({"headtail", "headtail", "none"}));
+    set("parallelism.fsdp_reshard_after_forward", pick({"default", "always", "never"}));
+    set("parallelism.fsdp_prefetch", !chance(4));
+  }
+
+  bool chance(uint32_t one_in) { return random_() % one_in == 0; }
+
+  template <typename T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  template <typename T>
+  void set(const std::string& option, const T& value) {
+    flags_ += fmt::format(" --{}={}", option, value);
+  }
+
+  std::mt19937 random_;
+  std::string flags_;
+  int replicas_ = 1;
+  int shards_ = 1;
+  int cp_ = 1;
+  int tp_ = 1;
+  bool float8_ = false;
+  bool bfloat16_ = false;
+};
+
+TEST(RandomMesh, GivesThePlainGradients) {
+  const char* draws = std::getenv("TITAN_TEST_DRAWS");
+  for (int seed = 0; seed < (draws != nullptr ? std::stoi(draws) : 80); ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    expect_plain_gradients(Draw(seed).job());
+  }
+}
+
+}  // namespace
+}  // namespace titan::testing

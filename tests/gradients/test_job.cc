@@ -1,0 +1,221 @@
+#include "tests/gradients/test_job.h"
+
+#include <cmath>
+#include <cstring>
+#include <iterator>
+#include <random>
+#include <sstream>
+
+#include "tests/gradients/hostile_device.h"
+#include "tests/mpi_support/world.h"
+#include "torchtitan_cpp/train/verify_job.h"
+#include "torchtitan_cpp/train/weights.h"
+
+namespace titan::testing {
+namespace {
+
+constexpr int32_t kDocumentEnd = 1;
+constexpr const char* kSmallJob =
+    "--model.dim=32 --model.n_layers=2 --model.n_heads=4 --model.n_kv_heads=2 --model.head_dim=8 "
+    "--model.ffn_dim=48 "
+    "--model.vocab_size=37 --model.rope_theta=50 --training.seq_len=12 --training.batch_size=2 "
+    "--training.steps=5 "
+    "--training.warmup_steps=1 --optimizer.lr=0.01 --training.mixed_precision_param=float32 "
+    "--activation_checkpoint.mode=none --compile.backend=aot_eager "
+    "--compile.components=embedding,model,loss ";
+
+WeightSource lively_weights() {
+  return [](Parameter parameter, const WeightBlock& block, float* out) {
+    parameter.initializer =
+        parameter.is_vector ? Initializer{1, 0.2} : Initializer{0, 1 / std::sqrt(parameter.cols)};
+    random_weights(7)(parameter, block, out);
+  };
+}
+
+std::vector<int32_t> random_batch(const JobPlan& plan, int step) {
+  std::mt19937 random(step);
+  std::vector<int32_t> tokens(plan.global_batch() * (plan.config().training.seq_len + 1));
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const bool ends = random() % 5 == 0 && (i == 0 || tokens[i - 1] != kDocumentEnd);
+    const auto other = static_cast<int32_t>(random() % (plan.model().args.vocab_size - 1));
+    tokens[i] = ends ? kDocumentEnd : other + (other >= kDocumentEnd ? 1 : 0);
+  }
+  return tokens;
+}
+
+struct Element {
+  int64_t parameter;
+  int64_t index;
+  float value;
+};
+
+std::vector<Element> own_elements(Engine& engine, Array ShardArrays::* which) {
+  const JobPlan& plan = engine.plan();
+  std::vector<Element> elements;
+  for (size_t i = 0; i < plan.shards().size(); ++i) {
+    const ParameterShard& shard = plan.parallel().shards[i];
+    std::vector<float> values(shard.rows * shard.cols);
+    engine.executor().read((plan.shards()[i].*which).region, std::as_writable_bytes(std::span(values)));
+    for (int64_t at = 0; at < std::ssize(values); ++at) {
+      const int64_t row = at / shard.cols;
+      const int64_t col = at % shard.cols;
+      if (row < shard.real_rows && col < shard.real_cols) {
+        elements.push_back({shard.index,
+                            (shard.first_row + row) * shard.parameter.cols + shard.first_col + col,
+                            values[at]});
+      } else if (values[at] != 0) {
+        ADD_FAILURE() << "the padding of " << shard.parameter.name << " holds " << values[at];
+        break;
+      }
+    }
+  }
+  return elements;
+}
+
+NamedValues assemble(Engine& engine, ProcessGroup& group, Array ShardArrays::* which) {
+  const std::vector<Element> own = own_elements(engine, which);
+  const std::vector<std::string> parts =
+      group.all_gather({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(Element)});
+  NamedValues whole;
+  if (group.rank() != 0) return whole;
+  std::vector<std::vector<double>*> tensors;
+  for (const Parameter& parameter : engine.plan().model().parameters) {
+    tensors.push_back(&(whole[parameter.name] = std::vector<double>(parameter.rows * parameter.cols, NAN)));
+  }
+  int differing_copies = 0;
+  for (const std::string& part : parts) {
+    for (size_t at = 0; at < part.size(); at += sizeof(Element)) {
+      Element element{};
+      std::memcpy(&element, &part[at], sizeof(element));
+      double& slot = tensors[element.parameter]->at(element.index);
+      differing_copies += !std::isnan(slot) && slot != element.value ? 1 : 0;
+      slot = element.value;
+    }
+  }
+  EXPECT_EQ(differing_copies, 0);
+  return whole;
+}
+
+double norm_of(const NamedValues& tensors) {
+  double sum = 0;
+  for (const auto& [name, values] : tensors) {
+    for (const double value : values) sum += value * value;
+  }
+  return std::sqrt(sum);
+}
+
+// By tensor, the distance from the expected one as a share of that one's norm.
+std::map<std::string, double> relative_errors(const NamedValues& actual, const NamedValues& expected) {
+  EXPECT_EQ(actual.size(), expected.size());
+  std::map<std::string, double> errors;
+  for (const auto& [name, values] : expected) {
+    std::vector<double> error = actual.at(name);
+    for (size_t i = 0; i < error.size(); ++i) error[i] -= values.at(i);
+    errors[name] = norm_of({{name, error}}) / norm_of({{name, values}});
+  }
+  return errors;
+}
+
+// How much bfloat16 and float8 round depends on the shapes, so one rank's error is the yardstick for a mesh.
+void expect_no_noisier(const NamedValues& mesh, const NamedValues& one_rank, const NamedValues& exact) {
+  const std::map<std::string, double> noise = relative_errors(one_rank, exact);
+  double mean = 0;
+  for (const auto& [name, error] : noise) mean += error / static_cast<double>(noise.size());
+  for (const auto& [name, error] : relative_errors(mesh, exact))
+    EXPECT_LE(error, 2.5 * std::max(noise.at(name), mean)) << name;
+}
+
+}  // namespace
+
+TestJob TestJob::on_one_rank() const {
+  const JobConfig resolved = config();
+  const int64_t given = resolved.training.global_batch_size;
+  const int64_t batch =
+      given > 0 ? given : resolved.training.batch_size * resolve_parallel_dims(resolved, args(), ranks).dp();
+  TestJob job = with(
+      "--parallelism.data_parallel_replicate_degree=1 --parallelism.context_parallel_degree=1 "
+      "--parallelism.tensor_parallel_degree=1 --parallelism.pipeline_parallel_degree=1 "
+      "--training.global_batch_size=" +
+      std::to_string(batch));
+  job.ranks = 1;
+  return job;
+}
+
+TestJob TestJob::with(const std::string& more) const {
+  TestJob job = *this;
+  job.flags += " " + more;
+  return job;
+}
+
+JobConfig TestJob::config() const {
+  std::istringstream words(kSmallJob + flags);
+  return load_job_config(std::vector<std::string>(std::istream_iterator<std::string>(words), {}));
+}
+
+LlamaArgs TestJob::args() const {
+  LlamaArgs args = resolve_llama_args(config(), 2);
+  if (args.rope_scaling) args.rope_scaling->original_max_positions = 40;  // so that all three bands occur
+  return args;
+}
+
+std::optional<Outcome> run_job(const TestJob& job) {
+  const std::unique_ptr<ProcessGroup> group = first_ranks(job.ranks);
+  if (!group) return std::nullopt;
+  const std::unique_ptr<Device> device = hostile_cpu(group->local_size(), job.delay_seed);
+  const JobPlan plan(job.config(), job.args(), device->info(), group->rank(), group->size());
+  verify_job(plan, *group);
+  Engine engine(plan, *device);
+  engine.connect(*group);
+  write_weights(engine, job.real_initialisation ? random_weights(0) : lively_weights());
+  engine.start();
+
+  Outcome outcome{.first_weights = assemble(engine, *group, &ShardArrays::master)};
+  for (int step = 1; step <= job.steps; ++step) {
+    const std::span<const int32_t> batch = outcome.batches.emplace_back(random_batch(plan, step));
+    const size_t share = batch.size() / plan.dims().dp();
+    engine.enqueue_step(step, batch.subspan(plan.mesh().dp_rank() * share, share), kDocumentEnd);
+    const StepReport report = engine.finish_step().report;
+    outcome.losses.push_back(report.loss);
+    outcome.norms.push_back(report.gradient_norm);
+    if (step == 1) outcome.first_gradients = assemble(engine, *group, &ShardArrays::gradient);
+  }
+  outcome.last_weights = assemble(engine, *group, &ShardArrays::master);
+  return group->rank() == 0 ? std::optional(outcome) : std::nullopt;
+}
+
+PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch) {
+  const JobConfig::Training training = job.config().training;
+  return plain_llama(job.args(), weights,
+                     {batch, training.seq_len, training.document_masking ? kDocumentEnd : -1});
+}
+
+void expect_close(const NamedValues& actual, const NamedValues& expected, double tolerance) {
+  for (const auto& [name, error] : relative_errors(actual, expected)) EXPECT_LE(error, tolerance) << name;
+}
+
+void expect_plain_gradients(const TestJob& job) {
+  SCOPED_TRACE(std::to_string(job.ranks) + " ranks, " + job.flags);
+  const JobConfig config = job.config();
+  const bool float8 = config.float8.enable_float8_linear;
+  const bool rounds = float8 || config.training.mixed_precision_param == "bfloat16";
+  const std::optional<Outcome> outcome = run_job(job);
+  const std::optional<Outcome> one_rank = rounds && job.ranks > 1 ? run_job(job.on_one_rank()) : std::nullopt;
+  if (!outcome) return;
+  const PlainResult plain = plain_step(job, outcome->first_weights, outcome->batches[0]);
+  const double tolerance = !rounds ? 2e-5 : float8 ? 0.3 : 0.03;
+  if (one_rank) {
+    expect_no_noisier(outcome->first_gradients, one_rank->first_gradients, plain.gradients);
+  } else {
+    expect_close(outcome->first_gradients, plain.gradients, tolerance);
+  }
+  EXPECT_NEAR(outcome->losses[0], plain.loss, tolerance / 2);
+  EXPECT_NEAR(outcome->norms[0] / norm_of(outcome->first_gradients), 1, 1e-5);
+}
+
+void expect_same_bits(const TestJob& a, const TestJob& b) {
+  const std::optional<Outcome> first = run_job(a);
+  const std::optional<Outcome> second = run_job(b);
+  EXPECT_TRUE(first == second) << a.flags << "\ndiffers from\n" << b.flags;
+}
+
+}  // namespace titan::testing

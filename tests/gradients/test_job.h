@@ -1,0 +1,52 @@
+// Runs small jobs on some of the test's ranks, and puts their shards back together.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/gradients/plain_llama.h"
+
+namespace titan::testing {
+
+struct TestJob {
+  int ranks = 1;
+  std::string flags;  // separated by spaces; they override the small float32 job in test_job.cc
+  int steps = 1;
+  bool real_initialisation = false;  // otherwise weights large enough that every term matters
+  uint32_t delay_seed = 0;           // unless 0, collectives are delayed at random
+
+  TestJob with(const std::string& more) const;
+  TestJob on_one_rank() const;  // with the same global batch
+  JobConfig config() const;
+  LlamaArgs args() const;
+};
+
+struct Outcome {
+  NamedValues first_weights;
+  NamedValues first_gradients;
+  NamedValues last_weights;
+  std::vector<double> losses;
+  std::vector<double> norms;
+  std::vector<std::vector<int32_t>> batches;  // they depend on the global batch size alone
+
+  bool operator==(const Outcome&) const = default;
+};
+
+// Collective over the world; only rank 0 gets the outcome. Memory starts as NaN. Expects, of weights and
+// gradients, that copies on different ranks have the same bits and that padding is zero.
+std::optional<Outcome> run_job(const TestJob& job);
+
+PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch);
+
+// Each tensor's distance from the expected one, as a share of that one's norm.
+void expect_close(const NamedValues& actual, const NamedValues& expected, double tolerance);
+
+// Compares the first step's loss, norm and gradients with the plain Llama's, within the job's precision.
+void expect_plain_gradients(const TestJob& job);
+
+void expect_same_bits(const TestJob& a, const TestJob& b);
+
+}  // namespace titan::testing
