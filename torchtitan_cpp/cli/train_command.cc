@@ -1,5 +1,6 @@
 #include <charconv>
 #include <cstdlib>
+#include <exception>
 #include <optional>
 #include <sstream>
 
@@ -7,6 +8,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/train/agreement.h"
+#include "torchtitan_cpp/train/watchdog.h"
 
 namespace titan {
 namespace {
@@ -27,26 +29,65 @@ bool is_logging_rank(int rank) {
   return listed;
 }
 
+std::unique_ptr<ProcessGroup> join_world_within(double seconds) {
+  const Deadline deadline(seconds, "the other ranks to start", kExitFailed);
+  std::unique_ptr<ProcessGroup> world = mpi::join_world();
+  world->set_timeout(seconds);
+  return world;
+}
+
+// A tensor-parallel group is a run of consecutive ranks.
+void warn_if_tensor_groups_span_hosts(const JobConfig& config, std::span<const std::string> hosts) {
+  const auto degree = static_cast<size_t>(config.parallelism.tensor_parallel_degree);
+  for (size_t rank = 1; rank < hosts.size(); ++rank) {
+    if (rank % degree == 0 || hosts[rank] == hosts[rank - 1]) continue;
+    log_warning(
+        "Ranks {} and {} are tensor-parallel neighbours, but run on {} and {}, which is slow. Give each node "
+        "consecutive ranks (srun --distribution=block), and a multiple of parallelism.tensor_parallel_degree",
+        rank - 1, rank, hosts[rank - 1], hosts[rank]);
+    return;
+  }
+}
+
+DeviceOpener freezing_on_abort(FlightRecorder* recorder, const DeviceOpener& open_device) {
+  return [=](std::string_view choice, DeviceOptions options) {
+    if (recorder != nullptr) options.before_abort = [recorder] { recorder->freeze(); };
+    return open_device(choice, options);
+  };
+}
+
 }  // namespace
 
 int train_command(Arguments arguments, const DeviceOpener& open_device) {
-  const std::unique_ptr<ProcessGroup> world = mpi::join_world();
+  // The config has the timeout for joining the other ranks, but only together can they refuse it just once.
+  JobConfig config;
+  std::exception_ptr bad_config;
+  try {
+    config = load_job_config(arguments);
+  } catch (const std::exception&) {
+    bad_config = std::current_exception();
+  }
+  const auto world = join_world_within(static_cast<double>(config.comm.init_timeout_seconds));
   configure_log(world->rank(), true);
+
+  std::optional<Watchdog> watchdog;
   // Outside the try block: taking it down waits for its streams, which after a failure may wait for other
   // ranks.
   std::optional<Trainer> trainer;
   try {
-    JobConfig config;
     agree(*world, [&] {
       configure_log(world->rank(), !is_logging_rank(world->rank()));
-      config = load_job_config(arguments);
+      if (bad_config) std::rethrow_exception(bad_config);
     });
-    trainer.emplace(config, *world, open_device).train();
+    FlightRecorder* recorder = watchdog.emplace(config, *world, kExitFailed).recorder();
+    warn_if_tensor_groups_span_hosts(config, watchdog->hosts());
+    trainer.emplace(config, watchdog->world(), freezing_on_abort(recorder, open_device), recorder).train();
     return 0;
   } catch (const SharedFailure& cause) {
     if (world->rank() == 0) write_log(Severity::kError, cause.what());
     return cause.is_refusal() ? kExitRefused : kExitFailed;
   } catch (const std::exception& cause) {
+    if (watchdog) watchdog->abort(cause, kExitFailed);
     write_log(Severity::kError, cause.what());
     world->abort(kExitFailed);
   }

@@ -364,9 +364,9 @@ void add_comm(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(comm.init_timeout_seconds), kWorks, "How long a rank waits for the others until step 1 ends.", kCount},
     {MEMBER(comm.train_timeout_seconds), kWorks, "How long it waits for them after that.", kCount},
-    {MEMBER(comm.trace_buf_size), kNoEffect, "It sizes PyTorch's recorder of collectives.", kCountOrZero},
-    {MEMBER(comm.save_traces_folder), kNoEffect, "It belongs to PyTorch's recorder of collectives."},
-    {MEMBER(comm.save_traces_file_prefix), kNoEffect, "It belongs to PyTorch's recorder of collectives."},
+    {MEMBER(comm.trace_buf_size), kWorks, "Finished collectives that the flight recorder keeps; 0 turns it off.", kCountOrZero},
+    {MEMBER(comm.save_traces_folder), kWorks, "Where a failed job writes them, under job.dump_folder."},
+    {MEMBER(comm.save_traces_file_prefix), kWorks, "The start of each rank's file name there."},
     {MEMBER(comm.mode), kRefused, "Real collectives, or simulated ones.",
      one_of("default fake_backend local_tensor")},
   });

@@ -21,6 +21,8 @@ struct DeviceOptions {
   int local_size = 1;  // ranks on this host, which share its cores and memory
   bool deterministic = false;
   bool emulate_float8 = false;  // widens float8 operands before multiplying, as the CPU always does
+  // Called before a failed device aborts its collectives, which lets the work behind them run.
+  std::function<void()> before_abort = nullptr;
 };
 
 struct DeviceInfo {

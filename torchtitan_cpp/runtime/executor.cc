@@ -37,6 +37,15 @@ Executor::Executor(Device& device, const Catalog& catalog, const ExecutorOptions
   lane(Channel::kCompute) = {nullptr, device.create_event(), device.create_stream(StreamRole::kCompute)};
 }
 
+void Executor::record_to(FlightRecorder& recorder, const std::deque<Program>& programs) {
+  recorder_memory_ = recorder.attach(device_, catalog_, programs);
+  recorder_ = &recorder;
+}
+
+void Executor::begin_step(int64_t step) {
+  if (recorder_ != nullptr) recorder_->begin_step(step);
+}
+
 void Executor::allocate(int64_t state_bytes, int64_t scratch_bytes) {
   state_ = device_.allocate(std::max(state_bytes, kBufferAlignment));
   scratch_ = device_.allocate(std::max(scratch_bytes, kBufferAlignment));
@@ -48,6 +57,7 @@ void Executor::allocate(int64_t state_bytes, int64_t scratch_bytes) {
 void Executor::connect(Channel channel, ProcessGroup& group) {
   check(group.size() == catalog_.ranks(channel), "the {} channel has {} ranks, not {}", name_of(channel),
         group.size(), catalog_.ranks(channel));
+  if (recorder_ != nullptr) recorder_->join(channel, group);
   lane(channel) = {device_.connect(group), device_.create_event(),
                    device_.create_stream(StreamRole::kCommunication)};
 }
@@ -56,6 +66,7 @@ void Executor::run(const Program& program) {
   auto found = loaded_.find(&program);
   if (found == loaded_.end()) found = loaded_.emplace(&program, load(program)).first;
   Loaded& loaded = found->second;
+  if (recorder_ != nullptr) recorder_->begin_run(program, stream());
   if (replay_ && loaded.runs == 1 && !program.tasks.empty()) {
     loaded.replay = device_.capture(stream(), [&] { enqueue(program, loaded); });
   }
@@ -91,6 +102,7 @@ void Executor::enqueue(const Program& program, Loaded& loaded) {
   for (const Channel channel : loaded.side_channels) lane(channel).stream->wait(start);
 
   std::vector<void*> arguments;
+  size_t collectives = 0;
   for (size_t index = 0; index < program.tasks.size(); ++index) {
     const Task& task = program.tasks[index];
     const Lane& on = lane(task.channel);
@@ -99,12 +111,17 @@ void Executor::enqueue(const Program& program, Loaded& loaded) {
     for (const Access& access : task.arguments) {
       arguments.push_back((access.arena == Arena::kState ? state_ : scratch_)->data() + access.offset);
     }
-    if (const auto* collective = std::get_if<Collective>(&catalog_.at(task.entry).work)) {
+    const auto* collective = std::get_if<Collective>(&catalog_.at(task.entry).work);
+    const bool recorded = collective != nullptr && recorder_ != nullptr;
+    if (recorded) recorder_->mark_arrival(*on.stream, collectives);
+    if (collective != nullptr) {
       on.communicator->launch(collective->spec, *on.stream, arguments);
     } else {
       kernels_[task.entry]->launch(*on.stream, arguments, workspace_->data());
     }
     if (loaded.events[index]) on.stream->record(*loaded.events[index]);
+    if (recorded)
+      recorder_->mark_finish(*on.stream, collectives++);  // after the event, so nothing waits for it
   }
 
   for (const Channel channel : loaded.side_channels) {

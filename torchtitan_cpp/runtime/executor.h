@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "torchtitan_cpp/device/device.h"
+#include "torchtitan_cpp/runtime/flight_recorder.h"
 #include "torchtitan_cpp/runtime/program.h"
 #include "torchtitan_cpp/runtime/state.h"
 
@@ -29,6 +30,12 @@ class Executor {
 
   const CompileReport& compile_report() const { return report_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
+
+  // Optional, before connect(). Only these programs may then run. The recorder outlives this object.
+  void record_to(FlightRecorder& recorder, const std::deque<Program>& programs);
+
+  // Names the step that later runs belong to, for the recorder.
+  void begin_step(int64_t step);
 
   // The state starts undefined.
   void allocate(int64_t state_bytes, int64_t scratch_bytes);
@@ -78,6 +85,8 @@ class Executor {
   std::unique_ptr<Memory> scratch_;
   std::unique_ptr<Memory> workspace_;
   std::unique_ptr<Memory> staging_;
+  FlightRecorder* recorder_ = nullptr;
+  std::unique_ptr<Handle> recorder_memory_;
   // Streams wait for their work when they go, so they go before the memory and kernels that it uses.
   std::array<Lane, kChannelCount> lanes_;
   std::map<const Program*, Loaded> loaded_;

@@ -35,9 +35,10 @@ void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t w
       device.name);
 }
 
-Engine::Engine(const JobPlan& plan, Device& device)
+Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
     : plan_(plan), executor_(device, plan.catalog(), executor_options(plan)) {
   refuse_unless_fits(plan, device.info(), executor_.workspace_bytes());
+  if (recorder != nullptr) executor_.record_to(*recorder, plan.programs());
   executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
   for (Mailbox& mailbox : mailboxes_) {
     mailbox = {device.allocate_host(plan.rounds() * plan.batch().region.bytes),
@@ -91,6 +92,7 @@ void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_
   const Region& batch = plan_.batch().region;
   Stream& stream = executor_.stream();
 
+  executor_.begin_step(step);
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
     std::byte* host = mailbox.batches->data() + round * batch.bytes;
     arrange_round(samples.subspan(round * round_tokens, round_tokens), eos, host);

@@ -28,7 +28,7 @@ class Engine {
   static constexpr size_t kMaxStepsInFlight = 2;
 
   // Compiles and allocates; refuses first if the plan does not fit the device. Talks to no other rank.
-  Engine(const JobPlan& plan, Device& device);
+  Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder = nullptr);
 
   // Collective.
   void connect(ProcessGroup& world);

@@ -16,7 +16,8 @@
 
 namespace titan {
 
-Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device)
+Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device,
+                 FlightRecorder* recorder)
     : config_(std::move(config)), world_(world) {
   world_.set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
   agree(world_, [&] { plan(open_device); });
@@ -24,7 +25,7 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
   verify_job(*plan_, world_);
   log_info("Verified every rank's programs in {:.2f} s", verifying.seconds());
   agree(world_, [&] {
-    engine_ = std::make_unique<Engine>(*plan_, *device_);
+    engine_ = std::make_unique<Engine>(*plan_, *device_, recorder);
     log_engine(*engine_, device_->info());
     load_weights();
   });

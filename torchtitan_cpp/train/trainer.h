@@ -16,7 +16,8 @@ using DeviceOpener = std::function<std::unique_ptr<Device>(std::string_view choi
 // one rank's own, and the caller must abort the job.
 class Trainer {
  public:
-  Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device);
+  Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device,
+          FlightRecorder* recorder = nullptr);
 
   void train();
 

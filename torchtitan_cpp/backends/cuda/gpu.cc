@@ -7,6 +7,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/device/peer_error.h"
 
 namespace titan::cuda {
 namespace {
@@ -35,8 +36,10 @@ void check_cuda(cudaError_t status, std::string_view call) {
 
 void check_nccl(ncclResult_t status, std::string_view call) {
   if (status == ncclSuccess || status == ncclInProgress) return;
-  fail("{} failed: {}. {} (NCCL_DEBUG=WARN tells more)", call, ncclGetErrorString(status),
-       ncclGetLastError(nullptr));
+  const std::string message = fmt::format("{} failed: {}. {} (NCCL_DEBUG=WARN tells more)", call,
+                                          ncclGetErrorString(status), ncclGetLastError(nullptr));
+  if (status == ncclRemoteError || status == ncclSystemError) throw PeerError(message);
+  throw Error(message);
 }
 
 Gpu::Gpu(int index, const DeviceOptions& options) : options_(options) {
@@ -125,9 +128,11 @@ void Gpu::poll(std::string_view what, double timeout_seconds, const std::functio
       }
       for (ncclComm_t communicator : communicators_) state_of(communicator);
       // Without other ranks, work that takes long is not stuck.
-      check(communicators_.empty() || waited.seconds() < timeout_seconds,
-            "timed out after {:g} s waiting for {}; another rank may have failed or hung", timeout_seconds,
-            what);
+      if (!communicators_.empty() && waited.seconds() >= timeout_seconds) {
+        throw PeerError(
+            fmt::format("timed out after {:g} s waiting for {}; another rank may have failed or hung",
+                        timeout_seconds, what));
+      }
       std::this_thread::sleep_for(kNap);
     }
   } catch (const Error& error) {
@@ -138,6 +143,7 @@ void Gpu::poll(std::string_view what, double timeout_seconds, const std::functio
 
 void Gpu::abandon(std::string_view cause) noexcept {
   failure_ = cause;
+  if (options_.before_abort) options_.before_abort();
   // NCCL's abort waits until no graph refers to the communicator.
   for (cudaGraphExec_t graph : graphs_) cudaGraphExecDestroy(graph);
   graphs_.clear();

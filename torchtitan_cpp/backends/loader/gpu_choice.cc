@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <initializer_list>
 #include <string_view>
@@ -59,6 +60,17 @@ GpuProbe probe_gpus() {
   return {.why_none = mask == nullptr
                           ? "no GPU is visible"
                           : fmt::format("no GPU is visible with CUDA_VISIBLE_DEVICES=\"{}\"", mask)};
+}
+
+std::string pci_address_of(int gpu) {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (driver == nullptr) return "";
+  const auto get_device = reinterpret_cast<int (*)(int*, int)>(dlsym(driver, "cuDeviceGet"));
+  const auto get_address = reinterpret_cast<int (*)(char*, int, int)>(dlsym(driver, "cuDeviceGetPCIBusId"));
+  int device = 0;
+  std::array<char, 32> address{};
+  if (get_device == nullptr || get_address == nullptr || get_device(&device, gpu) != 0) return "";
+  return get_address(address.data(), address.size(), device) == 0 ? address.data() : "";
 }
 
 bool slurm_gave_gpus() {

@@ -21,4 +21,7 @@ bool slurm_gave_gpus();
 // The rank's GPU among `visible` ones. Refuses if ranks would have to share.
 int choose_gpu(int visible, const DeviceOptions& options);
 
+// Such as "0000:1B:00.0"; empty if the driver does not say. Call it after probe_gpus().
+std::string pci_address_of(int gpu);
+
 }  // namespace titan

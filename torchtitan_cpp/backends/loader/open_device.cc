@@ -7,6 +7,7 @@
 #include "torchtitan_cpp/backends/cpu/cpu_device.h"
 #include "torchtitan_cpp/backends/loader/cuda_plugin.h"
 #include "torchtitan_cpp/backends/loader/gpu_choice.h"
+#include "torchtitan_cpp/backends/loader/numa.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
 
@@ -18,6 +19,7 @@ std::filesystem::path plugin_path() {
 }
 
 std::unique_ptr<Device> open_gpu(int gpu, const DeviceOptions& options) {
+  bind_to_numa_node_of(pci_address_of(gpu));
   void* plugin = dlopen(plugin_path().c_str(), RTLD_NOW | RTLD_LOCAL);  // never closed: its objects escape
   void* entry = plugin == nullptr ? nullptr : dlsym(plugin, "titan_create_cuda_device");
   if (entry == nullptr) {

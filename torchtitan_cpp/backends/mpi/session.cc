@@ -10,6 +10,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/device/peer_error.h"
 
 namespace titan::mpi {
 namespace {
@@ -125,12 +126,12 @@ void Session::find_neighbours() {
 void Session::break_off(const std::string& message) {
   const std::scoped_lock lock(mutex_);
   if (first_error_.empty()) first_error_ = message;
-  throw Error(first_error_);
+  throw PeerError(first_error_);
 }
 
 void Session::throw_if_broken() {
   const std::scoped_lock lock(mutex_);
-  if (!first_error_.empty()) throw Error(first_error_);
+  if (!first_error_.empty()) throw PeerError(first_error_);
 }
 
 void Session::expect_success(int code, std::string_view call) {
