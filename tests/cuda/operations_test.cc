@@ -1,3 +1,4 @@
+#include <cudnn.h>
 #include <gmock/gmock.h>
 
 #include "tests/cuda/cuda_fixture.h"
@@ -134,19 +135,51 @@ TEST_F(Sizes, EveryFloat8ValueWidensExactly) {
 }
 
 // Only planned: the 8B's block at 8,192 tokens.
-TEST_F(Sizes, RealShapesNeedNoStagingAndNoFallback) {
+TEST_F(Sizes, RealShapesNeedNoStaging) {
   const auto device = open();
   for (const MatmulScaling scaling : {MatmulScaling::kTensorwise, MatmulScaling::kRowwise}) {
     const MatmulSpec spec{14336, 4096, 8192,    kFloat8E5M2, kFloat8E4M3, kFloat32,
                           false, true, scaling, false,       true};
     EXPECT_LT(prepare(*device, spec)->workspace_bytes(), 1 << 20);
   }
-  for (const int64_t documents : {0, 64}) {
+}
+
+// The 8B's attention, planned by the real cuDNN for a GPU that is only described.
+class RealCudnn : public CudaTest {
+ protected:
+  RealCudnn() {
+    settings().real_cudnn_plans = true;
+    configure_log(0, false);
+  }
+
+  static std::string warnings_of(const AttentionSpec& spec, const DeviceOptions& options = {}) {
+    ::testing::internal::CaptureStderr();
+    const int64_t workspace_bytes = prepare(*open(options), spec)->workspace_bytes();
+    std::string warnings = ::testing::internal::GetCapturedStderr();
+    EXPECT_LT(workspace_bytes, spec.kv_len * (128 << 10)) << describe(spec);
+    return warnings;
+  }
+};
+
+TEST_F(RealCudnn, HasPlansForEachMaskAndGpu) {
+  struct Case {
+    int capability;
+    int64_t q_len;
+    int64_t documents;
+  };
+  for (const auto [capability, q_len, documents] : {Case{90, 8192, 0}, Case{90, 2048, 0}, Case{90, 8192, 64},
+                                                    Case{90, 2048, 64}, Case{80, 8192, 0}, Case{100, 8192, 64}}) {
+    settings().capability = capability;
     for (const bool backward : {false, true}) {
-      const AttentionSpec spec{1, 8192, 8192, 32, 8, 128, kBFloat16, documents, backward};
-      EXPECT_LT(prepare(*device, spec)->workspace_bytes(), 1 << 20);
+      EXPECT_EQ(warnings_of({1, q_len, 8192, 32, 8, 128, kBFloat16, documents, backward}), "") << capability;
     }
   }
+}
+
+TEST_F(RealCudnn, IsPassedOverRatherThanGivenAVastWorkspace) {
+  if (cudnnGetVersion() >= 92500) GTEST_SKIP() << "this cuDNN's deterministic workspace is no longer quadratic";
+  EXPECT_THAT(warnings_of({1, 32768, 32768, 32, 8, 128, kBFloat16, 0, true}, {.deterministic = true}),
+              ::testing::HasSubstr("would need"));
 }
 
 TEST_F(Sizes, TiledAttentionStoresNoSquare) {

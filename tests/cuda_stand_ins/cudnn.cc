@@ -141,17 +141,31 @@ class Sequence {
   int64_t keys_;
 };
 
+// An A100, an H100 or a B200, in cuDNN's own terms.
+std::string describe_gpu(int capability) {
+  const bool ampere = capability < 90;
+  return fmt::format(
+      R"({{"deviceVer": {}, "multiProcessorCount": {}, "maxSharedMemoryPerBlockOptin": {}, "driverVer": {},
+          "maxSharedMemoryPerBlock": 49152, "reservedSharedMemoryPerBlock": 1024, "warpSize": 32,
+          "maxGridSize": [2147483647, 65535, 65535], "maxBlockSize": [1024, 1024, 64], "regsPerBlock": 65536,
+          "maxRegistersPerSM": 65536, "maxCtasPerSM": 32, "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048,
+          "smClockRateKHz": 1410000, "memClockRateKHz": 1593000, "l2CacheSize": 41943040,
+          "totalGlobalMem": 85000000000, "supportCoopLaunch": 1, "isTccDriver": 0, "pciDeviceId": 0,
+          "cudaDeviceId": 0, "deviceName": "CUDA stand-in"}})",
+      10 * capability, ampere ? 108 : 132, ampere ? 166912 : 232448, CUDART_VERSION);
+}
+
 class Plan final : public SdpaPlan {
  public:
-  explicit Plan(const SdpaProblem& problem) : problem_(problem) {}
+  Plan(const SdpaProblem& problem, int64_t workspace_bytes) : problem_(problem), workspace_bytes_(workspace_bytes) {}
 
-  int64_t workspace_bytes() const override { return kWorkspaceBytes; }
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(cudaStream_t stream, SdpaPointers& pointers, void* workspace) override {
     ++counters().cudnn_launches;
     for (const auto& [port, pointer] : pointers) resolve(pointer, 1, 16);
-    enqueue(stream, [problem = problem_, pointers, room = resolve(workspace, kWorkspaceBytes, 256)] {
-      poison(room, kWorkspaceBytes);
+    enqueue(stream, [problem = problem_, pointers, bytes = workspace_bytes_, room = resolve(workspace, workspace_bytes_, 256)] {
+      poison(room, bytes);
       for (int64_t entry = 0; entry < problem.q.dims[0]; ++entry) Sequence(problem, pointers, entry).run();
       return true;
     });
@@ -159,6 +173,7 @@ class Plan final : public SdpaPlan {
 
  private:
   SdpaProblem problem_;
+  int64_t workspace_bytes_;
 };
 
 class Library final : public Cudnn {
@@ -174,10 +189,12 @@ class Library final : public Cudnn {
             "ragged stats must be token-major");
     require(!(problem.ragged && problem.backward && problem.deterministic),
             "a deterministic ragged backward needs a vast workspace");
-    std::optional<std::string> error = SdpaGraph(problem).validate();
+    SdpaGraph graph(problem);
+const bool real = settings().real_cudnn_plans;
+std::optional<std::string> error = real ? graph.build_ahead(describe_gpu(problem.capability)) : graph.validate();
     if (!(problem.backward ? settings().cudnn_backward : settings().cudnn_forward)) error = "no engine";
     why_not = error.value_or("");
-    return error ? nullptr : std::make_unique<Plan>(problem);
+    return error ? nullptr : std::make_unique<Plan>(problem, real ? graph.workspace_bytes() : kWorkspaceBytes);
   }
 };
 

@@ -1,4 +1,5 @@
-// A libcuda.so.1 with only what the loader asks: STAND_IN_GPUS GPUs, or the error STAND_IN_DRIVER_ERROR.
+// A libcuda.so.1 with only what the loader asks: STAND_IN_GPUS GPUs, or the error STAND_IN_DRIVER_ERROR. It also
+// pretends to load the kernels that the real cuDNN compiles when it builds a plan ahead of time.
 #include <cuda.h>
 
 #include <cstdlib>
@@ -21,3 +22,24 @@ CUresult cuDeviceGetCount(int* count) {
   *count = from_environment("STAND_IN_GPUS", 1);
   return CUDA_SUCCESS;
 }
+
+CUresult cuGetErrorString(CUresult /*error*/, const char** pStr) {
+  *pStr = "an error of the driver's stand-in";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryLoadData(CUlibrary* library, const void* /*code*/, CUjit_option* /*jitOptions*/,
+                           void** /*jitOptionsValues*/, unsigned /*numJitOptions*/,
+                           CUlibraryOption* /*libraryOptions*/, void** /*libraryOptionValues*/,
+                           unsigned /*numLibraryOptions*/) {
+  static char handle;
+  *library = reinterpret_cast<CUlibrary>(&handle);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryGetKernel(CUkernel* pKernel, CUlibrary library, const char* /*name*/) {
+  *pKernel = reinterpret_cast<CUkernel>(library);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryUnload(CUlibrary /*library*/) { return CUDA_SUCCESS; }

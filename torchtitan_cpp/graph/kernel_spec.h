@@ -47,6 +47,7 @@ struct MatmulSpec {
 // Forward:  q, k, v, [first_keys]                    -> out, stats
 // Backward: q, k, v, out, stats, d_out, [first_keys] -> d_q, d_k, d_v
 // `stats` is float32 [batch * q_len, heads] in size; its layout and content are the backend's own.
+// cuDNN needs every argument aligned to 16 bytes, and CUDA's launch fails if one is not.
 struct AttentionSpec {
   int64_t batch = 0;
   int64_t q_len = 0;

@@ -17,6 +17,8 @@ namespace {
 
 constexpr int64_t kTensorAlignment = 16;
 constexpr int64_t kCudnnTile = 128;  // its backward may touch whole tiles of its workspace
+// On Hopper that workspace grows with the square of the sequence.
+constexpr int64_t kMostDeterministicBytes = int64_t{8} << 30;
 
 SdpaLayout token_major(int64_t batch, int64_t heads, int64_t length, int64_t features) {
   return {{batch, heads, length, features}, {length * heads * features, features, heads * features, 1}};
@@ -116,7 +118,10 @@ class CudnnAttention final : public Kernel {
 std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const AttentionSpec& spec) {
   std::string why_not = why_not_cudnn(spec, tools.gpu);
   if (why_not.empty()) {
-    if (auto plan = tools.cudnn.plan(problem_of(spec, tools.gpu), why_not)) {
+    std::unique_ptr<SdpaPlan> plan = tools.cudnn.plan(problem_of(spec, tools.gpu), why_not);
+    if (plan && tools.gpu.options().deterministic && plan->workspace_bytes() > kMostDeterministicBytes) {
+      why_not = fmt::format("cuDNN's deterministic backward would need {}", format_bytes(plan->workspace_bytes()));
+    } else if (plan) {
       return std::make_unique<CudnnAttention>(tools, spec, std::move(plan));
     }
   }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 
 #include "torchtitan_cpp/device/stream.h"
@@ -63,9 +64,10 @@ class SdpaGraph : public Handle {
   explicit SdpaGraph(const SdpaProblem& problem);
   ~SdpaGraph() override;
 
-  // Each returns the reason if it fails. Validating needs no GPU.
+  // Each returns the reason if it fails. Validating and building ahead need no GPU.
   std::optional<std::string> validate();
   std::optional<std::string> build(cudnnHandle_t handle);
+  std::optional<std::string> build_ahead(std::string_view gpu_json);  // for a GPU that is only described
   std::optional<std::string> execute(cudnnHandle_t handle, SdpaPointers& pointers, void* workspace) const;
 
   int64_t workspace_bytes() const;

@@ -127,6 +127,15 @@ std::optional<std::string> SdpaGraph::build(cudnnHandle_t handle) {
   return reason(graph.build_plans());
 }
 
+std::optional<std::string> SdpaGraph::build_ahead(std::string_view gpu_json) {
+  std::vector<uint8_t> bytes(gpu_json.begin(), gpu_json.end());
+  bytes.push_back(0);
+  const auto gpu = std::make_shared<fe::DeviceProperties>();
+  if (auto error = reason(gpu->deserialize(bytes))) return error;
+  frontend_->graph.set_device_properties(gpu);
+  return build(nullptr);
+}
+
 std::optional<std::string> SdpaGraph::execute(cudnnHandle_t handle, SdpaPointers& pointers,
                                               void* workspace) const {
   return reason(frontend_->graph.execute(handle, pointers, workspace));
