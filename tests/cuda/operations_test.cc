@@ -167,8 +167,9 @@ TEST_F(RealCudnn, HasPlansForEachMaskAndGpu) {
     int64_t q_len;
     int64_t documents;
   };
-  for (const auto [capability, q_len, documents] : {Case{90, 8192, 0}, Case{90, 2048, 0}, Case{90, 8192, 64},
-                                                    Case{90, 2048, 64}, Case{80, 8192, 0}, Case{100, 8192, 64}}) {
+  for (const auto [capability, q_len, documents] :
+       {Case{90, 8192, 0}, Case{90, 2048, 0}, Case{90, 8192, 64}, Case{90, 2048, 64}, Case{80, 8192, 0},
+        Case{100, 8192, 64}}) {
     settings().capability = capability;
     for (const bool backward : {false, true}) {
       EXPECT_EQ(warnings_of({1, q_len, 8192, 32, 8, 128, kBFloat16, documents, backward}), "") << capability;
@@ -177,7 +178,8 @@ TEST_F(RealCudnn, HasPlansForEachMaskAndGpu) {
 }
 
 TEST_F(RealCudnn, IsPassedOverRatherThanGivenAVastWorkspace) {
-  if (cudnnGetVersion() >= 92500) GTEST_SKIP() << "this cuDNN's deterministic workspace is no longer quadratic";
+  if (cudnnGetVersion() >= 92500)
+    GTEST_SKIP() << "this cuDNN's deterministic workspace is no longer quadratic";
   EXPECT_THAT(warnings_of({1, 32768, 32768, 32, 8, 128, kBFloat16, 0, true}, {.deterministic = true}),
               ::testing::HasSubstr("would need"));
 }

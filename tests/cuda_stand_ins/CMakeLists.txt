@@ -2,7 +2,14 @@ if(NOT TITAN_CUDA_FOUND)
   return()
 endif()
 
-add_library(stand_in_driver SHARED driver.cc)
+# cuDNN looks up more of the driver than it calls, so whatever driver.cc lacks answers "not supported".
+file(READ ${TITAN_CUDA_cudart_HEADERS}/cuda.h calls)
+string(REGEX MATCHALL "CUDAAPI[ \n]+cu[A-Za-z0-9_]+" calls "${calls}")
+list(TRANSFORM calls REPLACE "CUDAAPI[ \n]+" "")
+list(REMOVE_DUPLICATES calls)
+string(REGEX REPLACE "([^;]+);?" "__attribute__((weak)) int \\1(void) { return 801; }\n" calls "${calls}")
+file(CONFIGURE OUTPUT unsupported.c CONTENT "${calls}")
+add_library(stand_in_driver SHARED driver.cc ${CMAKE_CURRENT_BINARY_DIR}/unsupported.c)
 target_link_libraries(stand_in_driver PRIVATE titan_cuda_headers)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY lib)
 

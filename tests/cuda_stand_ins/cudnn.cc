@@ -157,14 +157,16 @@ std::string describe_gpu(int capability) {
 
 class Plan final : public SdpaPlan {
  public:
-  Plan(const SdpaProblem& problem, int64_t workspace_bytes) : problem_(problem), workspace_bytes_(workspace_bytes) {}
+  Plan(const SdpaProblem& problem, int64_t workspace_bytes)
+      : problem_(problem), workspace_bytes_(workspace_bytes) {}
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(cudaStream_t stream, SdpaPointers& pointers, void* workspace) override {
     ++counters().cudnn_launches;
     for (const auto& [port, pointer] : pointers) resolve(pointer, 1, 16);
-    enqueue(stream, [problem = problem_, pointers, bytes = workspace_bytes_, room = resolve(workspace, workspace_bytes_, 256)] {
+    enqueue(stream, [problem = problem_, pointers, bytes = workspace_bytes_,
+                     room = resolve(workspace, workspace_bytes_, 256)] {
       poison(room, bytes);
       for (int64_t entry = 0; entry < problem.q.dims[0]; ++entry) Sequence(problem, pointers, entry).run();
       return true;
@@ -190,11 +192,13 @@ class Library final : public Cudnn {
     require(!(problem.ragged && problem.backward && problem.deterministic),
             "a deterministic ragged backward needs a vast workspace");
     SdpaGraph graph(problem);
-const bool real = settings().real_cudnn_plans;
-std::optional<std::string> error = real ? graph.build_ahead(describe_gpu(problem.capability)) : graph.validate();
+    const bool real = settings().real_cudnn_plans;
+    std::optional<std::string> error =
+        real ? graph.build_ahead(describe_gpu(problem.capability)) : graph.validate();
     if (!(problem.backward ? settings().cudnn_backward : settings().cudnn_forward)) error = "no engine";
     why_not = error.value_or("");
-    return error ? nullptr : std::make_unique<Plan>(problem, real ? graph.workspace_bytes() : kWorkspaceBytes);
+    return error ? nullptr
+                 : std::make_unique<Plan>(problem, real ? graph.workspace_bytes() : kWorkspaceBytes);
   }
 };
 

@@ -1,5 +1,5 @@
-// A libcuda.so.1 with only what the loader asks: STAND_IN_GPUS GPUs, or the error STAND_IN_DRIVER_ERROR. It also
-// pretends to load the kernels that the real cuDNN compiles when it builds a plan ahead of time.
+// A libcuda.so.1 with only what the loader asks: STAND_IN_GPUS GPUs, or the error STAND_IN_DRIVER_ERROR. It
+// also pretends to load the kernels that the real cuDNN compiles when it builds a plan ahead of time.
 #include <cuda.h>
 
 #include <cstdlib>

@@ -16,7 +16,8 @@ struct Settings {
   bool float8_algorithms = true;  // whether cuBLASLt finds any
   bool cudnn_forward = true;      // whether cuDNN has a plan
   bool cudnn_backward = true;
-  bool real_cudnn_plans = false;  // the real cuDNN builds each plan, in about a second, and sizes its workspace
+  bool real_cudnn_plans =
+      false;  // the real cuDNN builds each plan, in about a second, and sizes its workspace
 };
 
 Settings& settings();

@@ -120,7 +120,8 @@ std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const AttentionSpec& s
   if (why_not.empty()) {
     std::unique_ptr<SdpaPlan> plan = tools.cudnn.plan(problem_of(spec, tools.gpu), why_not);
     if (plan && tools.gpu.options().deterministic && plan->workspace_bytes() > kMostDeterministicBytes) {
-      why_not = fmt::format("cuDNN's deterministic backward would need {}", format_bytes(plan->workspace_bytes()));
+      why_not =
+          fmt::format("cuDNN's deterministic backward would need {}", format_bytes(plan->workspace_bytes()));
     } else if (plan) {
       return std::make_unique<CudnnAttention>(tools, spec, std::move(plan));
     }

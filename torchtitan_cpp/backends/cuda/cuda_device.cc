@@ -46,7 +46,8 @@ class CudaDevice final : public Device {
     std::vector<Source> sources;
     for (const KernelRequest& request : requests) {
       if (const auto* program = std::get_if<RowProgram>(&request.spec)) {
-        generated.push_back(generate_cuda_source(*program, request.name));
+        // Prefixed, since CUDA has functions with names such as "norm".
+        generated.push_back(generate_cuda_source(*program, "titan_" + request.name));
         sources.push_back({request.name, generated.back().text});
       }
     }
