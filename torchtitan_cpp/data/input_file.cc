@@ -38,12 +38,14 @@ bool InputFile::fill() {
   buffer_.resize(held + kBlockBytes);
   const int count = gzread(file_.get(), &buffer_[held], kBlockBytes);
   buffer_.resize(held + std::max(count, 0));
-  if (count > 0) return true;
-
   int status = Z_OK;
   gzerror(file_.get(), &status);
+  // Newer versions of zlib report this only beside the last bytes, and forget it at the next read.
+  cut_short_ = cut_short_ || status == Z_BUF_ERROR;
+  if (count > 0) return true;
+
   if (status == Z_ERRNO) refuse("cannot read {}: {}", path_, last_error());
-  if (status == Z_BUF_ERROR) refuse("{} is cut short: its gzip stream does not end; copy it again", path_);
+  if (cut_short_) refuse("{} is cut short: its gzip stream does not end; copy it again", path_);
   if (status != Z_OK) refuse("{} is damaged: its gzip stream is corrupt; copy it again", path_);
   return false;
 }

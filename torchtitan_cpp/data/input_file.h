@@ -38,6 +38,7 @@ class InputFile {
   std::string buffer_;
   size_t begin_ = 0;  // of the bytes not yet consumed
   int64_t offset_;
+  bool cut_short_ = false;
 };
 
 }  // namespace titan
