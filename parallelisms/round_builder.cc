@@ -3,38 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "parallelisms/pipeline_traffic.h"
 #include "torchtitan_cpp/base/error.h"
 
 namespace titan {
 namespace {
-
-// The activation that enters the unit at `position`, or its gradient.
-struct Boundary {
-  int position = 0;
-  int microbatch = 0;
-  bool is_gradient = false;
-
-  auto operator<=>(const Boundary&) const = default;
-};
-
-struct Transfer {
-  Boundary boundary;
-  int from = 0;
-  int to = 0;
-};
-
-// What an action hands to a stage on another rank.
-std::optional<Transfer> transfer_after(const Action& action, const Pipeline& pipeline) {
-  const PipelineSchedule& schedule = pipeline.schedule;
-  const bool forward = action.kind == ActionKind::kForward;
-  const int next = action.stage + (forward ? 1 : -1);
-  if (action.kind == ActionKind::kWeightGradient || next < 0 || next == schedule.stages())
-    return std::nullopt;
-  const Transfer transfer{{pipeline.stage_starts[std::max(next, action.stage)], action.microbatch, !forward},
-                          schedule.rank_of_stage[action.stage],
-                          schedule.rank_of_stage[next]};
-  return transfer.from != transfer.to ? std::optional(transfer) : std::nullopt;
-}
 
 std::vector<Phase> phases_of(ActionKind kind) {
   if (kind == ActionKind::kBackward) return {Phase::kBackward, Phase::kWeightGradient};
@@ -50,24 +23,19 @@ class RoundBuilder::Emitter {
       : owner_(owner),
         model_(owner.model_),
         schedule_(owner.pipeline_.schedule),
+        row_(schedule_.rows.at(owner.pp_rank_)),
         round_(round),
         first_step_(first_step),
         bind_(bind),
         builder_(builder),
         calls_(list_calls()),
         weights_(calls_, owner.shards_, owner.policy_, builder),
-        gradients_(calls_, owner.shards_, owner.policy_, round, builder) {}
+        gradients_(calls_, owner.shards_, owner.policy_, round, builder),
+        traffic_(owner.pipeline_, owner.pp_rank_, model_.hidden, builder) {}
 
   void run() {
-    size_t call = 0;
-    for (size_t tick = 0; tick < tick_ends_.size(); ++tick) {
-      if (call < tick_ends_[tick]) {
-        for (; call < tick_ends_[tick]; ++call) emit_call(call);
-        // A whole action has passed, so these have most likely left.
-        for (const Region& region : std::exchange(sent_, {})) builder_.keep_alive(region);
-      }
-      emit_exchange(tick);
-    }
+    for (size_t action = 0; action < row_.size(); ++action) emit_action(action);
+    traffic_.exchange_until(schedule_.ticks());
     gradients_.finish();
     if (!round_.last) return;
     sum_partial_gradients();
@@ -83,9 +51,9 @@ class RoundBuilder::Emitter {
 
   std::vector<UnitCall> list_calls() {
     std::vector<UnitCall> calls;
-    for (const std::optional<Action>& action : schedule_.slots.at(owner_.pp_rank_)) {
-      if (action) append_calls(*action, calls);
-      tick_ends_.push_back(calls.size());
+    for (const TimedAction& timed : row_) {
+      append_calls(timed.action, calls);
+      first_calls_.push_back(calls.size());
     }
     return calls;
   }
@@ -105,6 +73,21 @@ class RoundBuilder::Emitter {
                          tasks.touches(phase, Role::kParameterGradient)});
       }
     }
+  }
+
+  // A receive is issued between the action's calls, about when its data leaves the other rank. Issued
+  // earlier, it would hold up the collectives after it, since NCCL starts a device's calls in the host's
+  // order.
+  void emit_action(size_t index) {
+    const auto& [action, start, end] = row_[index];
+    traffic_.exchange_until(start);
+    traffic_.before_action(index + 1 < row_.size() ? row_[index + 1].start : end);
+    const int64_t count = first_calls_[index + 1] - first_calls_[index];
+    for (int64_t call = 0; call < count; ++call) {
+      traffic_.exchange_until(start + ((end - start) * (call + 1) - 1) / count);
+      emit_call(first_calls_[index] + call);
+    }
+    traffic_.after_action();
   }
 
   void emit_call(size_t index) {
@@ -131,9 +114,10 @@ class RoundBuilder::Emitter {
     };
     switch (port.role) {
       case Role::kActivation:
-        return chunk_rows(hidden({unit.position + (port.is_output ? 1 : 0), call.microbatch, false}));
+        return chunk_rows(
+            traffic_.buffer({unit.position + (port.is_output ? 1 : 0), call.microbatch, false}));
       case Role::kActivationGradient:
-        return chunk_rows(hidden({unit.position + (port.is_output ? 0 : 1), call.microbatch, true}));
+        return chunk_rows(traffic_.buffer({unit.position + (port.is_output ? 0 : 1), call.microbatch, true}));
       case Role::kParameter:
         return {weights_.weight(unit.shards.at(port.name), port.shape)};
       case Role::kParameterGradient:
@@ -148,34 +132,6 @@ class RoundBuilder::Emitter {
       default:
         return bind_(port.role, unit.prefix + port.name, call.microbatch);
     }
-  }
-
-  Region hidden(const Boundary& boundary) {
-    const auto [found, is_new] = hidden_.try_emplace(boundary);
-    if (is_new) found->second = builder_.temporary(model_.hidden.bytes());
-    return found->second;
-  }
-
-  // Both ends issue a transfer at the tick that produced it, in one group with the others of that tick. So
-  // all ranks follow one order, and none can wait for another in a circle.
-  void emit_exchange(size_t tick) {
-    CollectiveSpec spec{CollectiveKind::kExchange};
-    std::vector<Region> arguments;
-    for (const bool send : {true, false}) {
-      for (const auto& row : schedule_.slots) {
-        const std::optional<Action>& action = row[tick];
-        const std::optional<Transfer> transfer =
-            action ? transfer_after(*action, owner_.pipeline_) : std::nullopt;
-        if (!transfer || (send ? transfer->from : transfer->to) != owner_.pp_rank_) continue;
-        spec.segments.push_back(
-            {model_.hidden.elements(), model_.hidden.dtype, send ? transfer->to : transfer->from, send});
-        arguments.push_back(hidden(transfer->boundary));
-        if (send) sent_.push_back(arguments.back());
-      }
-    }
-    if (arguments.empty()) return;
-    builder_.set_label(fmt::format("tick {}", tick));
-    builder_.collective(Channel::kPipeline, spec, arguments);
   }
 
   // A sequence-parallel norm saw only some tokens. Sums commute, so one call at the end serves every
@@ -212,17 +168,17 @@ class RoundBuilder::Emitter {
   RoundBuilder& owner_;
   const ParallelModel& model_;
   const PipelineSchedule& schedule_;
+  const std::vector<TimedAction>& row_;
   Round round_;
   bool first_step_;
   const StateBinder& bind_;
   ProgramBuilder& builder_;
-  std::vector<size_t> tick_ends_;  // by tick, how many calls have been made when it ends
+  std::vector<size_t> first_calls_ = {0};  // by action, and last the number of calls
   std::vector<UnitCall> calls_;
   WeightGatherer weights_;
   GradientReducer gradients_;
-  std::map<Boundary, Region> hidden_;
+  PipelineTraffic traffic_;
   std::map<std::pair<int, int>, UnitMemory> memories_;  // by position and microbatch
-  std::vector<Region> sent_;
   bool loss_started_ = false;
 };
 

@@ -116,8 +116,8 @@ struct JobConfig {
     std::string pipeline_parallel_split_mode = "manual";  // manual, tracer
     std::vector<std::vector<std::string>> module_fqns_per_model_part;
     std::optional<int64_t> pipeline_parallel_layers_per_stage;
-    int64_t pipeline_parallel_first_stage_less_layers = 1;
-    int64_t pipeline_parallel_last_stage_less_layers = 1;
+    std::optional<int64_t> pipeline_parallel_first_stage_less_layers;
+    std::optional<int64_t> pipeline_parallel_last_stage_less_layers;
     bool enable_compiled_autograd = false;
   } parallelism;
 
