@@ -85,6 +85,7 @@ class Splitter {
   Graph run() {
     Graph result = rewrite(
         graph_, {.node = [this](const Node& node, const Tensors& inputs) { return split(node, inputs); }});
+    hurry_operands(result);
     sort_nodes(result, priorities_);
     remove_dead_nodes(result);
     return result;
@@ -122,6 +123,17 @@ class Splitter {
     }
     schedule_new_nodes(site, pieces_);
     return wholes;
+  }
+
+  // What a piece needs besides its rows, such as a cast of the weight, must not come later than the piece.
+  void hurry_operands(const Graph& result) {
+    const std::vector<int> producers = producer_indices(result);
+    for (size_t i = result.nodes.size(); i-- > 0;) {
+      for (const int value : result.nodes[i].inputs) {
+        if (producers[value] >= 0)
+          priorities_[producers[value]] = std::min(priorities_[producers[value]], priorities_[i]);
+      }
+    }
   }
 
   Tensor piece_of(Tensor whole, int piece) const {

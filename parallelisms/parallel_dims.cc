@@ -60,6 +60,7 @@ std::vector<int> divisors(int number) {
 [[noreturn]] void refuse_layout(const std::string& fault, const JobConfig& config, const LlamaArgs& model,
                                 int world_size) {
   const JobConfig::Parallelism& asked = config.parallelism;
+  // A change of data parallelism counts half, since it asks least of the user.
   const auto gap = [](int degree, int64_t wanted) {
     return wanted < 0 ? 0 : std::abs(std::log(degree / static_cast<double>(wanted)));
   };
@@ -74,8 +75,9 @@ std::vector<int> divisors(int number) {
           working.emplace_back(gap(pp, asked.pipeline_parallel_degree) +
                                    gap(tp, asked.tensor_parallel_degree) +
                                    gap(cp, asked.context_parallel_degree) +
-                                   gap(replicas, asked.data_parallel_replicate_degree) +
-                                   gap(dims.dp_shard, asked.data_parallel_shard_degree),
+                                   (gap(replicas, asked.data_parallel_replicate_degree) +
+                                    gap(dims.dp_shard, asked.data_parallel_shard_degree)) /
+                                       2,
                                describe(dims));
         }
       }

@@ -136,10 +136,12 @@ void scale(const Block& block, int64_t rows, int64_t cols, const float* row_fact
     const float row_factor = row_factors[rowwise ? row : 0];
     int64_t col = 0;
     for (; col + lanes <= cols; col += lanes) {
-      const auto partly = hn::Mul(hn::LoadU(d, values + col), hn::Set(d, row_factor));
-      hn::StoreU(hn::Mul(partly, rowwise ? hn::LoadU(d, col_factors + col) : shared_factor), d, values + col);
+      // The factors first: a huge one alone could overflow a product that is finite.
+      const auto factor =
+          hn::Mul(hn::Set(d, row_factor), rowwise ? hn::LoadU(d, col_factors + col) : shared_factor);
+      hn::StoreU(hn::Mul(hn::LoadU(d, values + col), factor), d, values + col);
     }
-    for (; col < cols; ++col) values[col] = values[col] * row_factor * col_factors[rowwise ? col : 0];
+    for (; col < cols; ++col) values[col] *= row_factor * col_factors[rowwise ? col : 0];
   }
 }
 
