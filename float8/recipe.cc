@@ -26,7 +26,7 @@ Float8Recipe Float8Recipe::from(const JobConfig::Float8& options) {
   }
   if (recipe.rowwise && recipe.any_delayed()) {
     refuse(
-        "float8.recipe_name = \"{}\" has no delayed scaling; set each float8.scaling_type_* to \"dynamic\"",
+        R"(float8.recipe_name = "{}" has no delayed scaling; set each float8.scaling_type_* to "dynamic")",
         options.recipe_name);
   }
   return recipe;

@@ -1,6 +1,7 @@
 """Runs clang-tidy on the given sources, skipping those that were clean before with exactly the same inputs.
 
-A header is checked as part of each source that includes it.
+A header is checked as part of each source that includes it. Most of the time goes to the standard library's
+headers, so the sources of one folder that share a command are checked as one translation unit.
 """
 
 import argparse
@@ -8,9 +9,11 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,11 +37,15 @@ def clang_flags(compiler: str) -> list[str]:
     return ["-w", f"-idirafter{headers}", "-D__malloc__(...)=__malloc__"]
 
 
+def flags_of(entry: Entry) -> tuple[str, ...]:
+    """The compiler and its options, without the files."""
+    command = shlex.split(entry["command"])
+    return tuple(command[: command.index("-o")])
+
+
 def fingerprint(entry: Entry, version: str) -> str | None:
     """Covers the tool, its settings, the command and every file read. None if preprocessing fails."""
-    command = shlex.split(entry["command"])
-    output = command.index("-o")
-    del command[output : output + 2]
+    command = [*flags_of(entry), entry["file"]]
     listing = subprocess.run(
         [*command, "-M"], cwd=entry["directory"], capture_output=True, text=True, check=False
     )
@@ -54,18 +61,45 @@ def fingerprint(entry: Entry, version: str) -> str | None:
     return state.hexdigest()
 
 
-def is_clean(entry: Entry, version: str) -> bool:
-    key = fingerprint(entry, version)
-    if key and (CACHE / key).exists():
-        return True
-    extra = [f"--extra-arg={flag}" for flag in clang_flags(shlex.split(entry["command"])[0])]
-    command = [PROGRAM, "-p", str(BUILD), "--quiet", *extra, entry["file"]]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        print(result.stdout or result.stderr, flush=True)
-    elif key:
-        (CACHE / key).touch()
-    return result.returncode == 0
+def run_together(entries: list[Entry]) -> subprocess.CompletedProcess[str]:
+    compiler, *flags = flags_of(entries[0])
+    folder = Path(entries[0]["file"]).parent
+    settings = next(path for parent in (folder, *folder.parents) if (path := parent / ".clang-tidy").exists())
+    with tempfile.NamedTemporaryFile("w", suffix=".cc") as unit:
+        unit.writelines(f'#include "{entry["file"]}"  // NOLINT\n' for entry in entries)
+        unit.flush()
+        source = [unit.name, f"--config-file={settings}"] if len(entries) > 1 else [entries[0]["file"]]
+        command = [PROGRAM, "--quiet", *source, "--", *flags, *clang_flags(compiler)]
+        return subprocess.run(
+            command, cwd=entries[0]["directory"], capture_output=True, text=True, check=False
+        )
+
+
+def clean_among(entries: list[Entry]) -> list[Entry]:
+    """Prints the findings in the others."""
+    result = run_together(entries)
+    if result.returncode == 0:
+        return entries
+    errors = re.findall(r"^(\S+):\d+:\d+: error: .*\[(\S+)\]$", result.stdout, re.MULTILINE)
+    clashing = {file for file, check in errors if check.startswith("clang-diagnostic-error")}
+    if len(entries) > 1 and (clashing or not errors):
+        # Names that are private to two files clash when those share a unit.
+        apart = [entry for entry in entries[1:] if entry["file"] in clashing] or entries[len(entries) // 2 :]
+        return clean_among([entry for entry in entries if entry not in apart]) + clean_among(apart)
+    print(result.stdout or result.stderr, flush=True)
+    faulty = {file for file, _ in errors}
+    in_sources_only = bool(faulty) and faulty <= {entry["file"] for entry in entries}
+    return [entry for entry in entries if in_sources_only and entry["file"] not in faulty]
+
+
+def group(entries: list[Entry]) -> list[list[Entry]]:
+    """Largest first. Highway includes a source again for each instruction set, so those stay alone."""
+    groups: dict[object, list[Entry]] = {}
+    for entry in entries:
+        source = Path(entry["file"])
+        alone = "HWY_TARGET_INCLUDE" in source.read_text()
+        groups.setdefault((source if alone else source.parent, flags_of(entry)), []).append(entry)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
 def main() -> int:
@@ -77,7 +111,7 @@ def main() -> int:
     database = {
         Path(entry["file"]): entry for entry in json.loads((BUILD / "compile_commands.json").read_text())
     }
-    sources = sorted((path.resolve() for path in arguments.sources), key=lambda path: -path.stat().st_size)
+    sources = sorted(path.resolve() for path in arguments.sources)
     for source in sources:
         if source not in database:
             print(f"clang-tidy: {source} is not built here, so it is not checked")
@@ -86,9 +120,19 @@ def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([PROGRAM, "--version"], text=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        clean = list(pool.map(lambda entry: is_clean(entry, version), entries))
-    print(f"clang-tidy: {sum(clean)} of {len(clean)} sources are clean")
-    return 0 if all(clean) else 1
+        keys = pool.map(lambda entry: fingerprint(entry, version), entries)
+        records = {entry["file"]: CACHE / key for entry, key in zip(entries, keys, strict=True) if key}
+        pending = [
+            entry for entry in entries if not (entry["file"] in records and records[entry["file"]].exists())
+        ]
+        faulty = len(pending)
+        for clean in pool.map(clean_among, group(pending)):
+            faulty -= len(clean)
+            for entry in clean:
+                if entry["file"] in records:
+                    records[entry["file"]].touch()
+    print(f"clang-tidy: {len(entries) - faulty} of {len(entries)} sources are clean")
+    return 1 if faulty else 0
 
 
 if __name__ == "__main__":
