@@ -1,0 +1,1 @@
+titan_test(parallelisms LINKS titan_train titan_test_support)
