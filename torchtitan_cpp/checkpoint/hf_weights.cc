@@ -61,13 +61,25 @@ std::map<std::string, std::string> read_index(const std::string& path) {
   }
 }
 
-// Our rows 2i and 2i + 1 of a head are stored as its rows i and i + head_dim / 2.
+}  // namespace
+
+std::string hugging_face_name(std::string_view name) {
+  for (const auto& [theirs, ours] : kOuterNames) {
+    if (name == ours) return fmt::format("{}{}", theirs.starts_with("lm_head") ? "" : "model.", theirs);
+  }
+  for (const auto& [theirs, ours] : kLayerNames) {
+    if (name.ends_with(ours))
+      return fmt::format("model.{}{}", name.substr(0, name.size() - ours.size()), theirs);
+  }
+  fail("Hugging Face's Llama has no place for {}", name);
+}
+
+bool is_rotary(std::string_view name) { return name.ends_with("wq.weight") || name.ends_with("wk.weight"); }
+
 int64_t half_split_row(int64_t row, int64_t head_dim) {
   const int64_t within = row % head_dim;
   return row - within + (within / 2) + (within % 2 * (head_dim / 2));
 }
-
-}  // namespace
 
 HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(folder), head_dim_(head_dim) {
   check(head_dim > 0 && head_dim % 2 == 0, "RoPE cannot pair a head of width {}", head_dim);
@@ -111,7 +123,7 @@ void HfWeights::add(const SafetensorsFile& file, const std::string& stored_name)
   if (tensor.shape.size() != dimensions) {
     refuse("{}: {} has {} dimensions, not {}", file.path(), stored_name, tensor.shape.size(), dimensions);
   }
-  const bool rotary = name->ends_with("wq.weight") || name->ends_with("wk.weight");
+  const bool rotary = is_rotary(*name);
   if (rotary && tensor.shape[0] % head_dim_ != 0) {
     refuse(
         "{}: the {} rows of {} are not whole heads of width {}; give the folder's config.json as "

@@ -4,11 +4,20 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "torchtitan_cpp/checkpoint/safetensors.h"
 
 namespace titan {
+
+// "lm_head.weight", for "output.weight"
+std::string hugging_face_name(std::string_view name);
+
+// Whether Hugging Face orders this tensor's rows differently, and where it then keeps one of ours: rows 2i
+// and 2i + 1 of a head are its rows i and i + head_dim / 2.
+bool is_rotary(std::string_view name);
+int64_t half_split_row(int64_t row, int64_t head_dim);
 
 // The names are tok_embeddings.weight, layers.N.attention.{wq,wk,wv,wo}.weight,
 // layers.N.feed_forward.{w1,w2,w3}.weight, layers.N.{attention_norm,ffn_norm}.weight, norm.weight and, unless

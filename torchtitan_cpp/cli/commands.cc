@@ -14,6 +14,7 @@ constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value .
   train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
   config     Print the resolved config as TOML.
   tokenize   Count the dataset's tokens; with --print, print each document's ids.
+  export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model.
 )";
 
 int dispatch(Arguments arguments, const DeviceOpener& open_device) {
@@ -28,6 +29,7 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
   if (command == "train") return train_command(rest, open_device);
   if (command == "config") return config_command(rest);
   if (command == "tokenize") return tokenize_command(rest);
+  if (command == "export") return export_command(rest);
   refuse("there is no command \"{}\".\n{}", command, kUsage);
 }
 

@@ -10,12 +10,14 @@ namespace titan {
 
 inline constexpr int kExitFailed = 1;
 inline constexpr int kExitRefused = 2;  // running the same job again would not help
+inline constexpr int kExitStopped = 3;  // by a signal, before training was complete
 
 using Arguments = std::span<const std::string>;
 
 int train_command(Arguments arguments, const DeviceOpener& open_device);
 int config_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
+int export_command(Arguments arguments);
 
 // Runs the command that the first argument names, and reports what it throws.
 int run_titan(Arguments arguments, const DeviceOpener& open_device);

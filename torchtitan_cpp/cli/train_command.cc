@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/train/agreement.h"
+#include "torchtitan_cpp/train/stop_signals.h"
 #include "torchtitan_cpp/train/watchdog.h"
 
 namespace titan {
@@ -59,6 +60,7 @@ DeviceOpener freezing_on_abort(FlightRecorder* recorder, const DeviceOpener& ope
 }  // namespace
 
 int train_command(Arguments arguments, const DeviceOpener& open_device) {
+  catch_stop_signals(kExitStopped);
   // The config has the timeout for joining the other ranks, but only together can they refuse it just once.
   JobConfig config;
   std::exception_ptr bad_config;
@@ -83,6 +85,9 @@ int train_command(Arguments arguments, const DeviceOpener& open_device) {
     warn_if_tensor_groups_span_hosts(config, watchdog->hosts());
     trainer.emplace(config, watchdog->world(), freezing_on_abort(recorder, open_device), recorder).train();
     return 0;
+  } catch (const Stopped& cause) {
+    log_warning("{}", cause.what());
+    return kExitStopped;
   } catch (const SharedFailure& cause) {
     if (world->rank() == 0) write_log(Severity::kError, cause.what());
     return cause.is_refusal() ? kExitRefused : kExitFailed;

@@ -171,6 +171,7 @@ struct JobConfig {
     std::string interval_type = "steps";  // steps, seconds
     int64_t interval = 500;
     int64_t keep_latest_k = 0;
+    int64_t keep_every = 0;
     std::string async_mode = "disabled";  // disabled, async, async_with_pinned_mem
     bool model_weights_only = false;
     std::string export_dtype = "float32";  // float32, bfloat16, float16
@@ -179,7 +180,8 @@ struct JobConfig {
     bool create_seed_checkpoint = false;
     int64_t load_step = -1;
     bool load_only = false;
-    std::vector<std::string> exclude_from_loading;
+    std::vector<std::string> exclude_from_loading;  // of optimizer, lr_scheduler, dataloader, float8
+    int64_t skip_samples = 0;
   } checkpoint;
 
   struct Validation {

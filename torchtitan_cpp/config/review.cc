@@ -93,6 +93,7 @@ List review_options(const JobConfig& config) {
   // Async tensor parallelism turns compilation on, and with it the options under [compile].
   copy.training.compile |=
       copy.parallelism.enable_async_tensor_parallel && copy.parallelism.tensor_parallel_degree > 1;
+  copy.checkpoint.enable_checkpoint |= copy.checkpoint.create_seed_checkpoint;
   const std::vector<Option> table = options::options_of(copy);
 
   List notes;

@@ -23,6 +23,12 @@ class SentencePiece final : public Tokenizer {
     return ids;
   }
 
+  std::vector<std::string> pieces() const override {
+    std::vector<std::string> all(vocab_size());
+    for (int id = 0; id < vocab_size(); ++id) all[id] = processor_.IdToPiece(id);
+    return all;
+  }
+
   // No piece spans two words, so a cut at the lone space between two changes nothing. Most models put a space
   // before every text, which then stands for the one at the cut. Text without such a space is cut anywhere.
   Cut find_cut(std::string_view head) const override {

@@ -110,6 +110,12 @@ class Tiktoken final : public Tokenizer {
     return ids;
   }
 
+  std::vector<std::string> pieces() const override {
+    std::vector<std::string> tokens(ranks_.size());
+    for (const auto& [bytes, rank] : ranks_) tokens[rank] = bytes;
+    return tokens;
+  }
+
  private:
   Ranks ranks_;
   WordSplitter splitter_;

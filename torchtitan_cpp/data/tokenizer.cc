@@ -29,6 +29,12 @@ class ByteTokenizer final : public Tokenizer {
     return ids;
   }
 
+  std::vector<std::string> pieces() const override {
+    std::vector<std::string> bytes(kBos);
+    for (int32_t id = 0; id < kBos; ++id) bytes[id] = static_cast<char>(id);
+    return bytes;
+  }
+
  private:
   static constexpr int32_t kBos = 256;
   static constexpr int32_t kEos = 257;
@@ -68,10 +74,14 @@ Tokenizer::Cut Tokenizer::find_cut(std::string_view head) const {
   return {end, end};
 }
 
+std::string tokenizer_file(const std::string& path) {
+  return fs::is_directory(path) ? file_in_folder(path) : path;
+}
+
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
   if (path.empty()) return std::make_unique<ByteTokenizer>();
   std::error_code error;
-  const fs::file_status status = fs::status(path, error);
+  static_cast<void>(fs::status(path, error));
   if (error) {
     refuse(
         "model.tokenizer_path: cannot open {}: {}; give a tokenizer.model, or --model.tokenizer_path= for "
@@ -80,7 +90,7 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
         path, error.message());
   }
   try {
-    return load_file(fs::is_directory(status) ? file_in_folder(path) : path);
+    return load_file(tokenizer_file(path));
   } catch (const Refusal& refusal) {
     refuse("model.tokenizer_path: {}", refusal.what());
   }

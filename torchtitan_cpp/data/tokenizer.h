@@ -25,6 +25,9 @@ class Tokenizer {
   // `text` must be valid UTF-8. Adds neither BOS nor EOS, and the name of a special token is ordinary text.
   virtual std::vector<int32_t> encode(std::string_view text) const = 0;
 
+  // The vocabulary by id, for exporting it. It may end before the special tokens.
+  virtual std::vector<std::string> pieces() const = 0;
+
   // Where to cut a text too long to hold, so that encoding [0, end) and then everything from `resume` gives
   // the ids of the whole. `head` is its first kCutWindow bytes.
   struct Cut {
@@ -38,5 +41,8 @@ class Tokenizer {
 // An empty path gives the built-in byte tokenizer. Otherwise a tiktoken or SentencePiece file, or a folder
 // that holds one as tokenizer.model.
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path);
+
+// The file that load_tokenizer() reads; empty for the byte tokenizer.
+std::string tokenizer_file(const std::string& path);
 
 }  // namespace titan

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 
@@ -19,6 +20,13 @@ void set_aside(const std::string& path, const std::string& folder) {
   log_info("An earlier run's metrics are now in {}", name());
 }
 
+// A job that was killed, or whose disk was full, may have left half a line.
+void drop_torn_line(const std::string& path) {
+  if (!std::filesystem::exists(path)) return;
+  const size_t whole_lines = MappedFile(path).bytes().rfind('\n') + 1;
+  std::filesystem::resize_file(path, whole_lines);
+}
+
 std::string by_collective(const std::array<int64_t, 4>& values) {
   return fmt::format(R"({{"all_gather": {}, "reduce_scatter": {}, "all_reduce": {}, "send": {}}})", values[0],
                      values[1], values[2], values[3]);
@@ -31,27 +39,40 @@ std::string format_duration(double seconds) {
 
 }  // namespace
 
-MetricsLogger::MetricsLogger(const JobConfig& config, const RunFacts& facts)
+MetricsLogger::MetricsLogger(const JobConfig& config, const RunFacts& facts,
+                             std::optional<LossWindow> resumed)
     : facts_(facts),
       options_(config.metrics),
       last_step_(config.training.steps),
-      path_(config.job.dump_folder + "/metrics.jsonl") {
+      path_(config.job.dump_folder + "/metrics.jsonl"),
+      window_(resumed.value_or(LossWindow{})) {
   if (!facts.writes_file) return;
-  set_aside(path_, config.job.dump_folder);
+  if (resumed) {
+    drop_torn_line(path_);
+  } else {
+    set_aside(path_, config.job.dump_folder);
+  }
   file_.open(path_, std::ios::app);
   if (!file_) refuse("cannot write {}; choose another job.dump_folder", path_);
 }
 
 void MetricsLogger::record(const StepMetrics& metrics) {
-  ++steps_;
-  loss_sum_ += metrics.loss;
-  if (metrics.step != 1 && metrics.step != last_step_ && metrics.step % options_.log_freq != 0) return;
-  StepMetrics line = metrics;
-  line.loss = loss_sum_ / static_cast<double>(steps_);
-  const double tokens_per_second = static_cast<double>(steps_ * facts_.tokens_per_step) / clock_.seconds();
+  latest_ = metrics;
+  ++clocked_steps_;
+  ++window_.steps;
+  window_.sum += metrics.loss;
+  if (metrics.step == 1 || metrics.step == last_step_ || metrics.step % options_.log_freq == 0) flush();
+}
+
+void MetricsLogger::flush() {
+  if (clocked_steps_ == 0) return;
+  StepMetrics line = latest_;
+  line.loss = window_.sum / static_cast<double>(window_.steps);
+  const double tokens_per_second =
+      static_cast<double>(clocked_steps_ * facts_.tokens_per_step) / clock_.seconds();
+  window_ = {};
   clock_ = {};
-  steps_ = 0;
-  loss_sum_ = 0;
+  clocked_steps_ = 0;
   if (facts_.writes_file) write_line(line, tokens_per_second);
   log_line(line, tokens_per_second);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fstream>
+#include <optional>
 #include <string>
 
 #include "torchtitan_cpp/base/stopwatch.h"
@@ -28,13 +29,25 @@ struct StepMetrics {
   Traffic traffic;
 };
 
+// The steps since the last line.
+struct LossWindow {
+  int64_t steps = 0;
+  double sum = 0;
+};
+
 class MetricsLogger {
  public:
-  // Starts the clock. An earlier run's metrics.jsonl is kept as metrics.N.jsonl.
-  MetricsLogger(const JobConfig& config, const RunFacts& facts);
+  // Starts the clock. A resumed run appends to metrics.jsonl; a new one keeps the old file as
+  // metrics.N.jsonl.
+  MetricsLogger(const JobConfig& config, const RunFacts& facts, std::optional<LossWindow> resumed = {});
 
   // Logs the first step, the last, and every metrics.log_freq-th.
   void record(const StepMetrics& metrics);
+
+  // Logs the latest step, unless that has been done.
+  void flush();
+
+  const LossWindow& window() const { return window_; }
 
  private:
   void write_line(const StepMetrics& metrics, double tokens_per_second);
@@ -45,10 +58,10 @@ class MetricsLogger {
   int64_t last_step_;
   std::string path_;
   std::ofstream file_;
-  // Since the last line.
+  StepMetrics latest_;
+  LossWindow window_;
   Stopwatch clock_;
-  int64_t steps_ = 0;
-  double loss_sum_ = 0;
+  int64_t clocked_steps_ = 0;
 };
 
 }  // namespace titan

@@ -1,6 +1,11 @@
 #include "torchtitan_cpp/train/agreement.h"
 
 #include <algorithm>
+#include <chrono>
+#include <future>
+
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/stopwatch.h"
 
 namespace titan {
 namespace {
@@ -8,6 +13,21 @@ namespace {
 // The first letter of an outcome that is not empty.
 constexpr char kRefused = 'R';
 constexpr char kFailed = 'F';
+
+// Returns once every rank is done.
+void keep_in_touch(ProcessGroup& world, const std::future<void>& done) {
+  constexpr std::chrono::milliseconds kBeat{200};
+  constexpr double kSecondsBetweenNotes = 60;
+  for (Stopwatch since_note;;) {
+    const bool is_done = done.wait_for(kBeat) == std::future_status::ready;
+    const std::vector<std::string> states = world.all_gather(is_done ? "" : "busy");
+    const auto busy = std::ranges::find_if_not(states, &std::string::empty);
+    if (busy == states.end()) return;
+    if (since_note.seconds() < kSecondsBetweenNotes) continue;
+    log_info("Rank {} is still busy with its files", busy - states.begin());
+    since_note = {};
+  }
+}
 
 }  // namespace
 
@@ -26,6 +46,15 @@ void agree(ProcessGroup& world, const std::function<void()>& work) {
   const bool everywhere = std::ranges::none_of(outcomes, &std::string::empty);
   const std::string where = everywhere ? "" : fmt::format("on rank {}: ", first - outcomes.begin());
   throw SharedFailure(where + first->substr(1), first->front() == kRefused);
+}
+
+void agree_patiently(ProcessGroup& world, const std::function<void()>& work) {
+  std::packaged_task<void()> task(work);
+  std::future<void> done = task.get_future();
+  std::future<void> in_touch = std::async(std::launch::async, [&] { keep_in_touch(world, done); });
+  task();
+  in_touch.get();
+  agree(world, [&] { done.get(); });
 }
 
 int64_t largest_over_ranks(ProcessGroup& world, int64_t value) {

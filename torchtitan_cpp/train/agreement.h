@@ -23,6 +23,10 @@ class SharedFailure : public Error {
 // first such rank's message on all. Collective.
 void agree(ProcessGroup& world, const std::function<void()>& work);
 
+// Like agree(), for work that may outlast the timeout. A second thread keeps in touch with the other ranks
+// meanwhile, so one that dies or freezes is still noticed in time.
+void agree_patiently(ProcessGroup& world, const std::function<void()>& work);
+
 // The largest of the ranks' values. Collective.
 int64_t largest_over_ranks(ProcessGroup& world, int64_t value);
 

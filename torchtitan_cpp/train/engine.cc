@@ -81,7 +81,7 @@ void Engine::start(bool has_float8_history) {
   executor_.take_traffic();
 }
 
-void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos) {
+void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos, StepsMissed missed) {
   const JobConfig& config = plan_.config();
   const int64_t round_tokens = config.training.batch_size * (config.training.seq_len + 1);
   check(in_flight_.size() < kMaxStepsInFlight, "too many steps are in flight");
@@ -99,8 +99,8 @@ void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_
     stream.copy_to_device(executor_.address(batch), host, batch.bytes);
     executor_.run(plan_.round_program(round, !has_float8_history_));
   }
-  const double rate = learning_rate(config, step);
-  const Optimizer::Scalars scalars = optimizer.scalars_for(step, rate);
+  const double rate = learning_rate(config, step - missed.schedule);
+  const Optimizer::Scalars scalars = optimizer.scalars_for(step - missed.optimizer, rate);
   std::memcpy(mailbox.scalars->data(), scalars.data(), sizeof(scalars));
   stream.copy_to_device(executor_.address(optimizer.scalars().region), mailbox.scalars->data(),
                         sizeof(scalars));

@@ -18,6 +18,12 @@ struct StepResult {
   Traffic traffic;
 };
 
+// How many of the run's steps the optimizer and the learning-rate schedule missed, by starting afresh later.
+struct StepsMissed {
+  int64_t optimizer = 0;
+  int64_t schedule = 0;
+};
+
 // The kernels' workspace is known only once they are prepared, so Engine asks again then.
 void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes = 0);
 
@@ -39,7 +45,7 @@ class Engine {
 
   // Does not wait for the device. `samples` is this data-parallel rank's part of the global batch, and a
   // document ends with `eos`.
-  void enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos);
+  void enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos, StepsMissed missed = {});
   size_t steps_in_flight() const { return in_flight_.size(); }
 
   // Waits for the oldest step in flight.

@@ -11,28 +11,43 @@
 #include "torchtitan_cpp/models/llama.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/job_report.h"
+#include "torchtitan_cpp/train/stop_signals.h"
 #include "torchtitan_cpp/train/verify_job.h"
 #include "torchtitan_cpp/train/weights.h"
 
 namespace titan {
+namespace {
+
+// What follows a step. The last that any rank wishes for is done.
+enum Sequel : uint8_t { kGoOn, kSave, kStop };
+
+}  // namespace
 
 Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device,
                  FlightRecorder* recorder)
     : config_(std::move(config)), world_(world) {
   world_.set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
   agree(world_, [&] { plan(open_device); });
+  checkpoints_ = std::make_unique<CheckpointManager>(*plan_, world_);
+  const Start start = checkpoints_->find_start();
+  progress_ = start.progress;
+  agree(world_, [&] { open_data(); });
+  stop_if_requested();
   const Stopwatch verifying;
   verify_job(*plan_, world_);
   log_info("Verified every rank's programs in {:.2f} s", verifying.seconds());
   agree(world_, [&] {
     engine_ = std::make_unique<Engine>(*plan_, *device_, recorder);
     log_engine(*engine_, device_->info());
-    load_weights();
   });
+  stop_if_requested();
+  agree_patiently(world_, [&] { load_state(start); });
+  checkpoints_->prepare_to_save(*device_, engine_->executor());
   const int64_t peak_memory_bytes = largest_over_ranks(world_, engine_->memory_bytes());
   engine_->connect(world_);
-  engine_->start();
-  agree(world_, [&] { open_outputs(peak_memory_bytes); });
+  engine_->start(start.parts.float8_history);
+  stop_if_requested();
+  agree(world_, [&] { open_outputs(peak_memory_bytes, start.is_resume); });
 }
 
 // Everything that can be refused without allocating.
@@ -51,14 +66,23 @@ void Trainer::plan(const DeviceOpener& open_device) {
   plan_ = std::make_unique<JobPlan>(config_, args, device_->info(), world_.rank(), world_.size());
   log_plan(*plan_, device_->info());
   refuse_unless_fits(*plan_, device_->info());
-  loader_ = std::make_unique<DataLoader>(
-      config_, *tokenizer_, Sharding{plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()});
-  log_info("Data: {}, with the {} tokenizer", loader_->description(), tokenizer_->kind());
   create_folder(config_.job.dump_folder);
   if (config_.debug.dump_programs && plan_->mesh().leads_stage()) dump_programs(*plan_);
 }
 
-void Trainer::load_weights() {
+void Trainer::open_data() {
+  const Sharding sharding{plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()};
+  loader_ = std::make_unique<DataLoader>(config_, *tokenizer_, sharding, progress_.data);
+  log_info("Data: {}, with the {} tokenizer", loader_->description(), tokenizer_->kind());
+}
+
+void Trainer::load_state(const Start& start) {
+  if (start.checkpoint) {
+    load_pieces(*start.checkpoint, pieces_held(*plan_, start.parts), engine_->executor());
+    log_info("{} {}; the next step is {}", start.is_resume ? "Resumed from" : "Weights: loaded from",
+             start.checkpoint->folder(), progress_.step + 1);
+    return;
+  }
   const std::string& folder = config_.checkpoint.initial_load_path;
   const int threads =
       std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / world_.local_size());
@@ -70,25 +94,51 @@ void Trainer::load_weights() {
                                          : "loaded from " + folder);
 }
 
-void Trainer::open_outputs(int64_t peak_memory_bytes) {
+void Trainer::open_outputs(int64_t peak_memory_bytes, bool is_resume) {
+  std::optional<LossWindow> window;
+  if (is_resume) window = {progress_.unlogged_steps, progress_.unlogged_loss};
   const DeviceInfo device = device_->info();
   metrics_ = std::make_unique<MetricsLogger>(
-      config_, RunFacts{.ranks = world_.size(),
-                        .writes_file = world_.rank() == 0,
-                        .tokens_per_step = plan_->global_batch() * config_.training.seq_len,
-                        .flops_per_token = flops_per_token(plan_->model().args, config_.training.seq_len),
-                        .peak_flops = device.peak_flops,
-                        .peak_memory_bytes = peak_memory_bytes});
+      config_,
+      RunFacts{.ranks = world_.size(),
+               .writes_file = world_.rank() == 0,
+               .tokens_per_step = plan_->global_batch() * config_.training.seq_len,
+               .flops_per_token = flops_per_token(plan_->model().args, config_.training.seq_len),
+               .peak_flops = device.peak_flops,
+               .peak_memory_bytes = peak_memory_bytes},
+      window);
 }
 
-// The host prepares a step while the device runs the one before.
+void Trainer::stop_if_requested() {
+  if (largest_over_ranks(world_, stop_requested() ? 1 : 0) > 0)
+    throw Stopped("Stopped by a signal during start-up");
+}
+
+// The host prepares a step while the device runs the one before. The ranks' vote on what follows a step is
+// taken while it runs, too.
 void Trainer::train() {
-  for (int64_t step = 1; step <= config_.training.steps; ++step) {
-    engine_->enqueue_step(step, next_batch(), tokenizer_->eos());
-    if (engine_->steps_in_flight() == Engine::kMaxStepsInFlight) finish_step();
+  if (config_.checkpoint.create_seed_checkpoint) {
+    save();
+    return;
   }
-  while (engine_->steps_in_flight() > 0) finish_step();
+  while (progress_.step < config_.training.steps) {
+    enqueue_step();
+    if (engine_->steps_in_flight() == Engine::kMaxStepsInFlight) finish_step();
+    Sequel wish = checkpoints_->is_due(progress_.step) ? kSave : kGoOn;
+    if (stop_requested() && progress_.step < config_.training.steps) wish = kStop;
+    const int64_t sequel = largest_over_ranks(world_, wish);
+    if (sequel == kSave) save();
+    if (sequel == kStop) save_and_stop();
+  }
+  finish_all_steps();
+  checkpoints_->export_last_step(progress_);
   log_info("Training completed");
+}
+
+void Trainer::enqueue_step() {
+  engine_->enqueue_step(++progress_.step, next_batch(), tokenizer_->eos(),
+                        {.optimizer = progress_.optimizer_start, .schedule = progress_.schedule_start});
+  progress_.data = loader_->position();
 }
 
 // Every rank reads the same stream, so all meet damaged data at the same step.
@@ -96,7 +146,7 @@ std::vector<int32_t> Trainer::next_batch() {
   try {
     return loader_->next_step();
   } catch (const Refusal& damage) {
-    while (engine_->steps_in_flight() > 0) finish_step();
+    finish_all_steps();
     agree(world_, [&] { throw damage; });
     throw;
   }
@@ -110,6 +160,27 @@ void Trainer::finish_step() {
   if (std::exchange(finished_a_step_, true)) return;
   world_.set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
   device_->set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
+}
+
+void Trainer::finish_all_steps() {
+  while (engine_->steps_in_flight() > 0) finish_step();
+}
+
+// Finishing the step first is what keeps one that was not finite out of a checkpoint.
+void Trainer::save() {
+  finish_all_steps();
+  progress_.unlogged_steps = metrics_->window().steps;
+  progress_.unlogged_loss = metrics_->window().sum;
+  checkpoints_->save(progress_);
+}
+
+void Trainer::save_and_stop() {
+  finish_all_steps();
+  metrics_->flush();
+  save();
+  checkpoints_->wait();
+  throw Stopped(fmt::format("Stopped by a signal after step {}, {}", progress_.step,
+                            checkpoints_->saves() ? "which is saved" : "with no checkpoint saved"));
 }
 
 void Trainer::stop_for_divergence(const StepResult& result) {

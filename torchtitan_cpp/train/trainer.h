@@ -6,14 +6,15 @@
 
 #include "torchtitan_cpp/data/data_loader.h"
 #include "torchtitan_cpp/metrics/metrics_logger.h"
+#include "torchtitan_cpp/train/checkpoint_manager.h"
 #include "torchtitan_cpp/train/engine.h"
 
 namespace titan {
 
 using DeviceOpener = std::function<std::unique_ptr<Device>(std::string_view choice, const DeviceOptions&)>;
 
-// Both calls are collective. What is wrong with the user's input is a SharedFailure; any other exception is
-// one rank's own, and the caller must abort the job.
+// Both calls are collective. What is wrong with the user's input is a SharedFailure, and a stop signal ends
+// them with Stopped; any other exception is one rank's own, and the caller must abort the job.
 class Trainer {
  public:
   Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device,
@@ -23,10 +24,16 @@ class Trainer {
 
  private:
   void plan(const DeviceOpener& open_device);
-  void load_weights();
-  void open_outputs(int64_t peak_memory_bytes);
+  void open_data();
+  void load_state(const Start& start);
+  void open_outputs(int64_t peak_memory_bytes, bool is_resume);
+  void stop_if_requested();
+  void enqueue_step();
   std::vector<int32_t> next_batch();
   void finish_step();
+  void finish_all_steps();
+  void save();
+  [[noreturn]] void save_and_stop();
   [[noreturn]] void stop_for_divergence(const StepResult& result);
 
   JobConfig config_;
@@ -37,6 +44,8 @@ class Trainer {
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DataLoader> loader_;
   std::unique_ptr<MetricsLogger> metrics_;
+  std::unique_ptr<CheckpointManager> checkpoints_;
+  Progress progress_;  // up to the last step enqueued
   bool finished_a_step_ = false;
 };
 

@@ -1,0 +1,43 @@
+// XXH3 128-bit checksums, as `xxh128sum` prints and checks them.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "torchtitan_cpp/checkpoint/file_system.h"
+
+struct XXH3_state_s;
+
+namespace titan {
+
+// Of bytes that come a part at a time.
+class Checksum {
+ public:
+  Checksum();
+
+  void add(std::string_view bytes);
+  std::string hex() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
+
+std::string checksum_of(std::string_view bytes);
+
+// Streams the file.
+std::string checksum_of_file(const std::string& path);
+
+// Writes and syncs a new file, and returns its checksum.
+std::string write_synced(FileSystem& files, const std::string& path, std::string_view content);
+
+// By file name.
+using Checksums = std::map<std::string, std::string>;
+
+std::string format_checksums(const Checksums& checksums);
+
+// Leaves out lines that are malformed.
+Checksums parse_checksums(const std::string& text);
+
+}  // namespace titan

@@ -1,0 +1,138 @@
+#include "torchtitan_cpp/checkpoint/hf_export.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/checkpoint/hf_tokenizer.h"
+#include "torchtitan_cpp/checkpoint/hf_weights.h"
+#include "torchtitan_cpp/checkpoint/safetensors_writer.h"
+
+namespace titan {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Json = nlohmann::json;
+
+// In the spelling of transformers 4, which 5 reads as well.
+Json config_of(const CheckpointIndex& index, const Tokenizer& tokenizer, const std::string& dtype) {
+  const LlamaArgs& model = index.model;
+  Json config;
+  config["architectures"].push_back("LlamaForCausalLM");
+  config["model_type"] = "llama";
+  config["hidden_act"] = "silu";
+  config["hidden_size"] = model.dim;
+  config["intermediate_size"] = model.ffn_dim;
+  config["num_hidden_layers"] = model.n_layers;
+  config["num_attention_heads"] = model.n_heads;
+  config["num_key_value_heads"] = model.n_kv_heads;
+  config["head_dim"] = model.head_dim;
+  config["vocab_size"] = model.vocab_size;
+  config["rms_norm_eps"] = model.norm_eps;
+  config["rope_theta"] = model.rope_theta;
+  config["tie_word_embeddings"] = model.tie_embeddings;
+  config["bos_token_id"] = tokenizer.bos();
+  config["eos_token_id"] = tokenizer.eos();
+  config["torch_dtype"] = dtype;
+  int64_t positions = index.data.seq_len;
+  if (const std::optional<RopeScaling>& scaling = model.rope_scaling) {
+    Json& rope = config["rope_scaling"];
+    rope["rope_type"] = "llama3";
+    rope["factor"] = scaling->factor;
+    rope["low_freq_factor"] = scaling->low_freq_factor;
+    rope["high_freq_factor"] = scaling->high_freq_factor;
+    rope["original_max_position_embeddings"] = scaling->original_max_positions;
+    const double stretched = scaling->factor * static_cast<double>(scaling->original_max_positions);
+    positions = std::max(positions, static_cast<int64_t>(stretched));
+  }
+  config["max_position_embeddings"] = positions;
+  return config;
+}
+
+}  // namespace
+
+void refuse_unless_exportable(const LlamaArgs& model) {
+  if (model.norm == NormType::kRmsNorm) return;
+  refuse(
+      "Hugging Face's Llama has only model.norm_type = \"rmsnorm\", so this model cannot be exported to it");
+}
+
+HfExport::HfExport(Checkpoint checkpoint, std::string folder, Options options)
+    : checkpoint_(std::move(checkpoint)), folder_(std::move(folder)), options_(std::move(options)) {
+  refuse_unless_exportable(checkpoint_.index().model);
+  int64_t room = 0;
+  for (const auto& [name, tensor] : checkpoint_.index().tensors) {
+    if (!name.ends_with(".weight")) continue;
+    const int64_t bytes = stored_bytes(tensor.shape, options_.dtype);
+    if (bytes > room) {
+      files_.emplace_back();
+      room = options_.file_bytes;
+    }
+    files_.back().push_back(name);
+    room -= bytes;
+    total_bytes_ += bytes;
+  }
+}
+
+std::string HfExport::file_name(size_t file) const {
+  return files_.size() == 1 ? "model.safetensors"
+                            : fmt::format("model-{:05}-of-{:05}.safetensors", file + 1, files_.size());
+}
+
+void HfExport::write_weights(int64_t share, int64_t shares) {
+  for (int64_t file = share; file < std::ssize(files_); file += shares) {
+    std::vector<OutputTensor> tensors;
+    for (const std::string& name : files_[file]) {
+      tensors.push_back({hugging_face_name(name), checkpoint_.index().tensors.at(name).shape,
+                         [&](int64_t first, int64_t rows, float* out) { read(name, first, rows, out); }});
+    }
+    write_safetensors(disk(), fs::path(folder_) / file_name(file), tensors, options_.dtype);
+  }
+}
+
+void HfExport::read(const std::string& name, int64_t first_row, int64_t rows, float* out) {
+  const std::vector<int64_t>& shape = checkpoint_.index().tensors.at(name).shape;
+  const int64_t cols = shape.size() == 2 ? shape[1] : 1;
+  if (!is_rotary(name)) {
+    checkpoint_.read(name, {first_row, rows, 0, cols}, out, cols);
+    return;
+  }
+  // Rows move within their head, so whole heads are read.
+  const int64_t head_dim = checkpoint_.index().model.head_dim;
+  const int64_t begin = first_row / head_dim * head_dim;
+  const int64_t end = round_up(first_row + rows, head_dim);
+  std::vector<float> heads((end - begin) * cols);
+  checkpoint_.read(name, {begin, end - begin, 0, cols}, heads.data(), cols);
+  for (int64_t row = begin; row < end; ++row) {
+    const int64_t to = half_split_row(row, head_dim) - first_row;
+    if (to >= 0 && to < rows) std::copy_n(&heads[(row - begin) * cols], cols, out + (to * cols));
+  }
+}
+
+std::string HfExport::weights_index() const {
+  Json index;
+  index["metadata"]["total_size"] = total_bytes_;
+  for (size_t file = 0; file < files_.size(); ++file) {
+    for (const std::string& name : files_[file])
+      index["weight_map"][hugging_face_name(name)] = file_name(file);
+  }
+  return index.dump(2);
+}
+
+void HfExport::finish() const {
+  const auto write = [&](const std::string& name, const std::string& content) {
+    write_synced(disk(), fs::path(folder_) / name, content);
+  };
+  if (files_.size() > 1) write("model.safetensors.index.json", weights_index());
+  const CheckpointIndex& index = checkpoint_.index();
+  const std::string path = index.tokenizer.empty() ? "" : checkpoint_.folder() + "/" + index.tokenizer;
+  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(path);
+  for (const auto& [name, content] : hugging_face_tokenizer(*tokenizer, path)) write(name, content);
+  write("config.json", config_of(index, *tokenizer, options_.dtype).dump(2));
+  disk().sync_folder(folder_);
+}
+
+}  // namespace titan

@@ -1,0 +1,41 @@
+// Turns a checkpoint into a folder that transformers loads. It holds a few rows at a time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "torchtitan_cpp/checkpoint/checkpoint.h"
+
+namespace titan {
+
+void refuse_unless_exportable(const LlamaArgs& model);
+
+// Several processes may each write a share of the weights; one of them then finishes.
+class HfExport {
+ public:
+  struct Options {
+    std::string dtype = "float32";
+    int64_t file_bytes = 5'000'000'000;  // only a file with one tensor is larger
+  };
+
+  // The folder must exist and be empty.
+  HfExport(Checkpoint checkpoint, std::string folder, Options options);
+
+  void write_weights(int64_t share = 0, int64_t shares = 1);
+
+  // Writes config.json last, so a folder that has it is complete.
+  void finish() const;
+
+ private:
+  std::string file_name(size_t file) const;
+  std::string weights_index() const;
+  void read(const std::string& name, int64_t first_row, int64_t rows, float* out);
+
+  Checkpoint checkpoint_;
+  std::string folder_;
+  Options options_;
+  std::vector<std::vector<std::string>> files_;  // each one's tensors, by our names
+  int64_t total_bytes_ = 0;
+};
+
+}  // namespace titan

@@ -1,0 +1,235 @@
+#include "torchtitan_cpp/checkpoint/index.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <type_traits>
+
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* kFormat = "torchtitan_cpp checkpoint";
+constexpr std::array<std::string_view, 3> kNormNames = {"rmsnorm", "layernorm", "np_layernorm"};
+
+// Each record's keys are listed once, for both directions: `field` is a Writer or a Reader. They are spelled
+// out, so that renaming a member cannot change the format.
+void fields(auto& field, RopeScaling& scaling) {
+  field("factor", scaling.factor);
+  field("low_freq_factor", scaling.low_freq_factor);
+  field("high_freq_factor", scaling.high_freq_factor);
+  field("original_max_positions", scaling.original_max_positions);
+}
+
+void fields(auto& field, LlamaArgs& model) {
+  field("dim", model.dim);
+  field("n_layers", model.n_layers);
+  field("n_heads", model.n_heads);
+  field("n_kv_heads", model.n_kv_heads);
+  field("head_dim", model.head_dim);
+  field("ffn_dim", model.ffn_dim);
+  field("vocab_size", model.vocab_size);
+  field("rope_theta", model.rope_theta);
+  field("rope_scaling", model.rope_scaling);
+  field("norm_eps", model.norm_eps);
+  field("norm_type", model.norm);
+  field("tie_embeddings", model.tie_embeddings);
+}
+
+void fields(auto& field, DataPosition& position) {
+  field("samples_consumed", position.samples_consumed);
+  field("window_first_sample", position.window_first_sample);
+  field("epoch", position.window.text.epoch);
+  field("file", position.window.text.file);
+  field("offset", position.window.text.offset);
+  field("line", position.window.text.line);
+  field("skip_tokens", position.window.skip);
+}
+
+void fields(auto& field, Progress& progress) {
+  field("step", progress.step);
+  field("optimizer_start", progress.optimizer_start);
+  field("schedule_start", progress.schedule_start);
+  field("data_position", progress.data);
+  field("skipped_samples", progress.skipped_samples);
+  field("unlogged_steps", progress.unlogged_steps);
+  field("unlogged_loss", progress.unlogged_loss);
+}
+
+void fields(auto& field, DataSource& data) {
+  field("name", data.name);
+  field("files", data.files);
+  field("fingerprint", data.fingerprint);
+  field("seq_len", data.seq_len);
+  field("global_batch", data.global_batch);
+  field("shuffle_seed", data.shuffle_seed);
+}
+
+void fields(auto& field, StoredTensor& tensor) {
+  field("shape", tensor.shape);
+  field("layout", tensor.layout);
+}
+
+void fields(auto& field, CheckpointIndex& index) {
+  field("weights_only", index.weights_only);
+  field("progress", index.progress);
+  field("model", index.model);
+  field("data", index.data);
+  field("tokenizer", index.tokenizer);
+  field("float8_sites", index.float8_sites);
+  field("shards", index.shards);
+  field("layouts", index.layouts);
+  field("tensors", index.tensors);
+}
+
+template <typename T>
+concept Scalar = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
+
+struct Writer {
+  template <typename T>
+  void operator()(const char* key, T& value) {
+    object[key] = write(value);
+  }
+
+  template <typename T>
+  static Json write(T& value) {
+    if constexpr (Scalar<T>) {
+      return value;
+    } else {
+      Writer writer;
+      fields(writer, value);
+      return std::move(writer.object);
+    }
+  }
+  static Json write(NormType& norm) { return kNormNames.at(static_cast<size_t>(norm)); }
+  static Json write(StoredBlock& stored) {
+    const Block& block = stored.block;
+    return {stored.shard, block.first_row, block.rows, block.first_col, block.cols};
+  }
+  template <typename T>
+  static Json write(std::optional<T>& value) {
+    return value ? write(*value) : Json();
+  }
+  template <typename T>
+  static Json write(std::vector<T>& values) {
+    Json list = Json::array();
+    for (T& value : values) list.push_back(write(value));
+    return list;
+  }
+  template <typename T>
+  static Json write(std::map<std::string, T>& values) {
+    Writer writer;
+    for (auto& [key, value] : values) writer(key.c_str(), value);
+    return std::move(writer.object);
+  }
+
+  Json object = Json::object();
+};
+
+struct Reader {
+  template <typename T>
+  void operator()(const char* key, T& value) const {
+    read(object->at(key), value);
+  }
+
+  template <typename T>
+  static void read(const Json& json, T& value) {
+    if constexpr (Scalar<T>) {
+      json.get_to(value);
+    } else {
+      const Reader reader{&json};
+      fields(reader, value);
+    }
+  }
+  static void read(const Json& json, NormType& norm) {
+    const auto* name = std::ranges::find(kNormNames, json.get<std::string>());
+    if (name == kNormNames.end()) refuse("this release has no norm_type {}", json.dump());
+    norm = static_cast<NormType>(name - kNormNames.begin());
+  }
+  static void read(const Json& json, StoredBlock& stored) {
+    const auto [shard, first_row, rows, first_col, cols] = json.get<std::array<int64_t, 5>>();
+    stored = {shard, {first_row, rows, first_col, cols}};
+  }
+  template <typename T>
+  static void read(const Json& json, std::optional<T>& value) {
+    if (!json.is_null()) read(json, value.emplace());
+  }
+  template <typename T>
+  static void read(const Json& json, std::vector<T>& values) {
+    for (const Json& item : json) read(item, values.emplace_back());
+  }
+  template <typename T>
+  static void read(const Json& json, std::map<std::string, T>& values) {
+    for (const auto& [key, item] : json.items()) read(item, values[key]);
+  }
+
+  const Json* object;
+};
+
+// Paths need not be UTF-8.
+std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+}  // namespace
+
+std::string shard_file(int64_t shard) { return fmt::format("shard-{:05}.safetensors", shard); }
+
+void CheckpointIndex::add_tensor(const std::string& name, const std::vector<int64_t>& shape,
+                                 const std::vector<StoredBlock>& blocks) {
+  int64_t missing = shape.size() == 2 ? shape[0] * shape[1] : shape.at(0);
+  for (const StoredBlock& stored : blocks) missing -= stored.block.rows * stored.block.cols;
+  check(missing == 0, "the ranks' blocks of {} are {} elements short of the whole", name, missing);
+  const int64_t layout = std::ranges::find(layouts, blocks) - layouts.begin();
+  if (layout == std::ssize(layouts)) layouts.push_back(blocks);
+  tensors[name] = {shape, layout};
+}
+
+std::vector<std::string> CheckpointIndex::files() const {
+  std::vector<std::string> names;
+  names.reserve(shards);
+  for (int64_t shard = 0; shard < shards; ++shard) names.push_back(shard_file(shard));
+  names.insert(names.end(), {kIndexFile, kConfigFile});
+  if (!tokenizer.empty()) names.push_back(tokenizer);
+  return names;
+}
+
+// A line for each key: the layouts of a large job would take a million lines if they were indented.
+std::string format_index(const CheckpointIndex& index) {
+  CheckpointIndex copy = index;
+  const Json json = Writer::write(copy);
+  std::string text = fmt::format("{{\n\"format\": \"{}\",\n\"version\": {}", kFormat, kCheckpointVersion);
+  for (const auto& [key, value] : json.items()) text += fmt::format(",\n\"{}\": {}", key, text_of(value));
+  return text + "\n}\n";
+}
+
+CheckpointIndex parse_index(const std::string& text, const std::string& path) {
+  try {
+    const Json json = Json::parse(text);
+    if (json.at("format") != kFormat) refuse("{} is not the index of a {}", path, kFormat);
+    if (json.at("version") > kCheckpointVersion) {
+      refuse("{} has format version {}, and this release reads up to {}; use the release that wrote it", path,
+             json.at("version").dump(), kCheckpointVersion);
+    }
+    CheckpointIndex index;
+    Reader::read(json, index);
+    return index;
+  } catch (const Json::exception& error) {
+    refuse("{} is not the index of a {}: {}", path, kFormat, error.what());
+  }
+}
+
+std::vector<std::string> model_differences(const LlamaArgs& saved, const LlamaArgs& wanted) {
+  std::array models = {saved, wanted};
+  const Json has = Writer::write(models[0]);
+  const Json wants = Writer::write(models[1]);
+  std::vector<std::string> differences;
+  for (const auto& [key, value] : has.items()) {
+    if (value == wants.at(key)) continue;
+    differences.push_back(fmt::format("{} is {}, not {}", key, text_of(value), text_of(wants.at(key))));
+  }
+  return differences;
+}
+
+}  // namespace titan

@@ -1,0 +1,105 @@
+// index.json: what a checkpoint holds, and where. Every later release must read what this one writes, so
+// change the format (docs/checkpoints.md) only by adding to it, or with a new version.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchtitan_cpp/data/data_position.h"
+#include "torchtitan_cpp/models/llama_args.h"
+
+namespace titan {
+
+inline constexpr int64_t kCheckpointVersion = 1;
+
+inline constexpr const char* kIndexFile = "index.json";
+inline constexpr const char* kChecksumsFile = "checksums.xxh128";
+inline constexpr const char* kConfigFile = "config.toml";
+std::string shard_file(int64_t shard);
+
+// Part of a tensor. A 1-D tensor is rows of one column.
+struct Block {
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  int64_t first_col = 0;
+  int64_t cols = 0;
+
+  bool operator==(const Block&) const = default;
+};
+
+struct StoredBlock {
+  int64_t shard = 0;  // whose file holds it, under the tensor's name
+  Block block;
+
+  bool operator==(const StoredBlock&) const = default;
+};
+
+struct StoredTensor {
+  std::vector<int64_t> shape;
+  int64_t layout = 0;  // in CheckpointIndex::layouts
+
+  bool operator==(const StoredTensor&) const = default;
+};
+
+// How far a run has come.
+struct Progress {
+  int64_t step = 0;
+  // The steps after which Adam and the learning-rate schedule began: 0, unless a resume left them out.
+  int64_t optimizer_start = 0;
+  int64_t schedule_start = 0;
+  DataPosition data;
+  int64_t skipped_samples = 0;  // by checkpoint.skip_samples
+  // Since the last line of metrics.
+  int64_t unlogged_steps = 0;
+  double unlogged_loss = 0;  // their sum
+
+  bool operator==(const Progress&) const = default;
+};
+
+// What gives a DataPosition its meaning.
+struct DataSource {
+  std::string name;
+  int64_t files = 0;
+  std::string fingerprint;  // of the files' names and sizes
+  int64_t seq_len = 0;
+  int64_t global_batch = 0;
+  std::optional<int64_t> shuffle_seed;
+
+  bool operator==(const DataSource&) const = default;
+};
+
+struct CheckpointIndex {
+  bool weights_only = false;
+  Progress progress;
+  LlamaArgs model;
+  DataSource data;
+  std::string tokenizer;  // the name of its copy in the checkpoint; empty for the byte tokenizer
+  // The site of each column of the float8 history; empty for a site without delayed scaling.
+  std::vector<std::string> float8_sites;
+
+  int64_t shards = 0;
+  std::vector<std::vector<StoredBlock>> layouts;  // shared by tensors that are cut alike
+  std::map<std::string, StoredTensor> tensors;
+
+  // The blocks must cover the tensor once.
+  void add_tensor(const std::string& name, const std::vector<int64_t>& shape,
+                  const std::vector<StoredBlock>& blocks);
+
+  // All but the list of checksums.
+  std::vector<std::string> files() const;
+
+  bool operator==(const CheckpointIndex&) const = default;
+};
+
+std::string format_index(const CheckpointIndex& index);
+
+// Refuses a later version, naming `path`.
+CheckpointIndex parse_index(const std::string& text, const std::string& path);
+
+// "n_layers is 4, not 2", for each way in which `saved` is not `wanted`.
+std::vector<std::string> model_differences(const LlamaArgs& saved, const LlamaArgs& wanted);
+
+}  // namespace titan

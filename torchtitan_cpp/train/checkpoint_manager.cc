@@ -1,0 +1,207 @@
+#include "torchtitan_cpp/train/checkpoint_manager.h"
+
+#include <filesystem>
+
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/checkpoint/hf_export.h"
+#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/train/agreement.h"
+
+namespace titan {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr StateParts kWeightsOnly{.optimizer = false, .float8_history = false};
+
+// Before the first step there is no float8 history.
+StateParts parts_at(int64_t step) { return {.optimizer = true, .float8_history = step > 0}; }
+
+}  // namespace
+
+CheckpointManager::CheckpointManager(const JobPlan& plan, ProcessGroup& world, FileSystem& files)
+    : plan_(plan),
+      options_(plan.config().checkpoint),
+      files_(files),
+      saves_(options_.create_seed_checkpoint || (options_.enable_checkpoint && !options_.load_only)),
+      group_(world.split(0, world.rank())),
+      folder_(fs::path(plan.config().job.dump_folder) / options_.folder, files_) {
+  if (!saves_) return;
+  on_first_rank([&] {
+    if (options_.last_save_in_hf) refuse_unless_exportable(plan.model().args);
+    create_folder(folder_.path());
+    files_.sync_folder(folder_.path_of(".."));
+    lock_.emplace(folder_.path());
+    folder_.remove_leftovers();
+  });
+}
+
+void CheckpointManager::on_first_rank(const std::function<void()>& work) {
+  agree_patiently(*group_, [&] {
+    if (group_->rank() == 0) work();
+  });
+}
+
+Start CheckpointManager::find_start() {
+  Start start = titan::find_start(plan_, saves_ || options_.enable_checkpoint ? &folder_ : nullptr, *group_);
+  if (start.is_resume) newest_step_ = start.progress.step;
+  if (start.is_resume && options_.create_seed_checkpoint) {
+    throw SharedFailure(
+        fmt::format("checkpoint.create_seed_checkpoint: {} exists; choose another job.dump_folder",
+                    start.checkpoint->folder()),
+        true);
+  }
+  return start;
+}
+
+void CheckpointManager::prepare_to_save(Device& device, Executor& executor) {
+  if (!saves_) return;
+  executor_ = &executor;
+  blocks_by_rank_ = group_->all_gather(describe_blocks_to_save(plan_));
+  if (group_->rank() != 0) blocks_by_rank_.clear();
+  on_first_rank([&] {
+    unchanging_ = {.index = {.model = plan_.model().args, .data = describe_data(plan_)},
+                   .config = to_toml(plan_.config())};
+    const std::string tokenizer = tokenizer_file(plan_.config().model.tokenizer_path);
+    if (tokenizer.empty()) return;
+    unchanging_.index.tokenizer = "tokenizer.model";
+    unchanging_.tokenizer = read_file(tokenizer);
+  });
+  if (options_.async_mode != "disabled" && !options_.create_seed_checkpoint) {
+    agree_patiently(*group_, [&] {
+      snapshot_.emplace(pieces_to_save(plan_, {}), device);
+      log_info("Async checkpoints use {} of host memory", format_bytes(snapshot_->bytes()));
+    });
+  }
+  since_save_ = {};
+}
+
+bool CheckpointManager::is_due(int64_t step) {
+  if (!saves_) return false;
+  // So that save() reports it on every rank.
+  if (background_failed_) return true;
+  if (step == plan_.config().training.steps || (step == 1 && options_.enable_first_step_checkpoint))
+    return true;
+  if (options_.keep_every > 0 && step % options_.keep_every == 0) return true;
+  return options_.interval_type == "seconds" ? since_save_.seconds() >= static_cast<double>(options_.interval)
+                                             : step % options_.interval == 0;
+}
+
+void CheckpointManager::save(const Progress& progress) {
+  if (!saves_) return;
+  const Stopwatch stall;
+  wait();
+  has_saved_ = true;
+  if (snapshot_) {
+    const double waited = stall.seconds();
+    background_ = std::async(std::launch::async, [this, progress, tensors = snapshot_->take(*executor_)] {
+      try {
+        write_step(progress, tensors);
+      } catch (...) {
+        background_failed_ = true;
+        throw;
+      }
+    });
+    log_info("Step {} is being saved: training waited {:.3f} s for the copy and {:.3f} s for the save before",
+             progress.step, stall.seconds() - waited, waited);
+  } else {
+    write_step(progress, stream_from_device(pieces_to_save(plan_, parts_at(progress.step)), *executor_));
+  }
+  since_save_ = {};
+}
+
+void CheckpointManager::wait() {
+  if (background_.valid()) background_.get();
+}
+
+void CheckpointManager::write_step(const Progress& progress, const std::vector<OutputTensor>& tensors) {
+  write(CheckpointFolder::name_of(progress.step), progress, parts_at(progress.step), tensors, "float32");
+  newest_step_ = progress.step;
+  on_first_rank([&] {
+    try {
+      folder_.prune({.latest = options_.keep_latest_k, .every = options_.keep_every});
+    } catch (const std::exception& error) {
+      log_warning("an old checkpoint was not deleted: {}", error.what());
+    }
+  });
+}
+
+Manifest CheckpointManager::manifest_for(const Progress& progress, StateParts parts) const {
+  Manifest manifest = unchanging_;
+  manifest.index.weights_only = !parts.optimizer;
+  manifest.index.progress = progress;
+  add_tensors(manifest.index, plan_, blocks_by_rank_, parts);
+  return manifest;
+}
+
+void CheckpointManager::write(const std::string& name, const Progress& progress, StateParts parts,
+                              const std::vector<OutputTensor>& tensors, const std::string& dtype) {
+  const Stopwatch saving;
+  discard_draft_on_failure(name, [&] {
+    std::string draft;
+    std::string checksum;
+    agree_patiently(*group_, [&] {
+      draft = folder_.create_draft(name);
+      checksum = write_safetensors(files_, fs::path(draft) / shard_file(group_->rank()), tensors, dtype);
+    });
+    const std::vector<std::string> checksums = group_->all_gather(checksum);
+    on_first_rank([&] {
+      write_manifest(files_, draft, manifest_for(progress, parts), checksums);
+      folder_.supersede_after(newest_step_);
+      folder_.publish(name);
+    });
+  });
+  log_info("Saved {} in {:.2f} s", folder_.path_of(name), saving.seconds());
+}
+
+// The draft may be what filled the disk.
+void CheckpointManager::discard_draft_on_failure(const std::string& name, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const SharedFailure& cause) {
+    on_first_rank([&] {
+      try {
+        folder_.remove_leftovers();
+      } catch (const std::exception& error) {
+        log_warning("{}", error.what());
+      }
+    });
+    throw SharedFailure(fmt::format("{} was not saved: {}", name, cause.what()), cause.is_refusal());
+  }
+}
+
+void CheckpointManager::export_last_step(const Progress& progress) {
+  wait();
+  if (!saves_) return;
+  const std::string name = CheckpointFolder::name_of(progress.step);
+  // A finished job that is run again writes only what is missing.
+  const auto lacks = [&](const std::string& form) {
+    bool missing = false;
+    on_first_rank([&] { missing = has_saved_ || !fs::exists(folder_.path_of(form)); });
+    return largest_over_ranks(*group_, missing ? 1 : 0) > 0;
+  };
+  if (options_.model_weights_only && lacks(name + "-weights")) {
+    write(name + "-weights", progress, kWeightsOnly,
+          stream_from_device(pieces_to_save(plan_, kWeightsOnly), *executor_), options_.export_dtype);
+  }
+  if (options_.last_save_in_hf && lacks(name + "-hf")) export_to_hugging_face(name + "-hf", progress.step);
+}
+
+void CheckpointManager::export_to_hugging_face(const std::string& name, int64_t step) {
+  discard_draft_on_failure(name, [&] {
+    std::optional<HfExport> exported;
+    agree_patiently(*group_, [&] {
+      exported.emplace(Checkpoint(folder_.path_of(CheckpointFolder::name_of(step))),
+                       folder_.create_draft(name), HfExport::Options{.dtype = options_.export_dtype});
+      exported->write_weights(group_->rank(), group_->size());
+    });
+    on_first_rank([&] {
+      exported->finish();
+      folder_.publish(name);
+    });
+  });
+  log_info("Saved {}", folder_.path_of(name));
+}
+
+}  // namespace titan

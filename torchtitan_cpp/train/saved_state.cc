@@ -1,0 +1,186 @@
+#include "torchtitan_cpp/train/saved_state.h"
+
+#include <algorithm>
+#include <cstring>
+#include <sstream>
+#include <utility>
+
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/runtime/executor.h"
+
+namespace titan {
+namespace {
+
+constexpr int64_t kElementsAtOnce = int64_t{1} << 20;
+constexpr int64_t kElementBytes = sizeof(float);
+
+std::vector<std::string> tensors_of(const Parameter& parameter, StateParts parts) {
+  if (!parts.optimizer) return {parameter.name};
+  return {parameter.name, parameter.name + ".exp_avg", parameter.name + ".exp_avg_sq"};
+}
+
+Block block_of(const ParameterShard& shard) {
+  return {shard.first_row, shard.real_rows, shard.first_col, shard.real_cols};
+}
+
+bool is_empty(const ParameterShard& shard) { return shard.real_rows == 0 || shard.real_cols == 0; }
+
+// Replicas take turns, so that they share the work.
+bool is_saved_here(const JobPlan& plan, const ParameterShard& shard) {
+  const bool has_embedding = plan.parallel().units.front().kind == UnitKind::kEmbedding;
+  const bool is_copy = (shard.parameter.tied && !has_embedding) ||
+                       (shard.gathered.placement == Placement::kReplicate && plan.mesh().tp_rank() > 0);
+  return !is_empty(shard) && !is_copy &&
+         shard.index % plan.dims().dp_replicate == plan.mesh().rank_in(Channel::kReplica);
+}
+
+const Array* float8_history(const JobPlan& plan, StateParts parts) {
+  const auto found = plan.state().arrays().find(Float8Scales::kHistory);
+  return parts.float8_history && found != plan.state().arrays().end() ? &found->second : nullptr;
+}
+
+std::vector<StatePiece> pieces_of(const JobPlan& plan, StateParts parts, bool with_copies) {
+  std::vector<StatePiece> pieces;
+  for (const ParameterShard& shard : plan.parallel().shards) {
+    if (with_copies ? is_empty(shard) : !is_saved_here(plan, shard)) continue;
+    for (const std::string& name : tensors_of(shard.parameter, parts)) {
+      const Region rows = plan.state().at(name).elements(0, shard.real_rows * shard.cols).region;
+      pieces.push_back({name, block_of(shard), shard.parameter.is_vector, rows, shard.cols});
+    }
+  }
+  const Array* history = float8_history(plan, parts);
+  if (history != nullptr && (with_copies || plan.mesh().rank_in(Channel::kWorld) == 0)) {
+    const Matrix& shape = history->shape;
+    pieces.push_back(
+        {Float8Scales::kHistory, {0, shape.rows, 0, shape.cols}, false, history->region, shape.cols});
+  }
+  return pieces;
+}
+
+Region rows_of(const StatePiece& piece, int64_t first, int64_t rows) {
+  return piece.region.part(first * piece.stride * kElementBytes, rows * piece.stride * kElementBytes);
+}
+
+std::vector<int64_t> shape_of(int64_t rows, int64_t cols, bool is_vector) {
+  return is_vector ? std::vector{rows} : std::vector{rows, cols};
+}
+
+void copy_without_padding(const StatePiece& piece, const std::byte* from, int64_t rows, float* out) {
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memcpy(out + (row * piece.block.cols), from + (row * piece.stride * kElementBytes),
+                piece.block.cols * kElementBytes);
+  }
+}
+
+}  // namespace
+
+std::vector<StatePiece> pieces_held(const JobPlan& plan, StateParts parts) {
+  return pieces_of(plan, parts, true);
+}
+
+std::vector<StatePiece> pieces_to_save(const JobPlan& plan, StateParts parts) {
+  return pieces_of(plan, parts, false);
+}
+
+std::vector<std::string> float8_sites(const JobPlan& plan) {
+  std::vector<std::string> sites;
+  if (float8_history(plan, {}) == nullptr) return sites;
+  for (const std::string& module : plan.float8().linears()) {
+    for (const Float8Operand operand : kFloat8Operands) {
+      sites.push_back(plan.float8().recipe().is_delayed(operand) ? scale_site(module, operand) : "");
+    }
+  }
+  return sites;
+}
+
+std::string describe_blocks_to_save(const JobPlan& plan) {
+  std::string message;
+  for (const ParameterShard& shard : plan.parallel().shards) {
+    if (!is_saved_here(plan, shard)) continue;
+    const Block block = block_of(shard);
+    message +=
+        fmt::format("{} {} {} {} {} ", shard.index, block.first_row, block.rows, block.first_col, block.cols);
+  }
+  return message;
+}
+
+void add_tensors(CheckpointIndex& index, const JobPlan& plan, const std::vector<std::string>& messages,
+                 StateParts parts) {
+  const std::vector<Parameter>& parameters = plan.model().parameters;
+  std::vector<std::vector<StoredBlock>> blocks(parameters.size());
+  index.shards = std::ssize(messages);
+  for (int64_t rank = 0; rank < index.shards; ++rank) {
+    std::istringstream message(messages[rank]);
+    size_t parameter = 0;
+    for (Block block;
+         message >> parameter >> block.first_row >> block.rows >> block.first_col >> block.cols;) {
+      blocks.at(parameter).push_back({rank, block});
+    }
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
+    for (const std::string& name : tensors_of(parameter, parts)) {
+      index.add_tensor(name, shape_of(parameter.rows, parameter.cols, parameter.is_vector), blocks[i]);
+    }
+  }
+  if (const Array* history = float8_history(plan, parts)) {
+    const Matrix& shape = history->shape;
+    index.add_tensor(Float8Scales::kHistory, {shape.rows, shape.cols}, {{0, {0, shape.rows, 0, shape.cols}}});
+    index.float8_sites = float8_sites(plan);
+  }
+}
+
+std::vector<OutputTensor> stream_from_device(const std::vector<StatePiece>& pieces, Executor& executor) {
+  const auto buffer = std::make_shared<std::vector<std::byte>>();
+  std::vector<OutputTensor> tensors;
+  tensors.reserve(pieces.size());
+  for (const StatePiece& piece : pieces) {
+    tensors.push_back({piece.name, shape_of(piece.block.rows, piece.block.cols, piece.is_vector),
+                       [piece, buffer, &executor](int64_t first, int64_t rows, float* out) {
+                         const Region region = rows_of(piece, first, rows);
+                         buffer->resize(region.bytes);
+                         executor.read(region, *buffer);
+                         copy_without_padding(piece, buffer->data(), rows, out);
+                       }});
+  }
+  return tensors;
+}
+
+void load_pieces(Checkpoint& checkpoint, const std::vector<StatePiece>& pieces, Executor& executor) {
+  std::vector<float> values;
+  for (const StatePiece& piece : pieces) {
+    const int64_t rows_at_once = ceil_div(kElementsAtOnce, piece.stride);
+    for (int64_t row = 0; row < piece.block.rows; row += rows_at_once) {
+      Block part = piece.block;
+      part.first_row += row;
+      part.rows = std::min(rows_at_once, piece.block.rows - row);
+      values.assign(part.rows * piece.stride, 0);
+      checkpoint.read(piece.name, part, values.data(), piece.stride);
+      executor.write(rows_of(piece, row, part.rows), std::as_bytes(std::span(values)));
+    }
+  }
+}
+
+Snapshot::Snapshot(std::vector<StatePiece> pieces, Device& device) : pieces_(std::move(pieces)) {
+  for (const StatePiece& piece : pieces_) bytes_ += piece.region.bytes;
+  memory_ = device.allocate_host(std::max(bytes_, kElementBytes));
+  std::memset(memory_->data(), 0, bytes_);  // or the first save would wait for the pages
+}
+
+std::vector<OutputTensor> Snapshot::take(Executor& executor) {
+  std::vector<OutputTensor> tensors;
+  std::byte* copy = memory_->data();
+  for (const StatePiece& piece : pieces_) {
+    executor.stream().copy_to_host(copy, executor.address(piece.region), piece.region.bytes);
+    tensors.push_back({piece.name, shape_of(piece.block.rows, piece.block.cols, piece.is_vector),
+                       [&piece, copy](int64_t first, int64_t rows, float* out) {
+                         copy_without_padding(piece, copy + (first * piece.stride * kElementBytes), rows,
+                                              out);
+                       }});
+    copy += piece.region.bytes;
+  }
+  executor.stream().synchronize();
+  return tensors;
+}
+
+}  // namespace titan
