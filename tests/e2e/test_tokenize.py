@@ -3,9 +3,11 @@
 import base64
 import random
 
+import pytest
 import tiktoken
+import tokenizers
 
-from tests.e2e.harness import documents, write_corpus
+from tests.e2e.harness import documents, titan, write_corpus
 
 LLAMA_3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -49,12 +51,15 @@ def random_vocabulary(generator):
     return {token: rank for rank, token in enumerate(tokens)}
 
 
+def write_vocabulary(path, ranks):
+    path.write_text("".join(f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in ranks.items()))
+
+
 def test_ids_equal_tiktokens(workspace):
     generator = random.Random(1)
     ranks = random_vocabulary(generator)
     texts = ["", *random_texts(generator, 500)]
-    lines = (f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in ranks.items())
-    (workspace.folder / "tokenizer.model").write_text("".join(lines))
+    write_vocabulary(workspace.folder / "tokenizer.model", ranks)
     write_corpus(workspace.folder / "corpus.jsonl", texts)
 
     encoding = tiktoken.Encoding("random", pat_str=LLAMA_3_PATTERN, mergeable_ranks=ranks, special_tokens={})
@@ -66,3 +71,21 @@ def test_ids_equal_tiktokens(workspace):
 
 def test_the_default_tokenizer_is_bytes(workspace):
     assert [bytes(ids[1:-1]).decode() for ids in workspace.tokenize()] == documents()
+
+
+@pytest.mark.parametrize("path", ["tokenizer.model", ""], ids=["tiktoken", "bytes"])
+def test_an_exported_tokenizer_gives_the_same_ids(workspace, path):
+    generator = random.Random(2)
+    write_vocabulary(workspace.folder / "tokenizer.model", random_vocabulary(generator))
+    texts = random_texts(generator, 500)
+    write_corpus(workspace.folder / "corpus.jsonl", texts)
+    flag = f"--model.tokenizer_path={path}"
+    result = workspace.launch(1, flag, "--job.dump_folder=seed", "--checkpoint.create_seed_checkpoint")
+    assert result.returncode == 0, result.stderr
+    titan("export", "seed/checkpoint/step-0", "exported", cwd=workspace.folder)
+
+    exported = tokenizers.Tokenizer.from_file(str(workspace.folder / "exported" / "tokenizer.json"))
+    exported.encode_special_tokens = True  # as ordinary text
+    for text, ids in zip(texts, workspace.tokenize(flag), strict=True):
+        assert [*exported.encode(text).ids, exported.token_to_id("<|end_of_text|>")] == ids, ascii(text)
+        assert exported.decode(ids) == text

@@ -1,0 +1,1 @@
+titan_test(saving LINKS titan_train titan_cpu)
