@@ -25,7 +25,7 @@ while read -r file; do
   [[ -f $file ]] || continue
   case $file in
     *.cc) cpp+=("$file") sources+=("$file") ;;
-    *.h) cpp+=("$file") ;;
+    *.h | *.cu | *.cuh) cpp+=("$file") ;;
     *.sh | .ci/run) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
