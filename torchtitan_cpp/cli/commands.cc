@@ -12,6 +12,7 @@ namespace {
 constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value ...]
 
   train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
+  doctor     Check devices and collectives (--all: more cases), or time a job's kernels (--kernels).
   config     Print the resolved config as TOML.
   tokenize   Count the dataset's tokens; with --print, print each document's ids.
   export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model.
@@ -27,6 +28,7 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
   const std::string& command = arguments.front();
   const Arguments rest = arguments.subspan(1);
   if (command == "train") return train_command(rest, open_device);
+  if (command == "doctor") return doctor_command(rest, open_device);
   if (command == "config") return config_command(rest);
   if (command == "tokenize") return tokenize_command(rest);
   if (command == "export") return export_command(rest);

@@ -1,0 +1,99 @@
+#include <optional>
+
+#include "torchtitan_cpp/backends/mpi/world.h"
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/cli/commands.h"
+#include "torchtitan_cpp/doctor/doctor.h"
+#include "torchtitan_cpp/doctor/kernel_times.h"
+#include "torchtitan_cpp/doctor/rates.h"
+#include "torchtitan_cpp/train/agreement.h"
+
+namespace titan {
+namespace {
+
+// Both calls are collective, and throw as Trainer's do.
+class Examination {
+ public:
+  Examination(Arguments arguments, ProcessGroup& world, const DeviceOpener& open_device)
+      : world_(world), report_(world.rank() == 0 ? stdout : nullptr) {
+    agree(world_, [&] {
+      std::vector<std::string> flags(arguments.begin(), arguments.end());
+      all_operations_ = std::erase(flags, "--all") > 0;
+      kernels_only_ = std::erase(flags, "--kernels") > 0;
+      config_ = load_job_config(flags);
+      const auto timeout = static_cast<double>(config_.comm.init_timeout_seconds);
+      world_.set_timeout(timeout);
+      device_ = open_device(config_.job.device, {.local_rank = world_.local_rank(),
+                                                 .local_size = world_.local_size(),
+                                                 .deterministic = config_.debug.deterministic,
+                                                 .emulate_float8 = config_.float8.emulate});
+      device_->set_timeout(timeout);
+    });
+  }
+
+  // Whether nothing failed.
+  bool run(const NcclLog& nccl_log) {
+    if (kernels_only_) {
+      agree(world_, [&] { time_job(); });
+      return true;
+    }
+    report_setup(*device_, world_, report_);
+    report_operations(*device_, world_, all_operations_ ? operation_cases() : quick_operation_cases(),
+                      compile_options(), report_);
+    // After a crash in a kernel a GPU answers no call, and the other ranks must not wait for it.
+    DeviceInfo info;
+    agree(world_, [&] { info = device_->info(); });
+    if (world_.size() > 1) {
+      report_collectives(connection_.emplace(*device_, world_), report_);
+      if (info.kind == DeviceKind::kCuda) report_transports(nccl_log, world_, report_);
+    }
+    report_.heading("Rates");
+    report_matmul_rates(*device_, world_, report_);
+    if (connection_) report_collective_rates(*connection_, report_);
+    report_.conclude();
+    return report_.faults().empty();
+  }
+
+ private:
+  // A host without a compiler is sound, as long as it trains without training.compile.
+  CompileOptions compile_options() const {
+    return {.cache_dir = config_.compile.cache_dir, .fall_back = true};
+  }
+
+  void time_job() {
+    const LlamaArgs args =
+        resolve_llama_args(config_, load_tokenizer(config_.model.tokenizer_path)->vocab_size());
+    const JobPlan plan(config_, args, device_->info(), world_.rank(), world_.size());
+    report_kernel_times(time_kernels(plan, *device_, compile_options()), report_);
+  }
+
+  ProcessGroup& world_;
+  Report report_;
+  JobConfig config_;
+  bool all_operations_ = false;
+  bool kernels_only_ = false;
+  std::unique_ptr<Device> device_;
+  std::optional<Connection> connection_;
+};
+
+}  // namespace
+
+int doctor_command(Arguments arguments, const DeviceOpener& open_device) {
+  const std::unique_ptr<ProcessGroup> world = mpi::join_world();
+  configure_log(world->rank(), world->rank() != 0);
+  // Outside the try block, because after a failure its streams may wait for other ranks.
+  std::optional<Examination> examination;
+  try {
+    const NcclLog nccl_log;
+    return examination.emplace(arguments, *world, open_device).run(nccl_log) ? 0 : kExitFailed;
+  } catch (const SharedFailure& cause) {
+    if (world->rank() == 0) write_log(Severity::kError, cause.what());
+    return cause.is_refusal() ? kExitRefused : kExitFailed;
+  } catch (const std::exception& cause) {
+    write_log(Severity::kError, cause.what());
+    world->abort(kExitFailed);
+  }
+  return kExitFailed;
+}
+
+}  // namespace titan
