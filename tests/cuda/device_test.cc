@@ -118,16 +118,19 @@ TEST_F(CudaDevice, NoLaunchWaitsAllocatesOrPlans) {
 TEST_F(CudaDevice, CachesAndDumpsItsSource) {
   const std::string folder = std::string(KERNEL_CACHE) + "_fresh";
   std::filesystem::remove_all(folder);
-  const std::vector<KernelRequest> requests = {{operation_cases().back().spec, "casts"}};
+  // The name is also one of CUDA's functions.
+  const std::vector<KernelRequest> requests = {{operation_cases().back().spec, "norm"},
+                                               {operation_cases().rbegin()[1].spec, "norm"}};
   CompileReport cold;
   CompileReport warm;
   open()->prepare(requests, {.cache_dir = folder}, cold);
   open()->prepare(requests, {.cache_dir = folder, .dump_dir = folder + "/dump"}, warm);
-  EXPECT_EQ(cold.generated_kernels, 1);
+  EXPECT_EQ(cold.generated_kernels, 2);
   EXPECT_EQ(cold.cache_hits, 0);
   EXPECT_EQ(warm.cache_hits, cold.cache_misses);
   EXPECT_EQ(warm.cache_misses, 0);
-  EXPECT_THAT(read_file(folder + "/dump/casts.cu"), HasSubstr("__global__"));
+  EXPECT_THAT(read_file(folder + "/dump/norm.cu"), HasSubstr("__global__"));
+  EXPECT_NE(read_file(folder + "/dump/norm.cu"), read_file(folder + "/dump/norm-2.cu"));
   std::filesystem::remove_all(folder);
 }
 

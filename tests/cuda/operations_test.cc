@@ -134,14 +134,11 @@ TEST_F(Sizes, EveryFloat8ValueWidensExactly) {
   }
 }
 
-// Only planned: the 8B's block at 8,192 tokens.
-TEST_F(Sizes, RealShapesNeedNoStaging) {
-  const auto device = open();
-  for (const MatmulScaling scaling : {MatmulScaling::kTensorwise, MatmulScaling::kRowwise}) {
-    const MatmulSpec spec{14336, 4096, 8192,    kFloat8E5M2, kFloat8E4M3, kFloat32,
-                          false, true, scaling, false,       true};
-    EXPECT_LT(prepare(*device, spec)->workspace_bytes(), 1 << 20);
-  }
+TEST_F(Sizes, TiledAttentionStoresNoSquare) {
+  const auto bytes = [device = open()](int64_t length) {
+    return prepare(*device, AttentionSpec{1, length, length, 8, 2, 64, kFloat32, 0, true})->workspace_bytes();
+  };
+  EXPECT_LE(bytes(16384), 2 * bytes(8192));
 }
 
 // The 8B's attention, planned by the real cuDNN for a GPU that is only described.
@@ -168,8 +165,7 @@ TEST_F(RealCudnn, HasPlansForEachMaskAndGpu) {
     int64_t documents;
   };
   for (const auto [capability, q_len, documents] :
-       {Case{90, 8192, 0}, Case{90, 2048, 0}, Case{90, 8192, 64}, Case{90, 2048, 64}, Case{80, 8192, 0},
-        Case{100, 8192, 64}}) {
+       {Case{90, 2048, 0}, Case{90, 8192, 64}, Case{90, 2048, 64}, Case{80, 8192, 0}, Case{100, 8192, 64}}) {
     settings().capability = capability;
     for (const bool backward : {false, true}) {
       EXPECT_EQ(warnings_of({1, q_len, 8192, 32, 8, 128, kBFloat16, documents, backward}), "") << capability;
@@ -182,13 +178,6 @@ TEST_F(RealCudnn, IsPassedOverRatherThanGivenAVastWorkspace) {
     GTEST_SKIP() << "this cuDNN's deterministic workspace is no longer quadratic";
   EXPECT_THAT(warnings_of({1, 32768, 32768, 32, 8, 128, kBFloat16, 0, true}, {.deterministic = true}),
               ::testing::HasSubstr("would need"));
-}
-
-TEST_F(Sizes, TiledAttentionStoresNoSquare) {
-  const auto bytes = [device = open()](int64_t length) {
-    return prepare(*device, AttentionSpec{1, length, length, 8, 2, 64, kFloat32, 0, true})->workspace_bytes();
-  };
-  EXPECT_LE(bytes(16384), 2 * bytes(8192));
 }
 
 }  // namespace

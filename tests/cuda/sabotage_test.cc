@@ -21,7 +21,7 @@ struct Faults {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
 decltype(cudaStreamWaitEvent) __real_cudaStreamWaitEvent;
@@ -55,7 +55,7 @@ nvrtcResult __wrap_nvrtcCreateProgram(nvrtcProgram* program, const char* text, c
   return __real_nvrtcCreateProgram(program, source.c_str(), name, count, headers, names);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(readability-identifier-naming)
 
 namespace titan::testing {
 namespace {

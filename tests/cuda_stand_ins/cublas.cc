@@ -75,7 +75,6 @@ struct Problem {
   bool vector_scales() const { return operation[CUBLASLT_MATMUL_DESC_A_SCALE_MODE] != 0; }
 
   const void* scale(int i) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<const void*>(operation[CUBLASLT_MATMUL_DESC_A_SCALE_POINTER + i]);
   }
 

@@ -41,7 +41,7 @@ class Allocations {
     poison(static_cast<std::byte*>(memory), static_cast<int64_t>(bytes));
     const uintptr_t address = reinterpret_cast<uintptr_t>(memory) | tag;
     sizes_[address] = bytes;
-    return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<void*>(address);
   }
 
   void release(void* pointer) {
@@ -67,7 +67,6 @@ class Allocations {
 
  private:
   static std::byte* untagged(const void* pointer) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(pointer) & ~kDeviceBit);
   }
 

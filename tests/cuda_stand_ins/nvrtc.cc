@@ -13,7 +13,7 @@
 #include "tests/cuda_stand_ins/machine.h"
 #include "torchtitan_cpp/base/files.h"
 
-struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier): nvrtc.h names it
+struct _nvrtcProgram {
   std::string name;
   std::string source;
   std::string log;
@@ -79,7 +79,6 @@ void compile_for_host(_nvrtcProgram& program) {
   const std::string command =
       fmt::format("'{0}' {1} -include '{2}/thread_layer.inc' '{3}.cc' -o '{3}.so' -lm", HOST_COMPILER,
                   host_options(), STAND_IN_FOLDER, stem);
-  // NOLINTNEXTLINE(cert-env33-c)
   require(std::system(command.c_str()) == 0, "{} does not compile for the host", program.name);
   const std::string library = read_file(stem + ".so");
   const auto size = static_cast<int64_t>(library.size());

@@ -44,6 +44,8 @@ class CudaDevice final : public Device {
     const Stopwatch generating;
     std::vector<CudaSource> generated;
     std::vector<Source> sources;
+    // First, because it takes longest.
+    if (!handwritten_) sources.push_back({"handwritten", std::string(kKernelsSource)});
     for (const KernelRequest& request : requests) {
       if (const auto* program = std::get_if<RowProgram>(&request.spec)) {
         // Prefixed, since CUDA has functions with names such as "norm".
@@ -51,7 +53,6 @@ class CudaDevice final : public Device {
         sources.push_back({request.name, generated.back().text});
       }
     }
-    if (!handwritten_) sources.push_back({"handwritten", std::string(kKernelsSource)});
     report.generated_kernels += static_cast<int>(generated.size());
     report.generate_seconds += generating.seconds();
 
@@ -60,12 +61,13 @@ class CudaDevice final : public Device {
     report.compile_seconds += compiling.seconds();
 
     const Stopwatch loading;
-    if (!handwritten_) handwritten_ = std::make_unique<Module>(gpu_, std::move(cubins.back()));
+    if (!handwritten_) handwritten_ = std::make_unique<Module>(gpu_, std::move(cubins.front()));
     const Toolbox tools{gpu_, blas_, *cudnn_, *handwritten_};
+    const std::span<std::string> generated_cubins = std::span(cubins).last(generated.size());
     size_t next = 0;
     const auto load_next = [&](const RowProgram& /*program*/) {
       const size_t i = next++;
-      return make_row_kernel(std::make_unique<Module>(gpu_, std::move(cubins[i])), generated[i]);
+      return make_row_kernel(std::make_unique<Module>(gpu_, std::move(generated_cubins[i])), generated[i]);
     };
     const auto plan = [&](const auto& spec) { return make_kernel(tools, spec); };
     std::vector<std::unique_ptr<Kernel>> kernels;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <map>
 #include <thread>
 
 #include "torchtitan_cpp/base/error.h"
@@ -46,6 +47,17 @@ std::string cache_key(const Source& source, int capability) {
                      source.text);
 }
 
+// Kernels that differ only in shape share a name.
+void dump(std::span<const Source> sources, const std::string& folder) {
+  create_folder(folder);
+  std::map<std::string, int> uses;
+  for (const Source& source : sources) {
+    const int use = ++uses[source.name];
+    const std::string stem = use == 1 ? source.name : fmt::format("{}-{}", source.name, use);
+    write_file_atomically(fmt::format("{}/{}.cu", folder, stem), source.text);
+  }
+}
+
 }  // namespace
 
 std::string compile(const Source& source, int capability) {
@@ -73,12 +85,7 @@ std::string compile(const Source& source, int capability) {
 
 std::vector<std::string> compile_cached(std::span<const Source> sources, const Gpu& gpu,
                                         const CompileOptions& options, CompileReport& report) {
-  if (!options.dump_dir.empty()) {
-    create_folder(options.dump_dir);
-    for (const Source& source : sources) {
-      write_file_atomically(fmt::format("{}/{}.cu", options.dump_dir, source.name), source.text);
-    }
-  }
+  if (!options.dump_dir.empty()) dump(sources, options.dump_dir);
   const KernelCache cache(options.cache_dir);
   std::vector<std::string> cubins(sources.size());
   // The ranks of a host start at different sources, so they share the work instead of queueing for it.

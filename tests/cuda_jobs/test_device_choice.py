@@ -1,0 +1,61 @@
+"""job.device, on hosts whose driver is a stand-in."""
+
+import pytest
+
+ONE_STEP = "--training.steps=1"
+
+
+def assert_refused(result, *phrases):
+    assert 1 <= result.returncode <= 125
+    for phrase in phrases:
+        assert phrase in result.stderr
+
+
+def assert_trained(result, *phrases):
+    assert result.returncode == 0, result.stderr
+    for phrase in phrases:
+        assert phrase in result.stderr
+
+
+def test_without_a_gpu_it_says_why_and_loads_no_plugin(host):
+    host.plugin.unlink()
+    host.plugin.write_text("not a library")
+    assert_trained(host.launch(1, ONE_STEP, STAND_IN_GPUS=0), "Running on the CPU: no GPU is visible")
+    assert_trained(host.launch(1, ONE_STEP, "--job.device=cpu"))
+    assert_refused(host.launch(1), "cannot load the CUDA backend")
+
+
+def test_a_broken_driver_gets_a_warning(host):
+    result = host.launch(1, ONE_STEP, STAND_IN_DRIVER_ERROR=803)
+    assert_trained(result, "warning: Running on the CPU", "803")
+
+
+def test_a_gpu_without_the_plugin_gets_a_warning(host):
+    host.plugin.unlink()
+    assert_trained(host.launch(1, ONE_STEP), "warning: Running on the CPU", "was not built")
+
+
+def test_cuda_is_never_replaced_by_the_cpu(host):
+    assert_refused(host.launch(1, "--job.device=cuda", STAND_IN_GPUS=0), "no GPU is visible")
+
+
+@pytest.mark.parametrize("allocation", [{"SLURM_JOB_GPUS": 0}, {"SLURM_GPUS_ON_NODE": 8}], ids=str)
+def test_a_job_that_slurm_gave_gpus_never_falls_back(host, allocation):
+    assert_refused(host.launch(1, STAND_IN_GPUS=0, **allocation), "SLURM gave this job GPUs")
+
+
+def test_more_ranks_than_gpus_names_what_fits(host):
+    assert_refused(host.launch(3, STAND_IN_GPUS=2), "NGPU=2")
+    assert_refused(host.launch(2, STAND_IN_GPUS=1, SLURM_GPUS_ON_NODE=1), "NGPU=1")
+
+
+def test_slurm_may_show_each_task_one_gpu(host):
+    assert_trained(host.launch(3, ONE_STEP, STAND_IN_GPUS=1, SLURM_GPUS_PER_TASK=1), "on CUDA stand-in")
+
+
+def test_the_plugins_refusals_and_log_belong_to_the_program(host):
+    refused = host.launch(3, STAND_IN_CAPABILITY=75)
+    assert_refused(refused, "8.0 or later")
+    assert refused.returncode == host.launch(3, STAND_IN_GPUS=2).returncode
+    # Only the first rank logs, though every rank plans the same attention.
+    assert host.launch(3, ONE_STEP).stderr.count("warning: attention_backward") == 1

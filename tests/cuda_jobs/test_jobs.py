@@ -1,0 +1,70 @@
+"""Whole jobs on the stand-ins, against the CPU backend."""
+
+import pytest
+
+COMPILE = "--training.compile"
+GRAPHS = (COMPILE, "--compile.backend=cudagraphs")
+BF16 = "--training.mixed_precision_param=bfloat16"
+FLOAT8 = (
+    "--float8.enable_float8_linear",
+    "--float8.enable_fsdp_float8_all_gather",
+    "--float8.precompute_float8_dynamic_scale_for_fsdp",
+)
+
+
+# Relative. The backends add in different orders, and a narrow type turns that into whole steps of rounding.
+FLOAT32_ERROR = 1e-5
+NARROW_ERROR = 5e-4
+
+# Forward, backward and update, with float8 under FSDP. Lower it when fusion improves.
+MOST_LAUNCHES_PER_BLOCK = 123
+
+# Each new shape costs half a minute of compiling, so the tests share these.
+EAGER = (3,)
+COMPILED = (1, COMPILE, BF16, "--training.document_masking")
+FLOAT8_GRAPHS = (2, *GRAPHS, BF16, *FLOAT8)
+
+
+@pytest.mark.parametrize(
+    ("job", "error"),
+    [(EAGER, FLOAT32_ERROR), (COMPILED, NARROW_ERROR), (FLOAT8_GRAPHS, NARROW_ERROR)],
+    ids=["eager", "compiled", "float8_graphs"],
+)
+def test_the_curve_is_the_cpus(host, job, error):
+    steps = "--training.steps=4"
+    actual = host.train(*job, steps)
+    expected = host.workspace.train(*job, steps, "--compile.backend=aot_eager")
+    for column in ("loss", "grad_norm"):
+        assert actual.column(column) == pytest.approx(expected.column(column), rel=error)
+
+
+def test_neither_graphs_nor_the_order_of_streams_change_a_bit(host):
+    job = (*FLOAT8_GRAPHS, "--training.steps=3")
+    expected = host.train(*job).curve
+    for seed in (2, 3):
+        assert host.train(*job, "--compile.backend=inductor", STAND_IN_SEED=seed).curve == expected
+
+
+def calls_per_step(host, *job):
+    """What the first rank's third step adds. The first run fills the kernel cache."""
+    _, before, after = (host.train(*job, f"--training.steps={steps}").calls[0] for steps in (1, 2, 3))
+    return {name: after[name] - before[name] for name in after}
+
+
+def test_a_steady_step_waits_only_to_read_a_report(host):
+    calls = calls_per_step(host, *COMPILED)
+    assert (calls["waits"], calls["allocations"], calls["plans"]) == (1, 0, 0)
+
+
+def test_a_replayed_step_is_two_graphs_and_a_few_copies(host):
+    calls = calls_per_step(host, *FLOAT8_GRAPHS)
+    assert (calls["graph_launches"], calls["allocations"], calls["plans"]) == (2, 0, 0)
+    assert calls["launches"] <= 5
+
+
+def test_launches_per_block(host):
+    job = (*FLOAT8_GRAPHS, "--compile.backend=inductor", "--activation_checkpoint.mode=none")
+    two, three = (calls_per_step(host, *job, f"--model.n_layers={layers}") for layers in (2, 3))
+    assert three["float8_products"] - two["float8_products"] == 7 * 3
+    assert three["cudnn_launches"] - two["cudnn_launches"] == 2
+    assert three["launches"] - two["launches"] <= MOST_LAUNCHES_PER_BLOCK

@@ -1,0 +1,37 @@
+// A job too large to run on the stand-ins, prepared as far as it can be without memory.
+#include "tests/cuda/cuda_fixture.h"
+#include "torchtitan_cpp/train/job_plan.h"
+
+namespace titan::testing {
+namespace {
+
+using Llama3 = CudaTest;
+
+// Preparing fails if the real NVRTC spills a register, and warns of any slow path.
+TEST_F(Llama3, TheCompiledFloat8JobOnEightHoppersHasNoSpillAndNoSlowPath) {
+  stand_in::settings().real_cudnn_plans = true;
+  const JobConfig config = load_job_config(std::vector<std::string>{
+      "--model.name=llama3", "--model.flavor=8B", "--training.seq_len=8192", "--training.batch_size=1",
+      "--training.compile", "--float8.enable_float8_linear", "--float8.enable_fsdp_float8_all_gather",
+      "--float8.precompute_float8_dynamic_scale_for_fsdp"});
+  const auto device = open();
+  const JobPlan plan(config, resolve_llama_args(config, 128256), device->info(), 0, 8);
+  std::vector<KernelRequest> requests;
+  for (const CatalogEntry& entry : plan.catalog().entries()) {
+    if (const auto* spec = std::get_if<KernelSpec>(&entry.work)) requests.push_back({*spec, entry.name});
+  }
+
+  configure_log(0, false);
+  ::testing::internal::CaptureStderr();
+  CompileReport report;
+  const auto kernels = device->prepare(requests, {.cache_dir = KERNEL_CACHE}, report);
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+  EXPECT_GT(report.generated_kernels, 0);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    if (!std::holds_alternative<MatmulSpec>(requests[i].spec)) continue;
+    EXPECT_LT(kernels[i]->workspace_bytes(), 1 << 20) << describe(requests[i].spec) << " is staged";
+  }
+}
+
+}  // namespace
+}  // namespace titan::testing
