@@ -11,7 +11,6 @@ namespace {
 using Mark = uint32_t;
 
 constexpr size_t kMostRunsInFlight = size_t{1} << 16;
-constexpr const char* kHostSeries = "host";
 
 std::string when(int64_t step) { return step == 0 ? "start-up" : fmt::format("step {}", step); }
 
@@ -75,14 +74,26 @@ std::unique_ptr<Handle> FlightRecorder::attach(Device& device, const Catalog& ca
   return marks;
 }
 
-void FlightRecorder::join(Channel channel, ProcessGroup& group) {
+RankRange FlightRecorder::ranks_of(ProcessGroup& group) const {
   const std::vector<std::string> members = group.all_gather(std::to_string(rank_));
   const int first = std::stoi(members.front());
   const RankRange range{first, members.size() > 1 ? std::stoi(members[1]) - first : 1, group.size()};
-  check(rank_ == first + range.stride * group.rank(), "the ranks of the {} channel are not evenly spaced",
-        name_of(channel));
+  check(range.stride > 0 && rank_ == first + range.stride * group.rank(),
+        "the flight recorder follows only groups of evenly spaced ranks");
+  return range;
+}
+
+void FlightRecorder::join(Channel channel, ProcessGroup& group) {
+  const RankRange ranks = ranks_of(group);
   const std::scoped_lock lock(mutex_);
-  groups_.at(static_cast<size_t>(channel)) = range;
+  groups_.at(static_cast<size_t>(channel)) = ranks;
+}
+
+size_t FlightRecorder::add_host_group(ProcessGroup& group) {
+  const RankRange ranks = ranks_of(group);
+  const std::scoped_lock lock(mutex_);
+  host_groups_.push_back({ranks});
+  return host_groups_.size() - 1;
 }
 
 void FlightRecorder::begin_step(int64_t step) {
@@ -121,14 +132,21 @@ void FlightRecorder::forget_old_runs() {
 
 void FlightRecorder::mark(Stream& stream, size_t place) { marks_->leave(stream, place); }
 
-void FlightRecorder::enter_host_call() {
+void FlightRecorder::enter_host_call(size_t group) {
   const std::scoped_lock lock(mutex_);
-  ++host_calls_entered_;
+  HostGroup& entered = host_groups_.at(group);
+  if (entered.failed) return;
+  ++entered.calls;
+  entered.waiting = std::this_thread::get_id() == foreground_;
+  if (entered.waiting) ++host_activity_;
 }
 
-void FlightRecorder::leave_host_call() {
+void FlightRecorder::leave_host_call(size_t group, bool succeeded) {
   const std::scoped_lock lock(mutex_);
-  ++host_calls_left_;
+  HostGroup& left = host_groups_.at(group);
+  if (left.waiting) ++host_activity_;
+  left.failed = left.failed || !succeeded;
+  left.waiting = left.failed;
 }
 
 void FlightRecorder::freeze() {
@@ -145,7 +163,7 @@ Mark FlightRecorder::mark_at(size_t place) const {
 
 uint64_t FlightRecorder::activity() const {
   const std::scoped_lock lock(mutex_);
-  uint64_t sum = run_count_ + host_calls_entered_ + host_calls_left_;
+  uint64_t sum = run_count_ + host_activity_;
   for (size_t place = 0; place < places_; ++place) sum += mark_at(place);
   return sum;
 }
@@ -204,13 +222,13 @@ FlightRecord FlightRecorder::read() const {
   record.calls.erase(record.calls.begin(),
                      unfinished - std::min<int64_t>(capacity_, unfinished - record.calls.begin()));
 
-  arrivals[kHostSeries] = host_calls_entered_;
-  if (host_calls_entered_ > host_calls_left_) {
-    record.status.waits.push_back(
-        {.call = fmt::format("meeting #{} of the hosts ({})", host_calls_entered_, when(step_)),
-         .series = kHostSeries,
-         .number = host_calls_entered_,
-         .ranks = {.count = ranks_}});
+  for (size_t number = 0; number < host_groups_.size(); ++number) {
+    const HostGroup& group = host_groups_[number];
+    const std::string series = fmt::format("host group {}", number);
+    arrivals[series] = group.calls;
+    if (!group.waiting) continue;
+    const std::string call = fmt::format("meeting #{} of {} ({})", group.calls, series, when(step_));
+    record.status.waits.push_back({call, series, group.calls, group.ranks});
   }
   return record;
 }

@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "torchtitan_cpp/device/device.h"
@@ -35,17 +36,17 @@ struct FlightRecord {
   std::vector<RecordedCall> calls;  // oldest first
 };
 
-// One thread records, and any may read.
+// The thread that makes it records programs, and any may read.
 class FlightRecorder : public Handle {
  public:
   // Keeps the calls that are not finished, and the `capacity` before them.
-  FlightRecorder(int rank, int ranks, int64_t capacity) : rank_(rank), ranks_(ranks), capacity_(capacity) {}
+  FlightRecorder(int rank, int64_t capacity) : rank_(rank), capacity_(capacity) {}
 
   // Makes the programs known. The result owns memory of the device, and must outlive the work of its streams.
   [[nodiscard]] std::unique_ptr<Handle> attach(Device& device, const Catalog& catalog,
                                                const std::deque<Program>& programs);
 
-  // Collective over `group`.
+  // Collective over `group`. Its ranks must be evenly spaced in the job, here and for host groups.
   void join(Channel channel, ProcessGroup& group);
 
   void begin_step(int64_t step);
@@ -57,9 +58,13 @@ class FlightRecorder : public Handle {
   void mark_arrival(Stream& stream, size_t index) { mark(stream, 2 * index); }
   void mark_finish(Stream& stream, size_t index) { mark(stream, 2 * index + 1); }
 
-  // Around a blocking call that all the job's hosts make.
-  void enter_host_call();
-  void leave_host_call();
+  // Collective over `group`; all ranks add their groups in one order. Returns the group's number.
+  size_t add_host_group(ProcessGroup& group);
+
+  // Around a blocking call of that group, on any thread. A call in the background is no progress of the
+  // rank, and does not hold it up unless it fails.
+  void enter_host_call(size_t group);
+  void leave_host_call(size_t group, bool succeeded);
 
   // Keeps the marks as they are now. Aborting a collective lets its stream run on as if it had finished.
   void freeze();
@@ -82,7 +87,14 @@ class FlightRecorder : public Handle {
     int64_t step;
     uint32_t number;
   };
+  struct HostGroup {
+    RankRange ranks;
+    int64_t calls = 0;
+    bool waiting = false;
+    bool failed = false;
+  };
 
+  RankRange ranks_of(ProcessGroup& group) const;
   void mark(Stream& stream, size_t place);
   uint32_t mark_at(size_t place) const;
   CallState state_of(const Run& run, size_t index) const;
@@ -90,8 +102,8 @@ class FlightRecorder : public Handle {
   void forget_old_runs();
 
   int rank_;
-  int ranks_;
   int64_t capacity_;
+  std::thread::id foreground_ = std::this_thread::get_id();
 
   mutable std::mutex mutex_;
   std::map<int, CollectiveSpec> specs_;  // by catalog entry
@@ -106,8 +118,8 @@ class FlightRecorder : public Handle {
   std::map<const Script*, int64_t> forgotten_runs_;
   uint32_t run_count_ = 0;
   int64_t step_ = 0;
-  int64_t host_calls_entered_ = 0;
-  int64_t host_calls_left_ = 0;
+  std::vector<HostGroup> host_groups_;
+  uint64_t host_activity_ = 0;
 };
 
 }  // namespace titan

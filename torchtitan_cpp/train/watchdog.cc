@@ -51,58 +51,72 @@ std::string name_launch(ProcessGroup& world) {
 
 }  // namespace
 
-class Watchdog::WatchedWorld : public ProcessGroup {
+// The world, or a group split from it.
+class Watchdog::WatchedGroup : public ProcessGroup {
  public:
-  explicit WatchedWorld(Watchdog& owner) : owner_(owner), world_(owner.world_) {}
+  WatchedGroup(Watchdog& owner, ProcessGroup& group)
+      : owner_(owner), group_(group), number_(owner.recorder_->add_host_group(group)) {}
+  WatchedGroup(Watchdog& owner, std::unique_ptr<ProcessGroup> group) : WatchedGroup(owner, *group) {
+    owned_ = std::move(group);
+  }
 
-  int rank() const override { return world_.rank(); }
-  int size() const override { return world_.size(); }
-  int local_rank() const override { return world_.local_rank(); }
-  int local_size() const override { return world_.local_size(); }
+  int rank() const override { return group_.rank(); }
+  int size() const override { return group_.size(); }
+  int local_rank() const override { return group_.local_rank(); }
+  int local_size() const override { return group_.local_size(); }
 
   std::unique_ptr<ProcessGroup> split(int color, int key) override {
-    return recorded([&] { return world_.split(color, key); });
+    return recorded([&]() -> std::unique_ptr<ProcessGroup> {
+      if (owned_) return group_.split(color, key);  // other ranks would not number it alike
+      return std::make_unique<WatchedGroup>(owner_, group_.split(color, key));
+    });
   }
   std::vector<std::string> all_gather(std::string_view message) override {
-    return recorded([&] { return world_.all_gather(message); });
+    return recorded([&] { return group_.all_gather(message); });
   }
   std::unique_ptr<HostCollectives> host_collectives() override {
-    return recorded([&] { return world_.host_collectives(); });
+    return recorded([&] { return group_.host_collectives(); });
   }
 
   void set_timeout(double seconds) override {
     owner_.timeout_seconds_ = seconds;
-    world_.set_timeout(seconds);
+    group_.set_timeout(seconds);
   }
 
   [[noreturn]] void abort(int status) override {
-    world_.abort(status);
+    group_.abort(status);
     std::_Exit(status);
   }
 
  private:
-  // A call that throws stays on record as unfinished.
   template <typename Call>
   std::invoke_result_t<Call> recorded(const Call& call) {
-    FlightRecorder* recorder = owner_.recorder();
-    if (recorder != nullptr) recorder->enter_host_call();
-    auto result = call();
-    if (recorder != nullptr) recorder->leave_host_call();
-    return result;
+    FlightRecorder& recorder = *owner_.recorder_;
+    recorder.enter_host_call(number_);
+    try {
+      auto result = call();
+      recorder.leave_host_call(number_, true);
+      return result;
+    } catch (...) {
+      recorder.leave_host_call(number_, false);
+      throw;
+    }
   }
 
   Watchdog& owner_;
-  ProcessGroup& world_;
+  ProcessGroup& group_;
+  std::unique_ptr<ProcessGroup> owned_;
+  size_t number_;
 };
 
 Watchdog::Watchdog(const JobConfig& config, ProcessGroup& world, int hang_status)
     : world_(world),
       hosts_(world.all_gather(host_name())),
       traces_(config, name_launch(world)),
-      watched_world_(std::make_unique<WatchedWorld>(*this)),
       timeout_seconds_(static_cast<double>(config.comm.init_timeout_seconds)) {
   if (config.comm.trace_buf_size == 0 || world.size() == 1) return;
-  recorder_ = std::make_unique<FlightRecorder>(world.rank(), world.size(), config.comm.trace_buf_size);
+  recorder_ = std::make_unique<FlightRecorder>(world.rank(), config.comm.trace_buf_size);
+  watched_world_ = std::make_unique<WatchedGroup>(*this, world);
   thread_ = std::jthread([this, hang_status](const std::stop_token& stop) { watch(stop, hang_status); });
 }
 

@@ -24,7 +24,7 @@ class Watchdog : public Handle {
 
   // The world, with its calls recorded and its timeout applied to waits that have no deadline of their own,
   // such as a launch into a GPU's full queue.
-  ProcessGroup& world() { return *watched_world_; }
+  ProcessGroup& world() { return watched_world_ ? *watched_world_ : world_; }
 
   // Null if comm.trace_buf_size is 0, or the job has one rank.
   FlightRecorder* recorder() { return recorder_.get(); }
@@ -35,7 +35,7 @@ class Watchdog : public Handle {
   [[noreturn]] void abort(const std::exception& cause, int status);
 
  private:
-  class WatchedWorld;
+  class WatchedGroup;
 
   void watch(const std::stop_token& stop, int hang_status);
   void write_trace(const std::string& error);

@@ -1,0 +1,1 @@
+titan_test(failures LINKS titan_train titan_backends)
