@@ -103,8 +103,8 @@ stop_job() {
     if ((tick % 10 == 0)); then kill -USR1 "$job" 2>/dev/null || :; fi
     sleep 0.1 || :
   done
-  kill -TERM "$job" 2>/dev/null || : # lets it remove its files
   kill_ranks
+  kill -TERM "$job" 2>/dev/null || : # lets it remove its files
 }
 
 # Waits for a child, however many signals come, and sets `waited` to its status.
