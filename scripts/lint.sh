@@ -26,7 +26,7 @@ while read -r file; do
   case $file in
     *.cc) cpp+=("$file") sources+=("$file") ;;
     *.h | *.cu | *.cuh) cpp+=("$file") ;;
-    *.sh | .ci/run) shell+=("$file") ;;
+    *.sh | *.slurm | .ci/run) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac
