@@ -12,7 +12,7 @@ namespace titan {
 namespace {
 
 void set_aside(const std::string& path, const std::string& folder) {
-  if (!std::filesystem::exists(path) || std::filesystem::is_empty(path)) return;
+  if (!std::filesystem::is_regular_file(path) || std::filesystem::is_empty(path)) return;
   int number = 1;
   const auto name = [&] { return fmt::format("{}/metrics.{}.jsonl", folder, number); };
   while (std::filesystem::exists(name())) ++number;
