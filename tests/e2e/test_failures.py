@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import signal
 
 import pytest
@@ -19,7 +20,7 @@ from tests.e2e.running import (
     errors_in,
     running,
 )
-from tests.processes import MPIRUN, finish, started, wait_until
+from tests.processes import MPIRUN, run, wait_until
 
 
 def test_sigterm_saves_and_is_not_restarted(workspace):
@@ -75,13 +76,17 @@ def test_a_refusal_is_not_restarted(workspace):
     assert "Restart" not in result.stderr
 
 
-def test_the_error_of_a_rank_that_does_not_log_is_shown_alone(workspace):
-    (workspace.folder / "run").mkdir()
-    (workspace.folder / "run" / "metrics.jsonl").symlink_to("/dev/full")
-    result = workspace.launch(3, "--job.dump_folder=run", LOG_RANK=1)
+def test_the_error_of_ranks_that_do_not_log_is_shown_once(workspace):
+    copy = workspace.folder / "copy.jsonl"
+    shutil.copy(workspace.folder / "corpus.jsonl", copy)
+    others_read_it = '[ "${PMIX_RANK:-$PMI_RANK}" = 0 ] || set -- "$@" --training.dataset_path=copy.jsonl'
+    rank = ("sh", "-c", f'{others_read_it}; exec "$@"', "sh", TITAN, "train", "--job.config_file=job.toml")
+    with running(workspace, 3, command=(MPIRUN, 3, *rank), LOG_RANK=0) as job:
+        copy.unlink()  # which they notice at their next pass over the data
+        result = job.end()
     assert result.returncode == CRASHED
     (error,) = errors_in(result.stderr)
-    assert "metrics.jsonl" in error
+    assert "copy.jsonl" in error
     (report,) = workspace.folder.glob("run/comm_traces/failure-*.txt")
     assert error in report.read_text()
 
@@ -89,8 +94,7 @@ def test_the_error_of_a_rank_that_does_not_log_is_shown_alone(workspace):
 def test_a_rank_that_never_starts_times_out(workspace):
     only_rank_0 = '[ "${PMIX_RANK:-$PMI_RANK}" = 0 ] || exec sleep 600; exec "$@"'
     command = (MPIRUN, 2, "sh", "-c", only_rank_0, "sh", TITAN, "train", "--comm.init_timeout_seconds=1")
-    with started(*command, cwd=workspace.folder) as process:
-        result = finish(process)
+    result = run(*command, cwd=workspace.folder)
     assert result.returncode == CRASHED
     assert errors_in(result.stderr) == ["timeout: waited 1 s for the other ranks to start"]
 

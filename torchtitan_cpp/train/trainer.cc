@@ -147,6 +147,8 @@ std::vector<int32_t> Trainer::next_batch() {
     return loader_->next_step();
   } catch (const Refusal& damage) {
     finish_all_steps();
+    // Ranks that could read it are at this step's vote. The fault is then this rank's own.
+    if (largest_over_ranks(world_, -1) >= kGoOn) throw;
     agree(world_, [&] { throw damage; });
     throw;
   }
