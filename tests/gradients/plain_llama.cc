@@ -12,6 +12,12 @@ struct Number {
 };
 using Vector = std::vector<Number>;
 
+double to_significant_bits(double value, int bits) {
+  int exponent = 0;
+  const double fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::nearbyint(std::ldexp(fraction, bits)), exponent - bits);
+}
+
 // Records how each number changes with the numbers that it was made from.
 class Tape {
  public:
@@ -31,6 +37,13 @@ class Tape {
   Number exp(Number a) { return make(std::exp(a.value), {{a, std::exp(a.value)}}); }
   Number log(Number a) { return make(std::log(a.value), {{a, 1 / a.value}}); }
   Number power(Number a, double p) { return make(std::pow(a.value, p), {{a, p * std::pow(a.value, p - 1)}}); }
+
+  Number as_e4m3(Number a) { return make(to_significant_bits(a.value, 4), {{a, 1}}); }
+  Number with_e5m2_gradient(Number a) {
+    const Number result = make(a.value, {{a, 1}});
+    edges_.back().rounds = true;
+    return result;
+  }
 
   Number sum(const Vector& terms) {
     Number total = make(0);
@@ -52,8 +65,10 @@ class Tape {
   std::vector<double> derivatives_of(Number result) const {
     std::vector<double> derivatives(count_);
     derivatives[result.id] = 1;
-    for (size_t i = edges_.size(); i-- > 0;)
-      derivatives[edges_[i].source] += derivatives[edges_[i].result] * edges_[i].slope;
+    for (size_t i = edges_.size(); i-- > 0;) {
+      const double term = derivatives[edges_[i].result] * edges_[i].slope;
+      derivatives[edges_[i].source] += edges_[i].rounds ? to_significant_bits(term, 3) : term;
+    }
     return derivatives;
   }
 
@@ -62,6 +77,7 @@ class Tape {
     size_t result;
     size_t source;
     double slope;
+    bool rounds = false;
   };
   std::vector<Edge> edges_;
   size_t count_ = 0;
@@ -69,7 +85,7 @@ class Tape {
 
 class Sequence {
  public:
-  Sequence(const LlamaArgs& args, const NamedValues& weights) : args_(args) {
+  Sequence(const LlamaArgs& args, const NamedValues& weights, bool float8) : args_(args), float8_(float8) {
     for (const auto& [name, values] : weights) {
       for (const double value : values) weights_[name].push_back(t_.make(value));
     }
@@ -180,11 +196,17 @@ class Sequence {
     return x;
   }
 
-  Vector linear(const std::string& module, const Vector& x) {
-    const Vector& weight = weights_.at(module + ".weight");
+  Vector linear(const std::string& module, Vector x) {
+    const bool rounds = float8_ && module.starts_with("layers.");
+    Vector weight = weights_.at(module + ".weight");
+    for (Vector* operand : {&x, &weight}) {
+      for (size_t i = 0; rounds && i < operand->size(); ++i) (*operand)[i] = t_.as_e4m3((*operand)[i]);
+    }
     Vector y;
-    for (size_t row = 0; row < weight.size(); row += x.size())
-      y.push_back(t_.dot(&weight[row], x.data(), std::ssize(x)));
+    for (size_t row = 0; row < weight.size(); row += x.size()) {
+      const Number product = t_.dot(&weight[row], x.data(), std::ssize(x));
+      y.push_back(rounds ? t_.with_e5m2_gradient(product) : product);
+    }
     return y;
   }
 
@@ -193,6 +215,7 @@ class Sequence {
   }
 
   const LlamaArgs& args_;
+  bool float8_;
   Tape t_;
   std::map<std::string, Vector> weights_;
 };
@@ -204,7 +227,7 @@ PlainResult plain_llama(const LlamaArgs& args, const NamedValues& weights, const
   const size_t sequences = batch.samples.size() / stride;
   PlainResult result;
   for (size_t i = 0; i < sequences; ++i) {
-    Sequence(args, weights)
+    Sequence(args, weights, batch.rounds_like_float8)
         .add_to(result, batch.samples.subspan(i * stride, stride), batch.document_end,
                 1.0 / sequences / batch.seq_len);
   }

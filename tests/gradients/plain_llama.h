@@ -19,6 +19,9 @@ struct PlainBatch {
   std::span<const int32_t> samples;  // of seq_len + 1 tokens each
   int64_t seq_len = 0;
   int32_t document_end = -1;  // attention does not look back past this token
+  // Cuts the blocks' linear operands to float8's precision, though not to its range. The result is no more
+  // exact than a float8 run's, and shows how far off one may be.
+  bool rounds_like_float8 = false;
 };
 
 struct PlainResult {

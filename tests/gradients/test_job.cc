@@ -116,12 +116,13 @@ std::map<std::string, double> relative_errors(const NamedValues& actual, const N
   return errors;
 }
 
-// How much bfloat16 and float8 round depends on the shapes, so one rank's error is the yardstick for a mesh.
-void expect_no_noisier(const NamedValues& mesh, const NamedValues& one_rank, const NamedValues& exact) {
-  const std::map<std::string, double> noise = relative_errors(one_rank, exact);
+// How far rounding moves a gradient depends on the shapes, so the yardstick is another result that was
+// rounded.
+void expect_no_noisier(const NamedValues& actual, const NamedValues& yardstick, const NamedValues& exact) {
+  const std::map<std::string, double> noise = relative_errors(yardstick, exact);
   double mean = 0;
   for (const auto& [name, error] : noise) mean += error / static_cast<double>(noise.size());
-  for (const auto& [name, error] : relative_errors(mesh, exact))
+  for (const auto& [name, error] : relative_errors(actual, exact))
     EXPECT_LE(error, 2.5 * std::max(noise.at(name), mean)) << name;
 }
 
@@ -183,10 +184,12 @@ std::optional<Outcome> run_job(const TestJob& job) {
   return group->rank() == 0 ? std::optional(outcome) : std::nullopt;
 }
 
-PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch) {
+PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch,
+                       bool rounds_like_float8) {
   const JobConfig::Training training = job.config().training;
-  return plain_llama(job.args(), weights,
-                     {batch, training.seq_len, training.document_masking ? kDocumentEnd : -1});
+  return plain_llama(
+      job.args(), weights,
+      {batch, training.seq_len, training.document_masking ? kDocumentEnd : -1, rounds_like_float8});
 }
 
 void expect_close(const NamedValues& actual, const NamedValues& expected, double tolerance) {
@@ -202,13 +205,16 @@ void expect_plain_gradients(const TestJob& job) {
   const std::optional<Outcome> one_rank = rounds && job.ranks > 1 ? run_job(job.on_one_rank()) : std::nullopt;
   if (!outcome) return;
   const PlainResult plain = plain_step(job, outcome->first_weights, outcome->batches[0]);
-  const double tolerance = !rounds ? 2e-5 : float8 ? 0.3 : 0.03;
   if (one_rank) {
     expect_no_noisier(outcome->first_gradients, one_rank->first_gradients, plain.gradients);
+  } else if (float8) {
+    const PlainResult rounded = plain_step(job, outcome->first_weights, outcome->batches[0], true);
+    expect_no_noisier(outcome->first_gradients, rounded.gradients, plain.gradients);
   } else {
-    expect_close(outcome->first_gradients, plain.gradients, tolerance);
+    expect_close(outcome->first_gradients, plain.gradients, rounds ? 0.03 : 2e-5);
   }
-  EXPECT_NEAR(outcome->losses[0], plain.loss, tolerance / 2);
+  const double loss_tolerance = rounds ? 0.015 : 1e-5;
+  EXPECT_NEAR(outcome->losses[0], plain.loss, float8 ? 0.15 : loss_tolerance);
   EXPECT_NEAR(outcome->norms[0] / norm_of(outcome->first_gradients), 1, 1e-5);
 }
 

@@ -39,7 +39,8 @@ struct Outcome {
 // gradients, that copies on different ranks have the same bits and that padding is zero.
 std::optional<Outcome> run_job(const TestJob& job);
 
-PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch);
+PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch,
+                       bool rounds_like_float8 = false);
 
 // Each tensor's distance from the expected one, as a share of that one's norm.
 void expect_close(const NamedValues& actual, const NamedValues& expected, double tolerance);
