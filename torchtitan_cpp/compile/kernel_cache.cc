@@ -75,19 +75,15 @@ std::string KernelCache::find_or_build(std::string_view key, std::string_view ex
                                        CompileReport& report) const {
   const std::string stem = fmt::format("{}/{}", folder_, digest(key));
   std::string path = find_intact(stem, extension);
-  if (path.empty()) {
-    const BestEffortLock lock(stem + ".lock");
-    path = find_intact(stem, extension);
-    if (path.empty()) {
-      const std::string content = build();
-      path = entry_path(stem, digest(content), extension);
-      write_file_atomically(path, content);
-      write_file_atomically(stem + ".index", digest(content));
-      ++report.cache_misses;
-      return path;
-    }
-  }
-  ++report.cache_hits;
+  ++(path.empty() ? report.cache_misses : report.cache_hits);
+  if (!path.empty()) return path;
+  const BestEffortLock lock(stem + ".lock");
+  path = find_intact(stem, extension);
+  if (!path.empty()) return path;
+  const std::string content = build();
+  path = entry_path(stem, digest(content), extension);
+  write_file_atomically(path, content);
+  write_file_atomically(stem + ".index", digest(content));
   return path;
 }
 

@@ -38,8 +38,8 @@ struct CompileOptions {
 
 struct CompileReport {
   int generated_kernels = 0;
-  int cache_hits = 0;    // libraries found, or built meanwhile by another rank
-  int cache_misses = 0;  // libraries built by this process
+  int cache_hits = 0;    // libraries that were ready
+  int cache_misses = 0;  // libraries that this process built, or waited for
   double generate_seconds = 0;
   double compile_seconds = 0;
   double load_seconds = 0;
