@@ -17,9 +17,8 @@ std::vector<StageCost> estimate_unit_costs(const JobConfig& config, const LlamaA
       static_cast<double>(model.n_heads * model.head_dim) * static_cast<double>(config.training.seq_len + 1);
   const double forward = linears + attention;
 
-  constexpr double kBlockForwardTicks = 1000;
   const auto ticks = [&](double products) {
-    return std::max<int64_t>(1, std::llround(kBlockForwardTicks * products / forward));
+    return std::max<int64_t>(1, std::llround(products / forward * kBlockForwardTicks));
   };
   std::vector<StageCost> units = {{}};  // the embedding only copies rows
   for (int64_t layer = 0; layer < model.n_layers; ++layer) {

@@ -8,6 +8,13 @@
 
 namespace titan {
 
+inline constexpr int64_t kBlockForwardTicks = 1000;
+
+// A rough figure for a transfer between hosts. It matters that there is one: among equal stages, a rank then
+// runs a little behind the rank that feeds it, and so receives its next input during an action instead of
+// after it.
+inline constexpr int64_t kTransferTicks = kBlockForwardTicks / 4;
+
 // By the position of a unit: the embedding, the blocks, the head.
 std::vector<StageCost> estimate_unit_costs(const JobConfig& config, const LlamaArgs& model);
 

@@ -101,7 +101,7 @@ std::vector<std::string> write_notes(const Pipeline& pipeline, const PipelineReq
   const PipelineSchedule& schedule = pipeline.schedule;
   std::vector<std::string> notes = {fmt::format(
       "Pipeline: {} with {} stages and {} microbatches of {}; bubble {:.1f}% with equal stages, {:.1f}% with "
-      "their estimated costs",
+      "estimated costs and transfers",
       request.csv ? options.pipeline_parallel_schedule_csv : options.pipeline_parallel_schedule,
       schedule.stages(), schedule.microbatches, model.microbatch.sequences, 100 * even_bubble,
       100 * schedule.bubble_fraction())};
@@ -154,8 +154,9 @@ Pipeline pipeline_llama(Model& model, const DeviceMesh& mesh, const ParallelDims
   Pipeline pipeline{.stage_starts = request.split.stage_starts.empty()
                                         ? balance_stages(job_config, model.args, even.rank_of_stage)
                                         : request.split.stage_starts};
+  pipeline.unit_costs = estimate_unit_costs(job_config, model.args);
   pipeline.schedule =
-      time_actions(orders, sum_by_stage(estimate_unit_costs(job_config, model.args), pipeline.stage_starts));
+      time_actions(orders, sum_by_stage(pipeline.unit_costs, pipeline.stage_starts), kTransferTicks);
   if (degree > 1) pipeline.notes = write_notes(pipeline, request, even.bubble_fraction(), job_config, model);
 
   std::erase_if(model.units, [&](const Unit& unit) {

@@ -13,8 +13,9 @@ namespace titan {
 // Without pipeline parallelism: one stage, and one microbatch.
 struct Pipeline {
   PipelineSchedule schedule;
-  std::vector<int> stage_starts;   // the position of each stage's first unit, and last the number of units
-  std::vector<std::string> notes;  // for the log
+  std::vector<int> stage_starts;      // the position of each stage's first unit, and last the number of units
+  std::vector<StageCost> unit_costs;  // by position; a stage's actions take their sums
+  std::vector<std::string> notes;     // for the log
 };
 
 // Why `degree` pipeline ranks cannot run this job; empty if they can. Cheap: it is asked of many layouts.

@@ -8,15 +8,10 @@
 namespace titan {
 namespace {
 
-int64_t duration(ActionKind kind, const StageCost& cost) {
-  if (kind == ActionKind::kBackward) return cost.input_gradient + cost.weight_gradient;
-  if (kind == ActionKind::kInputGradient) return cost.input_gradient;
-  return kind == ActionKind::kForward ? cost.forward : cost.weight_gradient;
-}
-
 class Timer {
  public:
-  Timer(const ActionOrders& orders, const std::vector<StageCost>& costs) : orders_(orders), costs_(costs) {
+  Timer(const ActionOrders& orders, const std::vector<StageCost>& costs, int64_t transfer_ticks)
+      : orders_(orders), costs_(costs), transfer_ticks_(transfer_ticks) {
     schedule_.rank_of_stage.resize(costs.size());
     schedule_.rows.resize(orders.size());
     for (int rank = 0; rank < std::ssize(orders); ++rank) {
@@ -79,15 +74,17 @@ class Timer {
     for (const Action& input : inputs_of(*action)) {
       const std::optional<int64_t>& end = ends_.at(input);
       if (!end) return false;
-      start = std::max(start, *end);
+      const bool travels = schedule_.rank_of_stage[input.stage] != schedule_.rank_of_stage[action->stage];
+      start = std::max(start, *end + (travels ? transfer_ticks_ : 0));
     }
-    row.push_back({*action, start, start + duration(action->kind, costs_[action->stage])});
+    row.push_back({*action, start, start + costs_[action->stage].of(action->kind)});
     ends_[*action] = row.back().end;
     return true;
   }
 
   const ActionOrders& orders_;
   const std::vector<StageCost>& costs_;
+  int64_t transfer_ticks_;
   std::map<Action, std::optional<int64_t>> ends_;  // unset until the action has run
   PipelineSchedule schedule_;
 };
@@ -97,6 +94,12 @@ class Timer {
 std::string describe(const Action& action) {
   return fmt::format("{}{}{}", action.stage, kActionLetters.at(static_cast<size_t>(action.kind)),
                      action.microbatch);
+}
+
+int64_t StageCost::of(ActionKind kind) const {
+  if (kind == ActionKind::kBackward) return input_gradient + weight_gradient;
+  if (kind == ActionKind::kInputGradient) return input_gradient;
+  return kind == ActionKind::kForward ? forward : weight_gradient;
 }
 
 bool PipelineSchedule::splits_backward() const {
@@ -138,8 +141,9 @@ int PipelineSchedule::peak_activations(int rank) const {
   return peak;
 }
 
-PipelineSchedule time_actions(const ActionOrders& orders, const std::vector<StageCost>& costs) {
-  return Timer(orders, costs).run();
+PipelineSchedule time_actions(const ActionOrders& orders, const std::vector<StageCost>& costs,
+                              int64_t transfer_ticks) {
+  return Timer(orders, costs, transfer_ticks).run();
 }
 
 }  // namespace titan

@@ -39,11 +39,13 @@ struct TimedAction {
   int64_t end = 0;
 };
 
-// The ticks that a stage takes for one microbatch; each is at least 1.
+// The ticks that a stage, or a unit, takes for one microbatch; each is at least 1.
 struct StageCost {
   int64_t forward = 1;
   int64_t input_gradient = 1;
   int64_t weight_gradient = 1;
+
+  int64_t of(ActionKind kind) const;
 };
 
 // Ticks are estimated time. They give sends and receives one global order; at run time no rank waits for a
@@ -67,8 +69,9 @@ struct PipelineSchedule {
   int peak_activations(int rank) const;
 };
 
-// Starts each action as soon as its rank is free and its inputs exist. `costs` is by stage. Refuses orders
-// that deadlock, naming the action at which each rank is stuck.
-PipelineSchedule time_actions(const ActionOrders& orders, const std::vector<StageCost>& costs);
+// Starts each action as soon as its rank is free and its inputs have arrived. `costs` is by stage. Refuses
+// orders that deadlock, naming the action at which each rank is stuck.
+PipelineSchedule time_actions(const ActionOrders& orders, const std::vector<StageCost>& costs,
+                              int64_t transfer_ticks = 0);
 
 }  // namespace titan

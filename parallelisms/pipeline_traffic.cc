@@ -21,8 +21,7 @@ PipelineTraffic::PipelineTraffic(const Pipeline& pipeline, int pp_rank, const Ma
       if (send == (to == pp_rank)) continue;
       const Boundary boundary{pipeline.stage_starts[std::max(*receiver, action.stage)], action.microbatch,
                               action.kind != ActionKind::kForward};
-      std::vector<Transfer>& group = pending_[end];
-      group.insert(send ? group.begin() : group.end(), {boundary, send ? to : from, send});
+      pending_.emplace(end, Transfer{boundary, send ? to : from, send, *receiver});
     }
   }
 }
@@ -33,31 +32,42 @@ Region PipelineTraffic::buffer(const Boundary& boundary) {
   return found->second;
 }
 
-void PipelineTraffic::exchange_until(int64_t tick) {
-  for (; !pending_.empty() && pending_.begin()->first <= tick; pending_.erase(pending_.begin())) {
-    CollectiveSpec spec{CollectiveKind::kExchange};
-    std::vector<Region> arguments;
-    for (const auto& [boundary, peer, send] : pending_.begin()->second) {
-      spec.segments.push_back({hidden_.elements(), hidden_.dtype, peer, send});
-      arguments.push_back(buffer(boundary));
-      if (send) sent_.push_back(arguments.back());
-    }
-    builder_.set_label(fmt::format("tick {}", pending_.begin()->first));
-    builder_.collective(Channel::kPipeline, spec, arguments);
-  }
-}
-
-void PipelineTraffic::before_action(int64_t next_action_start) {
-  for (const auto& [tick, group] : pending_) {
+void PipelineTraffic::before_action(const TimedAction& timed, int64_t next_action_start) {
+  const Action& action = timed.action;
+  const auto is_input = [&](const auto& entry) {
+    const Transfer& transfer = entry.second;
+    return transfer.stage == action.stage && transfer.boundary.microbatch == action.microbatch &&
+           transfer.boundary.is_gradient == (action.kind != ActionKind::kForward);
+  };
+  if (std::any_of(pending_.begin(), pending_.upper_bound(timed.start), is_input))
+    exchange_before(timed.start + 1);
+  for (const auto& [tick, transfer] : pending_) {
     if (tick > next_action_start) break;
-    for (const Transfer& transfer : group) {
-      if (!transfer.send) builder_.keep_alive(buffer(transfer.boundary));
-    }
+    if (!transfer.send) builder_.keep_alive(buffer(transfer.boundary));
   }
 }
 
 void PipelineTraffic::after_action() {
   for (const Region& region : std::exchange(sent_, {})) builder_.keep_alive(region);
+}
+
+void PipelineTraffic::exchange_before(int64_t tick) {
+  const auto end = pending_.lower_bound(tick);
+  if (end == pending_.begin()) return;
+  CollectiveSpec spec{CollectiveKind::kExchange};
+  std::vector<Region> arguments;
+  for (const bool send : {true, false}) {
+    for (auto entry = pending_.begin(); entry != end; ++entry) {
+      const Transfer& transfer = entry->second;
+      if (transfer.send != send) continue;
+      spec.segments.push_back({hidden_.elements(), hidden_.dtype, transfer.peer, send});
+      arguments.push_back(buffer(transfer.boundary));
+      if (send) sent_.push_back(arguments.back());
+    }
+  }
+  builder_.set_label(fmt::format("tick {}", pending_.begin()->first));
+  builder_.collective(Channel::kPipeline, spec, arguments);
+  pending_.erase(pending_.begin(), end);
 }
 
 }  // namespace titan

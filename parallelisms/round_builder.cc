@@ -35,7 +35,7 @@ class RoundBuilder::Emitter {
 
   void run() {
     for (size_t action = 0; action < row_.size(); ++action) emit_action(action);
-    traffic_.exchange_until(schedule_.ticks());
+    traffic_.exchange_before(schedule_.ticks());
     gradients_.finish();
     if (!round_.last) return;
     sum_partial_gradients();
@@ -75,17 +75,17 @@ class RoundBuilder::Emitter {
     }
   }
 
-  // A receive is issued between the action's calls, about when its data leaves the other rank. Issued
-  // earlier, it would hold up the collectives after it, since NCCL starts a device's calls in the host's
-  // order.
   void emit_action(size_t index) {
-    const auto& [action, start, end] = row_[index];
-    traffic_.exchange_until(start);
-    traffic_.before_action(index + 1 < row_.size() ? row_[index + 1].start : end);
-    const int64_t count = first_calls_[index + 1] - first_calls_[index];
-    for (int64_t call = 0; call < count; ++call) {
-      traffic_.exchange_until(start + ((end - start) * (call + 1) - 1) / count);
-      emit_call(first_calls_[index] + call);
+    const TimedAction& timed = row_[index];
+    traffic_.before_action(timed, index + 1 < row_.size() ? row_[index + 1].start : timed.end);
+    int64_t tick = timed.start;
+    const ParallelUnit* unit = nullptr;
+    for (size_t call = first_calls_[index]; call < first_calls_[index + 1]; ++call) {
+      if (std::exchange(unit, calls_[call].unit) != calls_[call].unit) {
+        tick += owner_.pipeline_.unit_costs[unit->position].of(timed.action.kind);
+        traffic_.exchange_before(tick);
+      }
+      emit_call(call);
     }
     traffic_.after_action();
   }
