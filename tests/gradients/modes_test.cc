@@ -194,6 +194,31 @@ TEST(SameBits, WhenStreamsStall) {
   expect_same_bits(base, stalled);
 }
 
+TEST(SameBits, WhenAPipelinesStreamsStall) {
+  for (const char* schedule : {"--parallelism.pipeline_parallel_schedule=interleaved_1f1b",
+                               "--parallelism.pipeline_parallel_schedule=zbv_zero_bubble"}) {
+    const TestJob base =
+        job(8,
+            {"--parallelism.pipeline_parallel_degree=2 --model.n_layers=4 --training.batch_size=3", schedule,
+             kTp2, kFloat8, kDelayed, kTied},
+            2);
+    TestJob stalled = base;
+    stalled.delay_seed = 1;
+    expect_same_bits(base, stalled);
+  }
+}
+
+// Later steps show that the stages are clipped together, and that the copies of a tied table stay alike.
+TEST(Gradients, APipelineTrainsAsOneRankDoes) {
+  const TestJob piped =
+      job(6, {"--parallelism.pipeline_parallel_degree=3 --training.max_norm=0.1", kTied}, 4);
+  const std::optional<Outcome> many = run_job(piped);
+  const std::optional<Outcome> one = run_job(piped.on_one_rank());
+  if (!many) return;
+  EXPECT_GT(many->norms.back(), 0.1);
+  expect_close(many->last_weights, one->last_weights, 1e-4);
+}
+
 TEST(SameBits, WhenKernelAccessesAreChecked) {
   const TestJob base = job(2, {kBFloat16, kFloat8, kCompile, kDocuments});
   expect_same_bits(base, base.with("--debug.check_kernel_access"));

@@ -1,25 +1,29 @@
 // Random shapes, meshes and feature sets. TITAN_TEST_DRAWS sets how many, for longer hunts.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <random>
 
+#include "parallelisms/pipeline_orders.h"
 #include "tests/gradients/test_job.h"
+#include "tests/support/user_input.h"
 
 namespace titan::testing {
 namespace {
 
 class Draw {
  public:
-  explicit Draw(uint32_t seed) : random_(seed) {}
+  Draw(uint32_t seed, bool pipelined) : random_(seed), pp_(pipelined ? pick({2, 2, 2, 3, 4}) : 1) {}
 
   TestJob job() {
     choose_mesh();
+    if (pp_ > 1) choose_schedule();
     choose_precision();
     choose_model();
     choose_batch();
     choose_features();
-    return {.ranks = replicas_ * shards_ * cp_ * tp_, .flags = flags_};
+    return {.ranks = pp_ * replicas_ * shards_ * cp_ * tp_, .flags = flags_};
   }
 
  private:
@@ -29,10 +33,55 @@ class Draw {
       shards_ = pick({1, 1, 2, 3, 5});
       cp_ = pick({1, 1, 2, 3});
       tp_ = pick({1, 2, 2, 3, 4});
-    } while (replicas_ * shards_ * cp_ * tp_ > 8);
+    } while (pp_ * replicas_ * shards_ * cp_ * tp_ > 8);
     set("parallelism.data_parallel_replicate_degree", replicas_);
     set("parallelism.context_parallel_degree", cp_);
     set("parallelism.tensor_parallel_degree", tp_);
+  }
+
+  void choose_schedule() {
+    set("parallelism.pipeline_parallel_degree", pp_);
+    microbatches_ = pick({1, 2, 3, 5, 7});
+    set("parallelism.pipeline_parallel_microbatches", microbatches_);
+    if (chance(4)) {
+      stages_ = pp_ + pick({0, 1, 3});
+      set("parallelism.pipeline_parallel_schedule_csv", write_file(folder_, "schedule.csv", random_table()));
+      return;
+    }
+    const NamedSchedule& named = named_schedules()[random_() % named_schedules().size()];
+    set("parallelism.pipeline_parallel_schedule", named.name);
+    stages_ = pp_ * named.default_stages_per_rank;
+  }
+
+  // Stages on any ranks, whole and split backward passes mixed, in any order that the inputs allow.
+  std::string random_table() {
+    std::vector<int> rank_of(stages_);
+    for (int stage = 0; stage < stages_; ++stage) rank_of[stage] = stage < pp_ ? stage : random_() % pp_;
+    std::ranges::shuffle(rank_of, random_);
+    const auto backward = [&](int stage, int microbatch) {
+      return Action{pick({ActionKind::kBackward, ActionKind::kInputGradient}), stage, microbatch};
+    };
+    std::vector<Action> ready;
+    for (int microbatch = 0; microbatch < microbatches_; ++microbatch)
+      ready.push_back({ActionKind::kForward, 0, microbatch});
+    std::vector<std::string> lines(pp_);
+    while (!ready.empty()) {
+      std::swap(ready[random_() % ready.size()], ready.back());
+      const auto [kind, stage, microbatch] = ready.back();
+      lines[rank_of[stage]] += describe(ready.back()) + ",";
+      ready.pop_back();
+      if (kind == ActionKind::kForward) {
+        ready.push_back(stage + 1 < stages_ ? Action{kind, stage + 1, microbatch}
+                                            : backward(stage, microbatch));
+      } else if (kind != ActionKind::kWeightGradient && stage > 0) {
+        ready.push_back(backward(stage - 1, microbatch));
+      }
+      if (kind == ActionKind::kInputGradient)
+        ready.push_back({ActionKind::kWeightGradient, stage, microbatch});
+    }
+    std::string table;
+    for (const std::string& line : lines) table += line + "\n";
+    return table;
   }
 
   // Half of the jobs are in float32, where the smallest slip shows.
@@ -62,14 +111,15 @@ class Draw {
     set("model.dim", float8_ || bfloat16_ ? 32 : pick({7, 12, 19}));
     set("model.ffn_dim", float8_ ? pick({32, 48}) : pick({5, 16, 23}));
     set("model.vocab_size", pick({5, 24, 31}));
-    set("model.n_layers", pick({1, 2, 3}));
+    // With the fewest, the embedding and the head are stages of their own.
+    set("model.n_layers", std::max(stages_ - 2, 1) + pick({0, 1, 2}));
     set("model.tie_embeddings", chance(2));
     set("model.norm_type", pick({"rmsnorm", "rmsnorm", "layernorm", "np_layernorm"}));
     set("model.rope_scaling", pick({"none", "llama3.1"}));
   }
 
   void choose_batch() {
-    const int batch = pick({1, 2, 3});
+    const int batch = microbatches_ * (microbatches_ > 1 ? pick({1, 2}) : pick({1, 2, 3}));
     set("training.seq_len", 2 * cp_ * tp_ * (cp_ * tp_ > 3 ? 1 : pick({3, 5})));
     set("training.batch_size", batch);
     set("training.global_batch_size", batch * replicas_ * shards_ * pick({1, 1, 2, 3}));
@@ -101,7 +151,11 @@ class Draw {
   }
 
   std::mt19937 random_;
+  TemporaryFolder folder_;
   std::string flags_;
+  int pp_;
+  int stages_ = 1;
+  int microbatches_ = 1;
   int replicas_ = 1;
   int shards_ = 1;
   int cp_ = 1;
@@ -110,13 +164,18 @@ class Draw {
   bool bfloat16_ = false;
 };
 
-TEST(RandomMesh, GivesThePlainGradients) {
+void expect_draws_to_hold(bool pipelined) {
   const char* draws = std::getenv("TITAN_TEST_DRAWS");
   for (int seed = 0; seed < (draws != nullptr ? std::stoi(draws) : 80); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    expect_plain_gradients(Draw(seed).job());
+    Draw draw(seed, pipelined);
+    expect_plain_gradients(draw.job());
   }
 }
+
+TEST(RandomMesh, GivesThePlainGradients) { expect_draws_to_hold(false); }
+
+TEST(RandomMesh, GivesThePlainGradientsThroughAPipeline) { expect_draws_to_hold(true); }
 
 }  // namespace
 }  // namespace titan::testing
