@@ -20,7 +20,8 @@ class CudaTest : public ::testing::Test {
     GTEST_FLAG_SET(death_test_style, "threadsafe");
     configure_log(0, true);
   }
-  ~CudaTest() override { stand_in::settings() = original_; }
+
+  void TearDown() override { stand_in::settings() = original_; }
 
   static std::unique_ptr<Device> open(const DeviceOptions& options = {}) {
     return cuda::create_device(0, options);

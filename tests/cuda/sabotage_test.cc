@@ -64,7 +64,10 @@ using enum DType;
 
 class Sabotage : public CudaTest {
  protected:
-  ~Sabotage() override { faults = {}; }
+  void TearDown() override {
+    faults = {};
+    CudaTest::TearDown();
+  }
 };
 
 TEST_F(Sabotage, ADroppedEventIsCaught) {

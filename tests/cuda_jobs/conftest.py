@@ -44,7 +44,9 @@ class Host:
     def train(self, ranks: int, *flags: str, **variables: object) -> GpuJob:
         folder = self.workspace.folder / f"run-{next(self.workspace.numbers)}"
         report = folder.with_suffix(".calls")
-        result = self.launch(ranks, f"--job.dump_folder={folder}", *flags, STAND_IN_REPORT=report, **variables)
+        result = self.launch(
+            ranks, f"--job.dump_folder={folder}", *flags, STAND_IN_REPORT=report, **variables
+        )
         assert result.returncode == 0, result.stderr
         assert "on CUDA stand-in" in result.stderr
         calls = [json.loads(line) for line in report.read_text().splitlines()]

@@ -23,12 +23,21 @@ MOST_LAUNCHES_PER_BLOCK = 123
 EAGER = (3,)
 COMPILED = (1, COMPILE, BF16, "--training.document_masking")
 FLOAT8_GRAPHS = (2, *GRAPHS, BF16, *FLOAT8)
+SPLIT = (*GRAPHS, BF16, "--training.batch_size=2")
+PIPELINE = (
+    4,
+    *SPLIT,
+    "--parallelism.pipeline_parallel_degree=2",
+    "--parallelism.tensor_parallel_degree=2",
+    "--parallelism.enable_async_tensor_parallel",
+)
+CONTEXT = (2, *SPLIT, "--parallelism.context_parallel_degree=2", "--training.document_masking")
 
 
 @pytest.mark.parametrize(
     ("job", "error"),
-    [(EAGER, FLOAT32_ERROR), (COMPILED, NARROW_ERROR), (FLOAT8_GRAPHS, NARROW_ERROR)],
-    ids=["eager", "compiled", "float8_graphs"],
+    [(EAGER, FLOAT32_ERROR), *((job, NARROW_ERROR) for job in (COMPILED, FLOAT8_GRAPHS, PIPELINE, CONTEXT))],
+    ids=["eager", "compiled", "float8_graphs", "pipeline", "context"],
 )
 def test_the_curve_is_the_cpus(host, job, error):
     steps = "--training.steps=4"
