@@ -138,6 +138,7 @@ run_job() {
 }
 
 for ((restarts = 0; ; ++restarts)); do
+  export TITAN_RESTART_COUNT=$restarts
   run_job "$@"
   if ((status == 0 || status == refused || status == stopped || stopping || restarts == max_restarts)); then
     exit "$status"

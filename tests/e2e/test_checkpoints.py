@@ -26,11 +26,11 @@ DELAYED_FLOAT8 = (
 STOPPED, REFUSED = 3, 2
 
 
-def train(workspace, ranks, *flags):
+def train(workspace, ranks, *flags, **variables):
     """The metrics are this launch's lines only."""
     dump = workspace.folder / "run"
     before = (dump / "metrics.jsonl").read_text().count("\n") if (dump / "metrics.jsonl").exists() else 0
-    result = workspace.launch(ranks, *SAVE, *flags)
+    result = workspace.launch(ranks, *SAVE, *flags, **variables)
     assert result.returncode == 0, result.stderr
     return Job(result.stderr, read_metrics(dump)[before:])
 
@@ -141,9 +141,12 @@ def test_starts_from_another_runs_checkpoint(workspace, baseline):
     steps = "--lr_scheduler.total_steps=6"
     fresh = workspace.train(1, start, steps, "--training.steps=4")
     excluded = "--checkpoint.exclude_from_loading=optimizer,lr_scheduler,dataloader"
-    assert train(workspace, 1, steps, "--checkpoint.load_step=2", excluded).curve == fresh.curve
+    flags = (steps, "--checkpoint.load_step=2", excluded)
+    assert train(workspace, 1, *flags, SLURM_RESTART_COUNT=1).curve == fresh.curve
+
+    # Requeued after it has saved, that job neither goes back nor starts afresh a second time.
     go_back_to(workspace, 4)
-    assert train(workspace, 1, steps).curve == fresh.curve[2:]
+    assert train(workspace, 1, *flags, SLURM_RESTART_COUNT=2).curve == fresh.curve[2:]
 
 
 def test_a_seed_checkpoint_starts_the_same_run(workspace, baseline):
@@ -179,7 +182,11 @@ def ranks_of(launcher):
     [(signal.SIGTERM, "disabled"), (signal.SIGUSR1, "async"), (signal.SIGINT, "async_with_pinned_mem")],
 )
 def test_a_signal_to_one_rank_saves_and_stops_all(workspace, number, mode):
-    flags = ("--checkpoint.interval=1", "--checkpoint.interval_type=seconds", f"--checkpoint.async_mode={mode}")
+    flags = (
+        "--checkpoint.interval=1",
+        "--checkpoint.interval_type=seconds",
+        f"--checkpoint.async_mode={mode}",
+    )
     with endless(workspace, *flags) as launcher:
         wait_until(lambda: saved(workspace), during=launcher)
         timed = saved(workspace)[0]
@@ -212,7 +219,11 @@ def test_a_second_interrupt_stops_at_once(workspace):
 
 
 def test_exports_give_our_losses_in_an_independent_llama(workspace):
-    flags = ("--checkpoint.model_weights_only", "--checkpoint.last_save_in_hf", "--checkpoint.export_dtype=float16")
+    flags = (
+        "--checkpoint.model_weights_only",
+        "--checkpoint.last_save_in_hf",
+        "--checkpoint.export_dtype=float16",
+    )
     train(workspace, 3, "--optimizer.lr=3e-2", "--model.rope_scaling=llama3.1", *flags)
     exported = workspace.folder / "exported"
     titan("export", checkpoint(workspace, 4), exported, "--checkpoint.export_dtype=float32")
@@ -231,6 +242,11 @@ def test_exports_give_our_losses_in_an_independent_llama(workspace):
     assert head.dtype == np.float16
     assert np.array_equal(head, weights["output.weight"])
 
-    titan("export", checkpoint(workspace, f"{STEPS}-weights"), exported / "bf16", "--checkpoint.export_dtype=bfloat16")
+    titan(
+        "export",
+        checkpoint(workspace, f"{STEPS}-weights"),
+        exported / "bf16",
+        "--checkpoint.export_dtype=bfloat16",
+    )
     with safe_open(exported / "bf16" / "model.safetensors", "numpy") as file:
         assert file.get_slice("lm_head.weight").get_dtype() == "BF16"

@@ -4,6 +4,7 @@ import base64
 import random
 
 import pytest
+import sentencepiece
 import tiktoken
 import tokenizers
 
@@ -73,10 +74,29 @@ def test_the_default_tokenizer_is_bytes(workspace):
     assert [bytes(ids[1:-1]).decode() for ids in workspace.tokenize()] == documents()
 
 
-@pytest.mark.parametrize("path", ["tokenizer.model", ""], ids=["tiktoken", "bytes"])
-def test_an_exported_tokenizer_gives_the_same_ids(workspace, path):
+def write_sentencepiece_like_llama_2(path, texts):
+    with path.open("wb") as model:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=600,
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            allow_whitespace_only_pieces=True,
+        )
+
+
+@pytest.mark.parametrize(
+    ("path", "eos"),
+    [("tokenizer.model", "<|end_of_text|>"), ("", "<|end_of_text|>"), ("pieces.model", "</s>")],
+    ids=["tiktoken", "bytes", "SentencePiece"],
+)
+def test_an_exported_tokenizer_gives_the_same_ids(workspace, path, eos):
     generator = random.Random(2)
     write_vocabulary(workspace.folder / "tokenizer.model", random_vocabulary(generator))
+    write_sentencepiece_like_llama_2(workspace.folder / "pieces.model", random_texts(generator, 100))
     texts = random_texts(generator, 500)
     write_corpus(workspace.folder / "corpus.jsonl", texts)
     flag = f"--model.tokenizer_path={path}"
@@ -87,5 +107,5 @@ def test_an_exported_tokenizer_gives_the_same_ids(workspace, path):
     exported = tokenizers.Tokenizer.from_file(str(workspace.folder / "exported" / "tokenizer.json"))
     exported.encode_special_tokens = True  # as ordinary text
     for text, ids in zip(texts, workspace.tokenize(flag), strict=True):
-        assert [*exported.encode(text).ids, exported.token_to_id("<|end_of_text|>")] == ids, ascii(text)
+        assert [*exported.encode(text).ids, exported.token_to_id(eos)] == ids, ascii(text)
         assert exported.decode(ids) == text

@@ -281,8 +281,11 @@ TEST_F(Saving, ProgressComesBackExactly) {
   EXPECT_EQ(Checkpoint(path("step-1")).index().progress, progress);
 }
 
+// The attention weights are too large to be moved at once, and the cut falls inside a head.
 TEST_F(Saving, AnExportInManyFilesLoadsAsTheSameWeights) {
-  job(6, "--parallelism.tensor_parallel_degree=2").save({1});
+  ThreadJob wide = job(1, "--model.dim=1040 --model.n_layers=1");
+  wide.save({1});
+  EXPECT_EQ(wide.run(), 1);
   create_folder(path("hf"));
   HfExport exported(Checkpoint(path("step-1")), path("hf"), {.file_bytes = 4000});
   for (int share = 0; share < 3; ++share) exported.write_weights(share, 3);

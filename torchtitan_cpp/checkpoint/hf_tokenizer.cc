@@ -4,18 +4,21 @@
 #include <array>
 #include <nlohmann/json.hpp>
 #include <tuple>
-#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/checkpoint/sentencepiece_model.h"
 
 namespace titan {
 namespace {
 
 using Json = nlohmann::json;
+using Files = std::map<std::string, std::string>;
 
-// Llama 3's pipeline: split into words, merge their bytes, and begin with BOS.
+// Llama 3's pipeline: split into words, and merge their bytes.
 constexpr const char* kByteLevelPipeline = R"json({
   "version": "1.0",
   "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
@@ -23,22 +26,30 @@ constexpr const char* kByteLevelPipeline = R"json({
       "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
     {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false}]},
   "model": {"type": "BPE", "ignore_merges": true, "merges": []},
-  "post_processor": {"type": "TemplateProcessing",
-    "single": [{"SpecialToken": {"id": "bos", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
-    "pair": [{"SpecialToken": {"id": "bos", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}},
-             {"SpecialToken": {"id": "bos", "type_id": 1}}, {"Sequence": {"id": "B", "type_id": 1}}],
-    "special_tokens": {"bos": {"id": "bos", "ids": [], "tokens": ["<|begin_of_text|>"]}}},
   "decoder": {"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true, "use_regex": true}
 })json";
 
-constexpr const char* kByteLevelConfig = R"({
-  "tokenizer_class": "PreTrainedTokenizerFast",
-  "bos_token": "<|begin_of_text|>",
-  "eos_token": "<|end_of_text|>",
-  "clean_up_tokenization_spaces": false,
-  "model_input_names": ["input_ids", "attention_mask"]
-}
-)";
+// Llama 2's: spell spaces as U+2581, merge the characters of the whole text, and spell unknown ones as bytes.
+constexpr const char* kSentencePiecePipeline = R"json({
+  "version": "1.0",
+  "normalizer": {"type": "Sequence", "normalizers": [
+    {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},
+    {"type": "Prepend", "prepend": "\u2581"}]},
+  "model": {"type": "BPE", "byte_fallback": true, "merges": []},
+  "decoder": {"type": "Sequence", "decoders": [
+    {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
+    {"type": "ByteFallback"},
+    {"type": "Fuse"},
+    {"type": "Strip", "content": " ", "start": 1, "stop": 0}]}
+})json";
+
+constexpr const char* kBeginWithBos = R"json({
+  "type": "TemplateProcessing",
+  "single": [{"SpecialToken": {"id": "bos", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+  "pair": [{"SpecialToken": {"id": "bos", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}},
+           {"SpecialToken": {"id": "bos", "type_id": 1}}, {"Sequence": {"id": "B", "type_id": 1}}],
+  "special_tokens": {"bos": {"id": "bos"}}
+})json";
 
 // Llama 3's names, by their distance from BOS.
 std::string special_token(int64_t index) {
@@ -68,65 +79,113 @@ std::string spell(std::string_view bytes) {
   return text;
 }
 
-// tiktoken joins any two parts that make a token, so each way to cut a token in two is a merge of its rank.
-void add_merges(const std::vector<std::string>& tokens, Json& merges) {
-  std::unordered_map<std::string_view, size_t> ranks;
-  for (size_t rank = 0; rank < tokens.size(); ++rank) ranks[tokens[rank]] = rank;
-  for (const std::string_view token : tokens) {
-    std::vector<std::pair<size_t, size_t>> halves;
+// Both kinds join any two parts that make a token, so each way to cut a token in two is a merge, with that
+// token's score. Among equal scores they take the leftmost, which longer left parts first imitates.
+Json merges_of(const std::vector<std::string>& tokens, const std::vector<double>& scores) {
+  const std::unordered_set<std::string_view> known(tokens.begin(), tokens.end());
+  std::vector<std::tuple<double, size_t, size_t>> cuts;  // score, bytes on the left, token
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const std::string_view token = tokens[id];
     for (size_t cut = 1; cut < token.size(); ++cut) {
-      const auto left = ranks.find(token.substr(0, cut));
-      const auto right = ranks.find(token.substr(cut));
-      if (left != ranks.end() && right != ranks.end()) halves.emplace_back(left->second, right->second);
+      if (!known.contains(token.substr(0, cut)) || !known.contains(token.substr(cut))) continue;
+      cuts.emplace_back(scores[id], cut, id);
     }
-    std::ranges::sort(halves);
-    for (const auto& [left, right] : halves)
-      merges.push_back(spell(tokens[left]) + " " + spell(tokens[right]));
   }
+  std::ranges::sort(cuts, std::greater());
+  Json merges = Json::array();
+  for (const auto& [score, cut, id] : cuts) merges.push_back(std::string(tokens[id]).insert(cut, " "));
+  return merges;
 }
 
-std::string byte_level_tokenizer(const Tokenizer& tokenizer) {
-  const std::vector<std::string> tokens = tokenizer.pieces();
-  Json json = Json::parse(kByteLevelPipeline);
-  for (size_t id = 0; id < tokens.size(); ++id) json["model"]["vocab"][spell(tokens[id])] = id;
-  add_merges(tokens, json["model"]["merges"]);
-  json["post_processor"]["special_tokens"]["bos"]["ids"].push_back(tokenizer.bos());
+struct Vocabulary {
+  std::vector<std::string> tokens;  // those of the BPE model, by id
+  std::vector<double> scores;
+  std::map<int64_t, std::string> special;
+};
+
+Vocabulary byte_level_vocabulary(const Tokenizer& tokenizer) {
+  Vocabulary vocabulary;
+  for (const std::string& bytes : tokenizer.pieces()) {
+    vocabulary.scores.push_back(-static_cast<double>(vocabulary.tokens.size()));
+    vocabulary.tokens.push_back(spell(bytes));
+  }
   for (int64_t id = tokenizer.bos(); id < tokenizer.vocab_size(); ++id) {
-    Json& token = json["added_tokens"].emplace_back();
+    vocabulary.special[id] = special_token(id - tokenizer.bos());
+  }
+  return vocabulary;
+}
+
+Vocabulary sentencepiece_vocabulary(const Tokenizer& tokenizer, const SentencePieceBpe& bpe) {
+  Vocabulary vocabulary{.tokens = tokenizer.pieces()};
+  for (int64_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
+    vocabulary.scores.push_back(bpe.pieces.at(id).score);
+    if (bpe.pieces[id].is_special) vocabulary.special[id] = vocabulary.tokens[id];
+  }
+  return vocabulary;
+}
+
+std::string config_of(const char* tokenizer_class, const std::string& bos, const std::string& eos) {
+  Json config;
+  config["tokenizer_class"] = tokenizer_class;
+  config["bos_token"] = bos;
+  config["eos_token"] = eos;
+  config["add_bos_token"] = true;
+  config["clean_up_tokenization_spaces"] = false;
+  for (const char* input : {"input_ids", "attention_mask"}) config["model_input_names"].push_back(input);
+  return config.dump(2);
+}
+
+Files files_of(Json pipeline, const Vocabulary& vocabulary, const Tokenizer& tokenizer) {
+  for (size_t id = 0; id < vocabulary.tokens.size(); ++id)
+    pipeline["model"]["vocab"][vocabulary.tokens[id]] = id;
+  pipeline["model"]["merges"] = merges_of(vocabulary.tokens, vocabulary.scores);
+  for (const auto& [id, content] : vocabulary.special) {
+    Json& token = pipeline["added_tokens"].emplace_back();
     token["id"] = id;
-    token["content"] = special_token(id - tokenizer.bos());
+    token["content"] = content;
     token["special"] = true;
     for (const char* key : {"single_word", "lstrip", "rstrip", "normalized"}) token[key] = false;
   }
-  return json.dump();
+  const std::string& bos = vocabulary.special.at(tokenizer.bos());
+  pipeline["post_processor"] = Json::parse(kBeginWithBos);
+  pipeline["post_processor"]["special_tokens"]["bos"]["ids"].push_back(tokenizer.bos());
+  pipeline["post_processor"]["special_tokens"]["bos"]["tokens"].push_back(bos);
+  return {{"tokenizer.json", pipeline.dump()},
+          {"tokenizer_config.json",
+           config_of("PreTrainedTokenizerFast", bos, vocabulary.special.at(tokenizer.eos()))}};
 }
 
-std::string sentencepiece_config(const Tokenizer& tokenizer) {
-  const std::vector<std::string> pieces = tokenizer.pieces();
-  Json config;
-  config["tokenizer_class"] = "LlamaTokenizer";
-  config["bos_token"] = pieces.at(tokenizer.bos());
-  config["eos_token"] = pieces.at(tokenizer.eos());
-  config["add_bos_token"] = true;
-  config["clean_up_tokenization_spaces"] = false;
-  return config.dump(2);
+Files sentencepiece_files(const Tokenizer& tokenizer, const std::string& path) {
+  const std::optional<SentencePieceBpe> bpe = read_plain_bpe(read_file(path));
+  if (!bpe) {
+    log_warning(
+        "{} is not plain BPE like Llama 2's, so the export has no tokenizer.json, and transformers' own "
+        "conversion of it may give other ids",
+        path);
+    const std::vector<std::string> pieces = tokenizer.pieces();
+    return {{"tokenizer_config.json",
+             config_of("LlamaTokenizer", pieces.at(tokenizer.bos()), pieces.at(tokenizer.eos()))}};
+  }
+  Json pipeline = Json::parse(kSentencePiecePipeline);
+  if (!bpe->adds_leading_space) {
+    for (Json* steps : {&pipeline["normalizer"]["normalizers"], &pipeline["decoder"]["decoders"]}) {
+      steps->erase(steps->size() - 1);
+    }
+  }
+  return files_of(std::move(pipeline), sentencepiece_vocabulary(tokenizer, *bpe), tokenizer);
 }
 
 }  // namespace
 
-std::map<std::string, std::string> hugging_face_tokenizer(const Tokenizer& tokenizer,
-                                                          const std::string& path) {
-  std::map<std::string, std::string> files;
+Files hugging_face_tokenizer(const Tokenizer& tokenizer, const std::string& path) {
+  const std::string_view kind = tokenizer.kind();
+  check(kind == "SentencePiece" || kind == "tiktoken" || kind == "bytes", "a {} tokenizer cannot be exported",
+        kind);
+  Files files = kind == "SentencePiece"
+                    ? sentencepiece_files(tokenizer, path)
+                    : files_of(Json::parse(kByteLevelPipeline), byte_level_vocabulary(tokenizer), tokenizer);
   // transformers prefers tokenizer.json, and model.tokenizer_path prefers this.
   if (!path.empty()) files["tokenizer.model"] = read_file(path);
-  if (tokenizer.kind() == "SentencePiece") {
-    files["tokenizer_config.json"] = sentencepiece_config(tokenizer);
-  } else {
-    check(tokenizer.kind() == "tiktoken" || tokenizer.kind() == "bytes", "a {} tokenizer cannot be exported",
-          tokenizer.kind());
-    files["tokenizer.json"] = byte_level_tokenizer(tokenizer);
-    files["tokenizer_config.json"] = kByteLevelConfig;
-  }
   return files;
 }
 

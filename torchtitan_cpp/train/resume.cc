@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 
@@ -55,8 +56,8 @@ std::vector<int64_t> list_steps(const CheckpointFolder& folder, ProcessGroup& wo
 
 [[noreturn]] void refuse_together(const std::string& message) { throw SharedFailure(message, true); }
 
-std::unique_ptr<Checkpoint> open_step(const CheckpointFolder& folder, int64_t step, ProcessGroup& world) {
-  const std::vector<int64_t> steps = list_steps(folder, world);
+std::unique_ptr<Checkpoint> open_step(const CheckpointFolder& folder, const std::vector<int64_t>& steps,
+                                      int64_t step, ProcessGroup& world) {
   if (std::ranges::count(steps, step) == 0) {
     refuse_together(fmt::format("checkpoint.load_step is {}, but {} has {}", step, folder.path(),
                                 steps.empty() ? "no checkpoint" : fmt::format("only the steps {}", steps)));
@@ -67,8 +68,8 @@ std::unique_ptr<Checkpoint> open_step(const CheckpointFolder& folder, int64_t st
 }
 
 // Damaged checkpoints keep their names until a good one is found, so that the next attempt fails as well.
-std::unique_ptr<Checkpoint> open_newest(const CheckpointFolder& folder, bool may_write, ProcessGroup& world) {
-  std::vector<int64_t> steps = list_steps(folder, world);
+std::unique_ptr<Checkpoint> open_newest(const CheckpointFolder& folder, std::vector<int64_t> steps,
+                                        bool may_write, ProcessGroup& world) {
   if (steps.empty()) return nullptr;
   std::vector<std::string> damaged;
   std::string damage;
@@ -88,6 +89,38 @@ std::unique_ptr<Checkpoint> open_newest(const CheckpointFolder& folder, bool may
   }
   refuse_together(fmt::format("no good checkpoint is left: {}. Restore one, or move {} away to start again",
                               damage, folder.path()));
+}
+
+// Whether this is an automatic restart of the very job that saved the checkpoint. That job has already gone
+// back to checkpoint.load_step and left out checkpoint.exclude_from_loading, and doing so again would undo
+// its work.
+bool restarts_job_of(const std::string& checkpoint, const JobConfig& config, ProcessGroup& world) {
+  bool restarts = false;
+  agree_patiently(world, [&] {
+    const auto counts = [](const char* variable) {
+      const char* count = std::getenv(variable);
+      return count != nullptr && std::string_view(count) != "0";
+    };
+    if (world.rank() != 0 || !(counts("TITAN_RESTART_COUNT") || counts("SLURM_RESTART_COUNT"))) return;
+    const fs::path saved = fs::path(checkpoint) / kConfigFile;
+    restarts = fs::exists(saved) && read_file(saved) == to_toml(config);
+  });
+  return largest_over_ranks(world, restarts ? 1 : 0) > 0;
+}
+
+std::unique_ptr<Checkpoint> open_own(const CheckpointFolder& folder, const JobConfig& config,
+                                     ProcessGroup& world) {
+  const std::vector<int64_t> steps = list_steps(folder, world);
+  const int64_t wanted = config.checkpoint.load_step;
+  if (wanted >= 0) {
+    if (steps.empty() ||
+        !restarts_job_of(folder.path_of(CheckpointFolder::name_of(steps.back())), config, world)) {
+      return open_step(folder, steps, wanted, world);
+    }
+    log_info("This job has saved since it went back to step {}, so checkpoint.load_step has no effect",
+             wanted);
+  }
+  return open_newest(folder, steps, !config.checkpoint.load_only, world);
 }
 
 std::unique_ptr<Checkpoint> open_initial(const std::string& path, ProcessGroup& world) {
@@ -160,7 +193,7 @@ bool review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
   return false;
 }
 
-void take_training_state(Start& start, const JobPlan& plan) {
+void take_training_state(Start& start, const JobPlan& plan, const std::vector<std::string>& excluded) {
   const CheckpointIndex& index = start.checkpoint->index();
   if (index.weights_only) {
     refuse(
@@ -168,7 +201,6 @@ void take_training_state(Start& start, const JobPlan& plan) {
         "checkpoint.initial_load_model_only",
         start.checkpoint->folder());
   }
-  const std::vector<std::string>& excluded = plan.config().checkpoint.exclude_from_loading;
   const auto takes = [&](const char* part) { return std::ranges::count(excluded, part) == 0; };
   if (!excluded.empty()) log_warning("not loaded, so starting afresh: {}", fmt::join(excluded, ", "));
 
@@ -210,17 +242,20 @@ DataSource describe_data(const JobPlan& plan) {
 Start find_start(const JobPlan& plan, const CheckpointFolder* folder, ProcessGroup& world) {
   const JobConfig::Checkpoint& options = plan.config().checkpoint;
   Start start;
-  if (folder != nullptr) {
-    start.checkpoint = options.load_step >= 0 ? open_step(*folder, options.load_step, world)
-                                              : open_newest(*folder, !options.load_only, world);
-    start.is_resume = start.checkpoint != nullptr;
-  }
+  if (folder != nullptr) start.checkpoint = open_own(*folder, plan.config(), world);
+  start.is_resume = start.checkpoint != nullptr;
   if (!start.is_resume) start.checkpoint = open_initial(options.initial_load_path, world);
+  std::vector<std::string> excluded = options.exclude_from_loading;
+  if (start.is_resume && !excluded.empty() &&
+      restarts_job_of(start.checkpoint->folder(), plan.config(), world)) {
+    log_info("This job saved the checkpoint itself, so checkpoint.exclude_from_loading has no effect");
+    excluded.clear();
+  }
   const bool weights_only = !start.is_resume && options.initial_load_model_only;
   agree_patiently(world, [&] {
     if (start.checkpoint) {
       check_model(*start.checkpoint, plan.model().args, weights_only);
-      if (!weights_only) take_training_state(start, plan);
+      if (!weights_only) take_training_state(start, plan, excluded);
     } else if (!weights_only && !options.initial_load_path.empty()) {
       refuse("checkpoint.initial_load_model_only is false, but {} is not a checkpoint with optimizer state",
              options.initial_load_path);
