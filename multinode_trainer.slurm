@@ -78,6 +78,7 @@ run_ranks() {
 
 readonly refused=2 stopped=3
 for ((restarts = 0; ; ++restarts)); do
+  export TITAN_RESTART_COUNT=$restarts
   run_ranks
   if ((status == 0 || status == refused || cancelled)); then break; fi
   # SLURM does not requeue a preempted job that ends within its grace time.

@@ -190,7 +190,7 @@ void Trainer::stop_for_divergence(const StepResult& result) {
   const std::vector<float>& norms = result.report.squared_norms;
   // The backward pass meets the parameters last to first.
   const auto bad =
-      std::find_if(norms.rbegin(), norms.rend(), [](float norm) { return !std::isfinite(norm); });
+      std::ranges::find_if(norms.rbegin(), norms.rend(), [](float norm) { return !std::isfinite(norm); });
   const std::string culprit = bad == norms.rend()
                                   ? ""
                                   : fmt::format(" The first bad gradient is that of {}.",
