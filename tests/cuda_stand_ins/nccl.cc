@@ -12,6 +12,7 @@
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <memory>
 #include <set>
 #include <thread>
@@ -219,6 +220,17 @@ ncclResult_t add(Call call, const void* input, void* output, ncclComm_t comm, cu
   return ncclGroupEnd();
 }
 
+// As on one host with NVLink and no InfiniBand, unless NCCL_P2P_DISABLE is set. The formats are NCCL 2.28's.
+void log_connection(int rank, int peer) {
+  const char* path = std::getenv("NCCL_DEBUG_FILE");
+  if (path == nullptr) return;
+  const char* route =
+      std::getenv("NCCL_P2P_DISABLE") == nullptr ? "via P2P/CUMEM" : "[send] via NET/Socket/0";
+  std::ofstream(path, std::ios::app) << fmt::format(
+      "NCCL INFO Using network Socket\nNCCL INFO Channel 00/0 : {0}[{0}] -> {1}[{1}] {2}\n", rank, peer,
+      route);
+}
+
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
@@ -253,6 +265,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
       static_cast<Shared*>(mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
   link.rank = rank;
   link.size = nranks;
+  log_connection(rank, (rank + 1) % nranks);
   close(file);
   if (++link.shared->arrived == nranks) unlink(commId.internal);
   return ncclInProgress;

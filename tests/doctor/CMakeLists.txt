@@ -1,0 +1,6 @@
+titan_test(doctor RANKS 3 LINKS titan_doctor_checks titan_mpi_test_main)
+target_compile_definitions(doctor_test PRIVATE KERNEL_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels")
+if(TITAN_CUDA_FOUND)
+  target_link_libraries(doctor_test PRIVATE titan_cuda_stand_ins)
+  target_compile_definitions(doctor_test PRIVATE HAS_STAND_INS)
+endif()

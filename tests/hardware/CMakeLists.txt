@@ -1,0 +1,1 @@
+titan_test(hardware LINKS titan_backends titan_test_support)
