@@ -137,7 +137,7 @@ check_operations() {
   heading "The operation table (titan doctor --all; its rates suffer from the checks that run beside it)"
   titan_step doctor 150 1 doctor --all
   output_of doctor
-  grep -i 'cudnn' "$work/doctor.log" | grep '^\[rank' | cut -d ' ' -f 4- | cut -c 1-300
+  grep -i 'cudnn' "$work/doctor.log" | grep '^\[rank' | cut -d ' ' -f 4- | cut -c 1-300 | uniq
 }
 
 check_row_kernels() {
@@ -246,6 +246,7 @@ run_speed() {
     ratio "$model" compiled pytorch 1.15
     ratio "$model" float8 compiled 1.25
   done
+  grep -hs 'tiled path' "$work"/{1B,8B}*.log | cut -d ' ' -f 4- | sort -u
   grep -hs '^PyTorch [0-9]' "$work"/*-pytorch.log | sort -u
   for mode in compiled float8; do
     for model in 1B 8B-8-blocks; do

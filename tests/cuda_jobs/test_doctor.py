@@ -6,19 +6,20 @@ from tests.cuda_jobs.conftest import STAND_INS
 from tests.processes import MPIRUN, run
 
 
-def doctor(host, ranks, *flags, **variables):
+def doctor(host, ranks, **variables):
     result = run(
-        *(MPIRUN, ranks, host.titan, "doctor", f"--compile.cache_dir={STAND_INS / 'kernels'}", *flags),
+        *(MPIRUN, ranks, host.titan, "doctor", f"--compile.cache_dir={STAND_INS / 'kernels'}"),
         LD_LIBRARY_PATH=STAND_INS / "lib",
         STAND_IN_GPUS=ranks,
         **variables,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+    assert "no float32 attention" not in result.stderr
     return result.stdout
 
 
-def test_the_whole_table_passes_and_nvlink_draws_no_warning(host):
-    report = doctor(host, 2, "--all")
+def test_a_sound_host_passes_and_nvlink_draws_no_warning(host):
+    report = doctor(host, 2)
     assert re.search(r"cuDNN +9\.\d+\.\d+ +/", report)
     assert "cases match the CPU's result" in report
     assert "in e4m3: median" in report

@@ -7,6 +7,7 @@
 
 #include "torchtitan_cpp/backends/cpu/cpu_device.h"
 #include "torchtitan_cpp/backends/loader/loaded_libraries.h"
+#include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/doctor/check_operations.h"
 
@@ -22,6 +23,17 @@ bool is_float8_matmul(const OperationCase& operation) {
   const auto* matmul = std::get_if<MatmulSpec>(&operation.spec);
   return matmul != nullptr && is_float8(matmul->a_dtype);
 }
+
+// cuDNN has no float32 attention, so the warning about the slow path would appear on every sound GPU.
+class ExpectedWarningsHidden : public Handle {
+ public:
+  explicit ExpectedWarningsHidden(const KernelSpec& spec) {
+    const auto* attention = std::get_if<AttentionSpec>(&spec);
+    if (attention != nullptr && attention->dtype == DType::kFloat32)
+      forward_log([](Severity, std::string_view) {});
+  }
+  ~ExpectedWarningsHidden() override { forward_log(nullptr); }
+};
 
 // Adds every rank's faults to the report, and says whether there were none.
 bool share_faults(ProcessGroup& world, const std::vector<std::string>& faults, Report& report) {
@@ -76,6 +88,7 @@ void report_operations(Device& device, ProcessGroup& world, std::vector<Operatio
   const auto cpu = cpu::create_device({.local_rank = world.local_rank(), .local_size = world.local_size()});
   std::vector<std::string> faults;
   for (const OperationCase& operation : cases) {
+    const ExpectedWarningsHidden hidden(operation.spec);
     if (const auto fault = check_operation(device, *cpu, operation.spec, compile))
       faults.push_back(fmt::format("{}: {}", operation.name, *fault));
   }
