@@ -34,7 +34,7 @@ std::vector<int> starts_at_points(const std::vector<std::string>& points, const 
           point, model.n_layers - 1);
     }
     if (position <= starts.back()) {
-      refuse("parallelism.pipeline_parallel_split_points has \"{}\" after \"{}\"; list each once, in order",
+      refuse(R"(parallelism.pipeline_parallel_split_points has "{}" after "{}"; list each once, in order)",
              point, modules[starts.back()]);
     }
     starts.push_back(position);
@@ -57,9 +57,9 @@ std::vector<int> starts_of_parts(const std::vector<std::vector<std::string>>& pa
   for (const std::vector<std::string>& part : parts) {
     if (part.empty()) refuse_parts(fmt::format("leaves stage {} empty", starts.size()));
     for (const std::string& module : part) {
-      if (next == std::ssize(modules)) refuse_parts(fmt::format("has \"{}\" after \"output\"", module));
+      if (next == std::ssize(modules)) refuse_parts(fmt::format(R"(has "{}" after "output")", module));
       if (module != modules[next])
-        refuse_parts(fmt::format("has \"{}\" where \"{}\" belongs", module, modules[next]));
+        refuse_parts(fmt::format(R"(has "{}" where "{}" belongs)", module, modules[next]));
       ++next;
     }
     starts.push_back(next - static_cast<int>(part.size()));

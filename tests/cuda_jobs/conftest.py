@@ -34,7 +34,7 @@ class Host:
         defaults = {"LD_LIBRARY_PATH": STAND_INS / "lib", "STAND_IN_GPUS": ranks}
         return run(
             *(MPIRUN, ranks, self.titan, "train", "--job.config_file=job.toml", "--job.device=auto"),
-            f"--training.batch_size={GLOBAL_BATCH // ranks}",
+            f"--training.batch_size={max(1, GLOBAL_BATCH // ranks)}",
             f"--compile.cache_dir={STAND_INS / 'kernels'}",
             *flags,
             cwd=self.workspace.folder,
