@@ -3,6 +3,7 @@
 #include <chrono>
 #include <exception>
 #include <thread>
+#include <utility>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
@@ -42,7 +43,7 @@ void check_nccl(ncclResult_t status, std::string_view call) {
   throw Error(message);
 }
 
-Gpu::Gpu(int index, const DeviceOptions& options) : options_(options) {
+Gpu::Gpu(int index, DeviceOptions options) : options_(std::move(options)) {
   const cudaError_t status = cudaSetDevice(index);
   if (status == cudaErrorInsufficientDriver) {
     refuse("the NVIDIA driver is too old for CUDA {}.{}; update it, or build with an older toolkit",

@@ -21,7 +21,7 @@ void check_nccl(ncclResult_t status, std::string_view call);  // ncclInProgress 
 class Gpu : public Handle {
  public:
   // Makes GPU `index` the calling thread's.
-  Gpu(int index, const DeviceOptions& options);
+  Gpu(int index, DeviceOptions options);
   ~Gpu() override;
 
   const DeviceOptions& options() const { return options_; }
