@@ -1,5 +1,7 @@
 #include "parallelisms/fsdp_traffic.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace titan {
@@ -35,8 +37,14 @@ std::vector<int> group_calls(std::span<const UnitCall> calls, const Grouping& gr
   return residency_of;
 }
 
-Matrix all_shards(const Array& shard, int ranks) {
-  return {1, shard.shape.elements() * ranks, shard.shape.dtype};
+// Room for every rank's shard. `name` tells it from the unit's other arrays.
+Array whole_array(const Residency& residency, const std::string& name, const Array& shard, const Round& round,
+                  ProgramBuilder& builder) {
+  const Matrix shape{1, shard.shape.elements() * builder.catalog().ranks(Channel::kGather),
+                     shard.shape.dtype};
+  if (round.carried == nullptr) return builder.temporary(shape);
+  const std::string key = fmt::format("fsdp.{}.{}", residency.unit->name, name);
+  return round.carried->arrays().contains(key) ? round.carried->at(key) : round.carried->add(key, shape);
 }
 
 // The arguments of a collective, from each segment's input and output.
@@ -62,8 +70,12 @@ class SegmentList {
 }  // namespace
 
 WeightGatherer::WeightGatherer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
-                               const FsdpPolicy& policy, ProgramBuilder& builder)
-    : shards_(shards), builder_(builder), prefetch_(policy.prefetch), residency_of_(calls.size(), -1) {
+                               const FsdpPolicy& policy, Round round, ProgramBuilder& builder)
+    : shards_(shards),
+      round_(round),
+      builder_(builder),
+      prefetch_(policy.prefetch),
+      residency_of_(calls.size(), -1) {
   if (builder.catalog().ranks(Channel::kGather) == 1) return;
   residency_of_ = group_calls(calls, {&UnitCall::reads_weights, policy.keep_weights, policy.keep_last_block},
                               residencies_);
@@ -84,11 +96,12 @@ void WeightGatherer::gather(Residency& residency) {
   SegmentList list;
   for (const auto& [name, shard] : residency.unit->shards) {
     const Array& own = shards_[shard].compute;
-    const Array whole = builder_.temporary(all_shards(own, builder_.catalog().ranks(Channel::kGather)));
+    const Array whole = whole_array(residency, name, own, round_, builder_);
     residency.arrays[shard] = whole;
     list.add(own, own.region, whole.region);
   }
-  std::move(list).emit(builder_, Channel::kGather, CollectiveKind::kAllGather);
+  if (round_.first || round_.carried == nullptr)
+    std::move(list).emit(builder_, Channel::kGather, CollectiveKind::kAllGather);
 }
 
 Region WeightGatherer::weight(int shard, const Matrix& shape) const {
@@ -103,7 +116,7 @@ GradientReducer::GradientReducer(std::span<const UnitCall> calls, const std::vec
       round_(round),
       builder_(builder),
       sharded_(builder.catalog().ranks(Channel::kReduce) > 1),
-      started_(shards.size(), !round.first),
+      started_(shards.size(), !round.first && round.carried == nullptr),
       final_call_(shards.size()) {
   residency_of_ = group_calls(calls, {&UnitCall::writes_gradients, policy.keep_gradients}, residencies_);
   for (const Residency& residency : residencies_) {
@@ -121,20 +134,20 @@ Binding GradientReducer::gradient(int shard, const Matrix& shape) {
     started_[shard] = true;
     return binding;
   }
-  const auto [found, is_new] = residencies_.at(current_).arrays.try_emplace(shard);
+  Residency& residency = residencies_.at(current_);
+  const auto [found, is_new] = residency.arrays.try_emplace(shard);
   Array& whole = found->second;
-  if (is_new) {
-    whole = builder_.temporary(all_shards(own, builder_.catalog().ranks(Channel::kReduce)));
-    builder_.zero(whole.elements(shape.elements(), whole.shape.elements() - shape.elements()));
-  }
-  return {whole.region.part(0, shape.bytes()), !is_new};
+  if (is_new) whole = whole_array(residency, fmt::format("gradient{}", shard), own, round_, builder_);
+  const bool starts = is_new && (round_.first || round_.carried == nullptr);
+  if (starts) builder_.zero(whole.elements(shape.elements(), whole.shape.elements() - shape.elements()));
+  return {whole.region.part(0, shape.bytes()), !starts};
 }
 
 void GradientReducer::after_call(size_t call) {
   if (!calls_[call].writes_gradients) return;
   complete();
   const Residency& residency = residencies_[residency_of_[call]];
-  if (call != residency.last_call) return;
+  if (call != residency.last_call || (round_.carried != nullptr && !round_.last)) return;
   if (sharded_) {
     reduce_scatter(residency);
   } else {

@@ -28,6 +28,15 @@ struct FsdpPolicy {
   bool keep_gradients = false;  // reduced once per program
 };
 
+// A step is one or more rounds of microbatches, each a program.
+struct Round {
+  bool first = true;  // the gradients start here
+  bool last = true;   // and replicas add theirs up here
+  // Unless null, whole weights and gradients lie here and pass from round to round, so that a step gathers
+  // and reduces them once. Needs a policy that keeps both.
+  StateLayout* carried = nullptr;
+};
+
 // The calls over which a unit keeps whole weights, or whole gradients, in one buffer.
 struct Residency {
   const ParallelUnit* unit = nullptr;
@@ -41,7 +50,7 @@ struct Residency {
 class WeightGatherer {
  public:
   WeightGatherer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
-                 const FsdpPolicy& policy, ProgramBuilder& builder);
+                 const FsdpPolicy& policy, Round round, ProgramBuilder& builder);
 
   void before_call(size_t call);
   Region weight(int shard, const Matrix& shape) const;  // for that call
@@ -50,18 +59,13 @@ class WeightGatherer {
   void gather(Residency& residency);
 
   const std::vector<ShardArrays>& shards_;
+  Round round_;
   ProgramBuilder& builder_;
   bool prefetch_;
   std::vector<Residency> residencies_;
   std::vector<int> residency_of_;  // by call
   int current_ = -1;
   int gathered_ = 0;
-};
-
-// A step is one or more rounds of microbatches, each a program.
-struct Round {
-  bool first = true;  // the gradients start here
-  bool last = true;   // and replicas add theirs up here
 };
 
 // One reduce-scatter per residency, which runs behind the next unit's backward pass. In the last round, one

@@ -29,7 +29,7 @@ class RoundBuilder::Emitter {
         bind_(bind),
         builder_(builder),
         calls_(list_calls()),
-        weights_(calls_, owner.shards_, owner.policy_, builder),
+        weights_(calls_, owner.shards_, owner.policy_, round, builder),
         gradients_(calls_, owner.shards_, owner.policy_, round, builder),
         traffic_(owner.pipeline_, owner.pp_rank_, model_.hidden, builder) {}
 

@@ -219,6 +219,22 @@ TEST(Gradients, APipelineTrainsAsOneRankDoes) {
   expect_close(many->last_weights, one->last_weights, 1e-4);
 }
 
+TEST(Gradients, APipelineCarriesWholeGradientsBetweenAccumulatedBatches) {
+  for (const char* schedule : {"--parallelism.pipeline_parallel_schedule=1f1b",
+                               "--parallelism.pipeline_parallel_schedule=zbv_zero_bubble"}) {
+    const TestJob piped =
+        job(6,
+            {"--parallelism.pipeline_parallel_degree=2 --model.n_layers=4 --training.global_batch_size=18",
+             schedule, kTied},
+            2);
+    const std::optional<Outcome> many = run_job(piped);
+    const std::optional<Outcome> one = run_job(piped.on_one_rank());
+    if (!many) continue;
+    expect_close(many->first_gradients, one->first_gradients, 2e-5);
+    expect_close(many->last_weights, one->last_weights, 1e-4);
+  }
+}
+
 TEST(SameBits, WhenKernelAccessesAreChecked) {
   const TestJob base = job(2, {kBFloat16, kFloat8, kCompile, kDocuments});
   expect_same_bits(base, base.with("--debug.check_kernel_access"));

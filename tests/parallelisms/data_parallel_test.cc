@@ -31,6 +31,16 @@ TEST(Fsdp, GathersAndReducesOncePerUnitAndPass) {
   EXPECT_EQ(count_on(Channel::kReduce, last_round(*plan(4, ""))), 6);
 }
 
+TEST(Fsdp, InAPipelineGathersAndReducesOncePerStepUnderAccumulation) {
+  const auto job = plan(4, "--parallelism.pipeline_parallel_degree=2 --training.global_batch_size=12");
+  ASSERT_EQ(job->rounds(), 3);
+  const int64_t units = std::ssize(job->parallel().units);
+  for (const int round : {0, 1, 2}) {
+    EXPECT_EQ(count_on(Channel::kGather, job->round_program(round, false)), round == 0 ? units : 0);
+    EXPECT_EQ(count_on(Channel::kReduce, job->round_program(round, false)), round == 2 ? units : 0);
+  }
+}
+
 TEST(Fsdp, HidesAllButTheFirstGathersAndTheLastReductions) {
   for (const char* flags :
        {"", "--training.compile --training.global_batch_size=16 --activation_checkpoint.mode=full"}) {

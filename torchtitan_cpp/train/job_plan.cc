@@ -107,11 +107,9 @@ void JobPlan::allocate_batch() {
 }
 
 void JobPlan::build_programs() {
-  clear_ = add_program("clear", [&](ProgramBuilder& builder) {
-    const Matrix all{1, state_.bytes() / size_of(DType::kFloat32)};
-    builder.zero({{Region::kState, 0, all.bytes()}, all});
-  });
-  RoundBuilder round_builder(parallel_, pipeline_, mesh_.pp_rank(), shards_, fsdp_policy(config_, dims_));
+  const FsdpPolicy policy = fsdp_policy(config_, dims_);
+  RoundBuilder round_builder(parallel_, pipeline_, mesh_.pp_rank(), shards_, policy);
+  const bool carries = policy.keep_weights && policy.keep_gradients && dims_.shards() > 1 && rounds() > 1;
   const StateBinder binder = [this](Role role, const std::string& name, int microbatch) {
     return bind(role, name, microbatch);
   };
@@ -122,7 +120,7 @@ void JobPlan::build_programs() {
                                        [&](ProgramBuilder& builder) { emit_refresh(first_step, builder); });
     // The rounds between the first and the last are all alike.
     for (const int64_t index : {int64_t{0}, rounds() / 2, rounds() - 1}) {
-      const Round round{index == 0, index == rounds() - 1};
+      const Round round{index == 0, index == rounds() - 1, carries ? &state_ : nullptr};
       const Program*& program = rounds_[{round.first, round.last, first_step}];
       if (program != nullptr) continue;
       const char* which = round.last ? "last_" : "middle_";
@@ -138,6 +136,11 @@ void JobPlan::build_programs() {
     float8_scales_.emit_sync_amax_history(builder);
     optimizer_.emit_update(builder);
     emit_refresh(false, builder);
+  });
+  // Last, because the rounds may have added to the state.
+  clear_ = add_program("clear", [&](ProgramBuilder& builder) {
+    const Matrix all{1, state_.bytes() / size_of(DType::kFloat32)};
+    builder.zero({{Region::kState, 0, all.bytes()}, all});
   });
 }
 
