@@ -30,6 +30,16 @@ def test_a_broken_driver_gets_a_warning(host):
     assert_trained(result, "warning: Running on the CPU", "803")
 
 
+def test_ranks_on_different_kinds_of_device_are_refused(host):
+    wrapper = host.titan.with_name("only_rank_0_sees_gpus")
+    wrapper.write_text(
+        f'#!/bin/sh\nSTAND_IN_GPUS=$((2 - 2 * ${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}})) exec {host.titan} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    host.titan = wrapper
+    assert_refused(host.launch(2), "rank 0 runs on a GPU but rank 1 on the CPU")
+
+
 def test_a_gpu_without_the_plugin_gets_a_warning(host):
     host.plugin.unlink()
     assert_trained(host.launch(1, ONE_STEP), "warning: Running on the CPU", "was not built")

@@ -31,13 +31,17 @@ PIPELINE = (
     "--parallelism.tensor_parallel_degree=2",
     "--parallelism.enable_async_tensor_parallel",
 )
+FLOAT8_2D = (4, *SPLIT, *FLOAT8, "--parallelism.tensor_parallel_degree=2")
 CONTEXT = (2, *SPLIT, "--parallelism.context_parallel_degree=2", "--training.document_masking")
 
 
 @pytest.mark.parametrize(
     ("job", "error"),
-    [(EAGER, FLOAT32_ERROR), *((job, NARROW_ERROR) for job in (COMPILED, FLOAT8_GRAPHS, PIPELINE, CONTEXT))],
-    ids=["eager", "compiled", "float8_graphs", "pipeline", "context"],
+    [
+        (EAGER, FLOAT32_ERROR),
+        *((job, NARROW_ERROR) for job in (COMPILED, FLOAT8_GRAPHS, FLOAT8_2D, PIPELINE, CONTEXT)),
+    ],
+    ids=["eager", "compiled", "float8_graphs", "float8_2d", "pipeline", "context"],
 )
 def test_the_curve_is_the_cpus(host, job, error):
     steps = "--training.steps=4"

@@ -21,6 +21,16 @@ namespace {
 // What follows a step. The last that any rank wishes for is done.
 enum Sequel : uint8_t { kGoOn, kSave, kStop };
 
+// Each host chooses for itself, and one whose driver has failed falls back to its CPU.
+void refuse_mixed_devices(ProcessGroup& world, DeviceKind kind) {
+  const std::vector<std::string> kinds = world.all_gather(kind == DeviceKind::kCuda ? "a GPU" : "the CPU");
+  const auto other = std::ranges::find_if(kinds, [&](const std::string& each) { return each != kinds[0]; });
+  if (other == kinds.end()) return;
+  throw SharedFailure(fmt::format("rank 0 runs on {} but rank {} on {}; set job.device = \"cuda\" to see why",
+                                  kinds[0], other - kinds.begin(), *other),
+                      true);
+}
+
 }  // namespace
 
 Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device,
@@ -28,6 +38,7 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
     : config_(std::move(config)), world_(world) {
   world_.set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
   agree(world_, [&] { plan(open_device); });
+  refuse_mixed_devices(world_, device_->info().kind);
   checkpoints_ = std::make_unique<CheckpointManager>(*plan_, world_);
   const Start start = checkpoints_->find_start();
   progress_ = start.progress;
