@@ -133,8 +133,9 @@ Node merge(const Graph& graph, const Node& first, const Node& second) {
 bool merge_upwards(Graph& graph, size_t second) {
   const Node& b = graph.nodes[second];
   if (kernel_as<RowProgram>(b.work) == nullptr) return false;
-  for (size_t first = second; first-- > 0 && graph.nodes[first].phase == b.phase;) {
+  for (size_t first = second; first-- > 0;) {
     const Node& a = graph.nodes[first];
+    if (a.phase != b.phase) break;
     if (kernel_as<RowProgram>(a.work) == nullptr || !worth_merging(a, b) || has_detour(graph, first, second))
       continue;
     Node merged = merge(graph, a, b);
