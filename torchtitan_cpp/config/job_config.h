@@ -1,4 +1,4 @@
-// Everything a job can be told. The initialisers here are the defaults; options.cc describes each member.
+// Everything a job can be told. The initialisers here are the defaults; option_table.cc describes each member.
 //
 // A string with a fixed set of values holds exactly one of the spellings listed beside it. An empty path is
 // unset.
@@ -18,6 +18,7 @@ struct JobConfig {
     std::string dump_folder = "./outputs";
     std::string description = "default job";
     std::string device = "auto";  // auto, cuda, cpu
+    bool ignore_unknown_keys = false;
     bool print_config = false;
     std::string save_config_file;
     bool use_for_integration_test = false;
@@ -52,6 +53,7 @@ struct JobConfig {
     double beta2 = 0.95;
     double eps = 1e-8;
     double weight_decay = 0.1;
+    std::vector<std::string> no_weight_decay;  // of norms, embeddings
     bool fused = false;
     bool early_step_in_backward = false;
   } optimizer;
@@ -74,6 +76,9 @@ struct JobConfig {
   struct Training {
     std::string dataset = "builtin";
     std::string dataset_path;
+    std::vector<std::string> dataset_mixture;  // each "WEIGHT:PATH"
+    std::string text_field = "text";
+    std::string token_cache_dir;
     bool shuffle = false;
     int64_t batch_size = 8;
     int64_t global_batch_size = -1;  // -1: batch_size x the data-parallel ranks
@@ -227,6 +232,7 @@ struct JobConfig {
   struct MemoryEstimation {
     bool enabled = false;
     bool disable_fake_mode = false;
+    std::string hardware;  // a built-in profile's name, or a profile file
   } memory_estimation;
 
   struct Debug {
