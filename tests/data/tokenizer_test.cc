@@ -3,7 +3,7 @@
 #include <map>
 
 #include "tests/data/corpus.h"
-#include "torchtitan_cpp/data/word_splitter.h"
+#include "torchtitan_cpp/tokenizers/word_splitter.h"
 
 namespace titan::testing {
 namespace {

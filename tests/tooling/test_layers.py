@@ -21,6 +21,8 @@ LAYERS = [
     "torchtitan_cpp/optim",
     "float8",
     "parallelisms",
+    "torchtitan_cpp/tokenizers",
+    "torchtitan_cpp/hub",
     "torchtitan_cpp/data",
     "torchtitan_cpp/checkpoint",
     "torchtitan_cpp/metrics",

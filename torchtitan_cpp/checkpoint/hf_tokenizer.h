@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
 

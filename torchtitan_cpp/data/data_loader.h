@@ -9,7 +9,7 @@
 
 #include "torchtitan_cpp/config/job_config.h"
 #include "torchtitan_cpp/data/data_position.h"
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/utf8.h"
 #include "torchtitan_cpp/data/json_line.h"
-#include "torchtitan_cpp/data/utf8.h"
 
 namespace titan {
 namespace {

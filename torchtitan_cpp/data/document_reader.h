@@ -7,7 +7,7 @@
 #include "torchtitan_cpp/data/data_position.h"
 #include "torchtitan_cpp/data/dataset.h"
 #include "torchtitan_cpp/data/input_file.h"
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
 

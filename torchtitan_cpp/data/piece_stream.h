@@ -9,7 +9,7 @@
 
 #include "torchtitan_cpp/data/dataset.h"
 #include "torchtitan_cpp/data/document_reader.h"
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
 

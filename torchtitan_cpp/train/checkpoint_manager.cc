@@ -5,7 +5,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/checkpoint/hf_export.h"
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
 #include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {

@@ -11,7 +11,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/data/dataset.h"
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
 #include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {

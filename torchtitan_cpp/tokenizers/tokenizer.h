@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,14 @@ class Tokenizer {
   // `text` must be valid UTF-8. Adds neither BOS nor EOS, and the name of a special token is ordinary text.
   virtual std::vector<int32_t> encode(std::string_view text) const = 0;
 
+  // The text of `ids`. A special token, and an id that has no token, give nothing. The result need not be
+  // valid UTF-8, since a token can be part of a character. A token's text can depend on those before it, so
+  // to follow a growing sequence, decode all of it each time.
+  virtual std::string decode(std::span<const int32_t> ids) const = 0;
+
+  // Differs whenever the ids of a text, BOS or EOS could. It does not depend on where the files are.
+  uint64_t fingerprint() const { return fingerprint_; }
+
   // The vocabulary by id, for exporting it. It may end before the special tokens.
   virtual std::vector<std::string> pieces() const = 0;
 
@@ -36,6 +45,11 @@ class Tokenizer {
   };
   static constexpr size_t kCutWindow = size_t{1} << 21;
   virtual Cut find_cut(std::string_view head) const;
+
+ private:
+  friend std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path);
+
+  uint64_t fingerprint_ = 0;
 };
 
 // An empty path gives the built-in byte tokenizer. Otherwise a tiktoken or SentencePiece file, or a folder

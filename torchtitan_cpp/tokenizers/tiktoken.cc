@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/data/tiktoken.h"
+#include "torchtitan_cpp/tokenizers/tiktoken.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/data/word_splitter.h"
+#include "torchtitan_cpp/tokenizers/word_splitter.h"
 
 namespace titan {
 namespace {
@@ -85,7 +85,9 @@ class Merger {
 
 class Tiktoken final : public Tokenizer {
  public:
-  explicit Tiktoken(Ranks ranks) : ranks_(std::move(ranks)) {}
+  explicit Tiktoken(Ranks ranks) : ranks_(std::move(ranks)), tokens_(ranks_.size()) {
+    for (const auto& [bytes, rank] : ranks_) tokens_[rank] = bytes;
+  }
 
   int64_t vocab_size() const override { return bos() + kSpecialTokens; }
   int32_t bos() const override { return static_cast<int32_t>(ranks_.size()); }
@@ -110,14 +112,19 @@ class Tiktoken final : public Tokenizer {
     return ids;
   }
 
-  std::vector<std::string> pieces() const override {
-    std::vector<std::string> tokens(ranks_.size());
-    for (const auto& [bytes, rank] : ranks_) tokens[rank] = bytes;
-    return tokens;
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string text;
+    for (const int32_t id : ids) {
+      if (id >= 0 && id < bos()) text += tokens_[id];
+    }
+    return text;
   }
+
+  std::vector<std::string> pieces() const override { return tokens_; }
 
  private:
   Ranks ranks_;
+  std::vector<std::string> tokens_;
   WordSplitter splitter_;
 };
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
 

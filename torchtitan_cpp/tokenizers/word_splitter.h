@@ -2,12 +2,16 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
 struct pcre2_real_code_8;
 
 namespace titan {
+
+// "14.0.0": the edition of Unicode by which PCRE2 tells letters and digits.
+std::string unicode_version();
 
 // Safe to use from several threads at once.
 class WordSplitter {

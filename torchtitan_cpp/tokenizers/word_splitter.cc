@@ -1,12 +1,13 @@
-#include "torchtitan_cpp/data/word_splitter.h"
+#include "torchtitan_cpp/tokenizers/word_splitter.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <array>
 #include <string>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/data/utf8.h"
+#include "torchtitan_cpp/base/utf8.h"
 
 namespace titan {
 namespace {
@@ -56,6 +57,12 @@ size_t bytes_before_run_cut(std::string_view text) {
 }
 
 }  // namespace
+
+std::string unicode_version() {
+  std::array<char, 32> version{};
+  pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, version.data());
+  return version.data();
+}
 
 WordSplitter::WordSplitter() : pattern_(compile_pattern(), pcre2_code_free) {}
 

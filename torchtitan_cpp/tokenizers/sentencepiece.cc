@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/data/sentencepiece.h"
+#include "torchtitan_cpp/tokenizers/sentencepiece.h"
 
 #include <sentencepiece_processor.h>
 
@@ -21,6 +21,12 @@ class SentencePiece final : public Tokenizer {
     const auto status = processor_.Encode(text, &ids);
     if (!status.ok()) fail("SentencePiece cannot encode a text: {}", status.ToString());
     return ids;
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::vector<int32_t> known(ids.begin(), ids.end());
+    std::erase_if(known, [&](int32_t id) { return id < 0 || id >= vocab_size(); });
+    return processor_.DecodeIds(known);
   }
 
   std::vector<std::string> pieces() const override {

@@ -1,4 +1,6 @@
-#include "torchtitan_cpp/data/tokenizer.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
+
+#include <xxhash.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -6,9 +8,10 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/data/sentencepiece.h"
-#include "torchtitan_cpp/data/tiktoken.h"
-#include "torchtitan_cpp/data/utf8.h"
+#include "torchtitan_cpp/base/utf8.h"
+#include "torchtitan_cpp/tokenizers/sentencepiece.h"
+#include "torchtitan_cpp/tokenizers/tiktoken.h"
+#include "torchtitan_cpp/tokenizers/word_splitter.h"
 
 namespace titan {
 namespace {
@@ -27,6 +30,14 @@ class ByteTokenizer final : public Tokenizer {
     std::vector<int32_t> ids(text.size());
     std::ranges::transform(text, ids.begin(), [](char byte) { return static_cast<unsigned char>(byte); });
     return ids;
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string text;
+    for (const int32_t id : ids) {
+      if (id >= 0 && id < kBos) text += static_cast<char>(id);
+    }
+    return text;
   }
 
   std::vector<std::string> pieces() const override {
@@ -66,6 +77,13 @@ std::unique_ptr<Tokenizer> load_file(const std::string& path) {
   refuse("{} is neither a tiktoken file nor a SentencePiece model", path);
 }
 
+uint64_t fingerprint_of(const Tokenizer& tokenizer, std::string_view content) {
+  constexpr int kRevision = 1;  // raise it when a change to this folder changes any ids
+  const std::string identity = fmt::format("{} {} {} {} {}", kRevision, tokenizer.kind(), tokenizer.bos(),
+                                           tokenizer.eos(), unicode_version());
+  return XXH3_64bits_withSeed(content.data(), content.size(), XXH3_64bits(identity.data(), identity.size()));
+}
+
 }  // namespace
 
 Tokenizer::Cut Tokenizer::find_cut(std::string_view head) const {
@@ -79,7 +97,11 @@ std::string tokenizer_file(const std::string& path) {
 }
 
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
-  if (path.empty()) return std::make_unique<ByteTokenizer>();
+  if (path.empty()) {
+    std::unique_ptr<Tokenizer> bytes = std::make_unique<ByteTokenizer>();
+    bytes->fingerprint_ = fingerprint_of(*bytes, "");
+    return bytes;
+  }
   std::error_code error;
   static_cast<void>(fs::status(path, error));
   if (error) {
@@ -90,7 +112,10 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
         path, error.message());
   }
   try {
-    return load_file(tokenizer_file(path));
+    const std::string file = tokenizer_file(path);
+    std::unique_ptr<Tokenizer> tokenizer = load_file(file);
+    tokenizer->fingerprint_ = fingerprint_of(*tokenizer, MappedFile(file).bytes());
+    return tokenizer;
   } catch (const Refusal& refusal) {
     refuse("model.tokenizer_path: {}", refusal.what());
   }
