@@ -61,7 +61,13 @@ void MetricsLogger::record(const StepMetrics& metrics) {
   ++clocked_steps_;
   ++window_.steps;
   window_.sum += metrics.loss;
-  if (metrics.step == 1 || metrics.step == last_step_ || metrics.step % options_.log_freq == 0) flush();
+  const bool is_due = metrics.step == 1 || metrics.step == last_step_ || metrics.step % options_.log_freq == 0;
+  if (is_due || metrics.step == validated_step_) flush();
+}
+
+void MetricsLogger::record_validation(int64_t step, double loss) {
+  validated_step_ = step;
+  validation_loss_ = loss;
 }
 
 void MetricsLogger::flush() {
@@ -78,12 +84,17 @@ void MetricsLogger::flush() {
 }
 
 void MetricsLogger::write_line(const StepMetrics& metrics, double tokens_per_second) {
+  std::string validation;
+  if (metrics.step == validated_step_) {
+    validation = R"(, "validation_loss": )" +
+                 (std::isfinite(validation_loss_) ? fmt::format("{}", validation_loss_) : "null");
+  }
   file_ << fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens_per_second": {:.1f}, )"
-                       R"("peak_memory_bytes": {}, "comm_bytes": {}, "comm_calls": {}}})"
+                       R"("peak_memory_bytes": {}, "comm_bytes": {}, "comm_calls": {}{}}})"
                        "\n",
                        metrics.step, metrics.loss, metrics.grad_norm, metrics.lr, tokens_per_second,
                        facts_.peak_memory_bytes, by_collective(metrics.traffic.bytes),
-                       by_collective(metrics.traffic.calls))
+                       by_collective(metrics.traffic.calls), validation)
         << std::flush;
   if (file_) return;
   // A full disk should not cost the run.
@@ -101,6 +112,7 @@ void MetricsLogger::log_line(const StepMetrics& metrics, double tokens_per_secon
   const double per_device = tokens_per_second / facts_.ranks;
   add(kCyan, fmt::format("step: {:2}", metrics.step));
   add(kGreen, fmt::format("loss: {:7.4f}", metrics.loss));
+  if (metrics.step == validated_step_) add(kGreen, fmt::format("validation_loss: {:7.4f}", validation_loss_));
   add(kRed, fmt::format("grad_norm: {:7.4f}", metrics.grad_norm));
   add(kYellow, fmt::format("memory: {}", format_bytes(facts_.peak_memory_bytes)));
   add(kBlue, fmt::format("wps: {}", format_count(std::llround(per_device))));

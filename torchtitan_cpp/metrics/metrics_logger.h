@@ -44,6 +44,9 @@ class MetricsLogger {
   // Logs the first step, the last, and every metrics.log_freq-th.
   void record(const StepMetrics& metrics);
 
+  // Call just before record() of the same step. That step is then logged, with the loss in its one line.
+  void record_validation(int64_t step, double loss);
+
   // Logs the latest step, unless that has been done.
   void flush();
 
@@ -59,6 +62,8 @@ class MetricsLogger {
   std::string path_;
   std::ofstream file_;
   StepMetrics latest_;
+  int64_t validated_step_ = -1;
+  double validation_loss_ = 0;
   LossWindow window_;
   Stopwatch clock_;
   int64_t clocked_steps_ = 0;
