@@ -25,8 +25,8 @@ struct ReportedCounters : Counters {
     if (path == nullptr) return;
     std::ofstream(path, std::ios::app) << fmt::format(
         R"({{"waits": {}, "allocations": {}, "plans": {}, "launches": {}, "float8_products": {}, )"
-        R"("cudnn_launches": {}, "graph_launches": {}}}{})",
-        waits, allocations, plans, launches, float8_products, cudnn_launches, graph_launches, '\n');
+        R"("cudnn_launches": {}, "graph_launches": {}, "timestamps": {}}}{})",
+        waits, allocations, plans, launches, float8_products, cudnn_launches, graph_launches, timestamps, '\n');
   }
 };
 

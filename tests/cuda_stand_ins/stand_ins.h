@@ -34,6 +34,7 @@ struct Counters {
   int64_t float8_products = 0;
   int64_t cudnn_launches = 0;
   int64_t graph_launches = 0;  // whose content counts only when it is captured
+  int64_t timestamps = 0;
 };
 
 Counters& counters();

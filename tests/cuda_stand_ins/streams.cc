@@ -1,9 +1,11 @@
 // Streams, events and graphs. Work waits in queues until the host asks about it. Streams then run in bursts,
 // in a seeded order, and only until the answer is yes: whatever no event has ordered may come early or late.
 #include <algorithm>
+#include <chrono>
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -15,6 +17,7 @@ namespace {
 using Queue = std::deque<Work>;
 using Mark = std::shared_ptr<bool>;         // whether a point of a stream has been reached
 using Clock = std::map<cudaStream_t, int>;  // how much of each stream's captured work comes before a point
+using Reading = std::shared_ptr<std::optional<std::chrono::steady_clock::time_point>>;  // empty until reached
 
 // One captured call.
 struct Node {
@@ -86,7 +89,9 @@ struct CUstream_st {
 
 // The latest record.
 struct CUevent_st {
+  bool keeps_time = false;
   Mark mark;
+  Reading reading;
   std::shared_ptr<Capture> captured_in;
   size_t node = 0;
   Clock clock;
@@ -149,9 +154,9 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   ++counters().allocations;
-  *event = new CUevent_st;
+  *event = new CUevent_st{.keeps_time = (flags & cudaEventDisableTiming) == 0};
   return cudaSuccess;
 }
 
@@ -161,13 +166,50 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return cudaEventRecordWithFlags(event, stream, cudaEventRecordDefault);
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
   const auto lock = lock_machine();
-  if (is_capturing(stream)) {
-    *event = {.captured_in = capture, .node = capture->nodes.size(), .clock = capture->clocks[stream]};
+  *event = {.keeps_time = event->keeps_time};
+  const auto read_clock = [event]() -> Work {
+    ++counters().timestamps;
+    event->reading = std::make_shared<Reading::element_type>();
+    return [reading = event->reading] {
+      *reading = std::chrono::steady_clock::now();
+      return true;
+    };
+  };
+  if (flags == cudaEventRecordExternal) {
+    require(is_capturing(stream), "an external record outside a capture");
+    capture->nodes.push_back({Node::kWork, stream, read_clock()});
+    ++capture->clocks[stream][stream];
+  } else if (is_capturing(stream)) {
+    event->captured_in = capture;
+    event->node = capture->nodes.size();
+    event->clock = capture->clocks[stream];
     capture->nodes.push_back({Node::kRecord, stream});
   } else {
-    *event = {.mark = record(*stream->queue)};
+    if (event->keeps_time) stream->queue->push_back(read_clock());
+    event->mark = record(*stream->queue);
   }
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
+  const auto lock = lock_machine();
+  for (cudaEvent_t event : {start, end}) {
+    require(event->keeps_time, "timing an event that was created without timing");
+    require(event->reading != nullptr, "timing an event that was never recorded, or only as a graph's edge");
+    if (!event->reading->has_value()) return cudaErrorNotReady;
+  }
+  *ms = std::chrono::duration<float, std::milli>(**end->reading - **start->reading).count();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* pCaptureStatus) {
+  const auto lock = lock_machine();
+  *pCaptureStatus = is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 

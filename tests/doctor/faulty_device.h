@@ -36,6 +36,7 @@ class FaultyDevice : public Device {
   std::unique_ptr<Memory> allocate_host(int64_t bytes) override { return device_->allocate_host(bytes); }
   std::unique_ptr<Stream> create_stream(StreamRole role) override { return device_->create_stream(role); }
   std::unique_ptr<Event> create_event() override { return device_->create_event(); }
+  std::unique_ptr<Timestamp> create_timestamp() override { return device_->create_timestamp(); }
   std::unique_ptr<Replay> capture(Stream& origin, const std::function<void()>& enqueue) override {
     return device_->capture(origin, enqueue);
   }

@@ -92,6 +92,7 @@ class HostileCpu : public Device {
   std::unique_ptr<Memory> allocate_host(int64_t bytes) override { return cpu_->allocate_host(bytes); }
   std::unique_ptr<Stream> create_stream(StreamRole role) override { return cpu_->create_stream(role); }
   std::unique_ptr<Event> create_event() override { return cpu_->create_event(); }
+  std::unique_ptr<Timestamp> create_timestamp() override { return cpu_->create_timestamp(); }
   std::unique_ptr<Replay> capture(Stream& origin, const std::function<void()>& enqueue) override {
     return cpu_->capture(origin, enqueue);
   }

@@ -51,6 +51,7 @@ class Device : public Handle {
   virtual std::unique_ptr<Memory> allocate_host(int64_t bytes) = 0;  // pinned, where that matters
   virtual std::unique_ptr<Stream> create_stream(StreamRole role) = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
+  virtual std::unique_ptr<Timestamp> create_timestamp() = 0;
 
   // One kernel per request, in order. All compiling and planning happens here, never at a launch.
   virtual std::vector<std::unique_ptr<Kernel>> prepare(std::span<const KernelRequest> requests,
@@ -67,6 +68,10 @@ class Device : public Handle {
 
   // How long a synchronize() may wait on other ranks.
   virtual void set_timeout(double seconds) = 0;
+
+  // Names what the host enqueues between the two, for the vendor's profiler if there is one. Ranges nest.
+  virtual void push_range(const std::string& /*name*/) {}
+  virtual void pop_range() {}
 };
 
 }  // namespace titan

@@ -27,10 +27,20 @@ class Event : public Handle {
   virtual void synchronize() = 0;
 };
 
+// A reading of the device's clock, which runs on while the device is idle.
+class Timestamp : public Handle {
+ public:
+  // Once the host has waited for work that follows both. On CUDA it has only seven significant digits.
+  virtual double seconds_since(const Timestamp& other) const = 0;
+};
+
 // Every call but synchronize() only enqueues.
 class Stream : public Handle {
  public:
   virtual void record(Event& event) = 0;
+
+  // Reads the clock when the stream gets here; if this is captured, at every replay.
+  virtual void stamp(Timestamp& timestamp) = 0;
 
   // Later work waits for the event's latest record at the time of this call, if there is one.
   virtual void wait(Event& event) = 0;

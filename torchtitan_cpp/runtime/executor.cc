@@ -13,6 +13,31 @@ namespace {
 
 constexpr int64_t kStagingBytes = int64_t{4} << 20;
 
+// Of one program in one step. Later runs are timed as a whole, so accumulating does not make a trace endless.
+constexpr int64_t kDetailedRuns = 8;
+
+// At most one open range of Device::push_range.
+class OpenRange {
+ public:
+  OpenRange(Device& device, Observation observation)
+      : device_(observation == Observation::kNone ? nullptr : &device) {}
+  ~OpenRange() {
+    if (name_ != nullptr) device_->pop_range();
+  }
+  OpenRange(const OpenRange&) = delete;
+  OpenRange& operator=(const OpenRange&) = delete;
+
+  void switch_to(const std::string& name) {
+    if (device_ == nullptr || name_ == &name) return;
+    if (std::exchange(name_, &name) != nullptr) device_->pop_range();
+    device_->push_range(name);
+  }
+
+ private:
+  Device* device_;
+  const std::string* name_ = nullptr;
+};
+
 }  // namespace
 
 Executor::Executor(Device& device, const Catalog& catalog, const ExecutorOptions& options)
@@ -43,6 +68,8 @@ void Executor::record_to(FlightRecorder& recorder, const std::deque<Program>& pr
 }
 
 void Executor::begin_step(int64_t step) {
+  step_ = step;
+  for (auto& [program, loaded] : loaded_) loaded.timed_runs = 0;
   if (recorder_ != nullptr) recorder_->begin_step(step);
 }
 
@@ -67,7 +94,20 @@ void Executor::run(const Program& program) {
   if (found == loaded_.end()) found = loaded_.emplace(&program, load(program)).first;
   Loaded& loaded = found->second;
   if (recorder_ != nullptr) recorder_->begin_run(program, stream());
-  if (replay_ && loaded.runs == 1 && !program.tasks.empty()) {
+  OpenRange range(device_, observation_);
+  range.switch_to(program.name);
+  if (observation_ == Observation::kTimes) {
+    launch_timed(program, loaded);
+  } else {
+    launch(program, loaded);
+  }
+  ++loaded.runs;
+  traffic_ += loaded.traffic;
+}
+
+// Returns whether it was a replay.
+bool Executor::launch(const Program& program, Loaded& loaded) {
+  if (replay_ && loaded.runs > 0 && !loaded.replay && !program.tasks.empty()) {
     loaded.replay = device_.capture(stream(), [&] { enqueue(program, loaded); });
   }
   if (loaded.replay) {
@@ -75,8 +115,34 @@ void Executor::run(const Program& program) {
   } else {
     enqueue(program, loaded);
   }
-  ++loaded.runs;
-  traffic_ += loaded.traffic;
+  return loaded.replay != nullptr;
+}
+
+// A program that is replayed is also timed as a replay, or a trace would show gaps that other steps lack.
+void Executor::launch_timed(const Program& program, Loaded& loaded) {
+  TimedRun& timed = timed_.emplace_back(device_, program, step_, loaded.timed_runs++ < kDetailedRuns);
+  std::unique_ptr<Replay> replay;
+  if (replay_ && loaded.runs > 0 && timed.is_detailed()) {
+    replay = device_.capture(stream(), [&] { enqueue(program, loaded, &timed); });
+  }
+  stream().stamp(*timed.whole().begin);
+  if (replay) {
+    replay->launch(stream());
+    timed.set_replayed(std::move(replay));
+  } else if (timed.is_detailed()) {
+    enqueue(program, loaded, &timed);
+  } else if (launch(program, loaded)) {
+    timed.set_replayed();
+  }
+  stream().stamp(*timed.whole().end);
+}
+
+std::vector<RunTimes> Executor::take_times(int64_t last_step, const Timestamp& origin) {
+  std::vector<RunTimes> times;
+  for (; !timed_.empty() && timed_.front().step() <= last_step; timed_.pop_front()) {
+    times.push_back(timed_.front().read(origin));
+  }
+  return times;
 }
 
 Executor::Loaded Executor::load(const Program& program) {
@@ -96,37 +162,46 @@ Executor::Loaded Executor::load(const Program& program) {
   return loaded;
 }
 
-void Executor::enqueue(const Program& program, Loaded& loaded) {
+void Executor::enqueue(const Program& program, Loaded& loaded, const TimedRun* timed) {
   Event& start = *lane(Channel::kCompute).boundary;
   stream().record(start);
   for (const Channel channel : loaded.side_channels) lane(channel).stream->wait(start);
 
+  OpenRange range(device_, observation_);
   std::vector<void*> arguments;
   size_t collectives = 0;
   for (size_t index = 0; index < program.tasks.size(); ++index) {
     const Task& task = program.tasks[index];
-    const Lane& on = lane(task.channel);
-    for (const int earlier : task.waits) on.stream->wait(*loaded.events[earlier]);
-    arguments.clear();
-    for (const Access& access : task.arguments) {
-      arguments.push_back((access.arena == Arena::kState ? state_ : scratch_)->data() + access.offset);
-    }
-    const auto* collective = std::get_if<Collective>(&catalog_.at(task.entry).work);
-    const bool recorded = collective != nullptr && recorder_ != nullptr;
-    if (recorded) recorder_->mark_arrival(*on.stream, collectives);
-    if (collective != nullptr) {
-      on.communicator->launch(collective->spec, *on.stream, arguments);
-    } else {
-      kernels_[task.entry]->launch(*on.stream, arguments, workspace_->data());
-    }
-    if (loaded.events[index]) on.stream->record(*loaded.events[index]);
-    if (recorded)
-      recorder_->mark_finish(*on.stream, collectives++);  // after the event, so nothing waits for it
+    Stream& on = *lane(task.channel).stream;
+    range.switch_to(program.labels[task.label]);
+    for (const int earlier : task.waits) on.wait(*loaded.events[earlier]);
+    const bool recorded =
+        recorder_ != nullptr && std::holds_alternative<Collective>(catalog_.at(task.entry).work);
+    if (recorded) recorder_->mark_arrival(on, collectives);
+    if (timed != nullptr) on.stamp(*timed->task(index).begin);
+    launch_task(task, arguments);
+    if (timed != nullptr) on.stamp(*timed->task(index).end);
+    if (loaded.events[index]) on.record(*loaded.events[index]);
+    if (recorded) recorder_->mark_finish(on, collectives++);  // after the event, so nothing waits for it
   }
 
   for (const Channel channel : loaded.side_channels) {
     lane(channel).stream->record(*lane(channel).boundary);
     stream().wait(*lane(channel).boundary);
+  }
+}
+
+// `arguments` is only room to reuse.
+void Executor::launch_task(const Task& task, std::vector<void*>& arguments) {
+  arguments.clear();
+  for (const Access& access : task.arguments) {
+    arguments.push_back((access.arena == Arena::kState ? state_ : scratch_)->data() + access.offset);
+  }
+  const Lane& on = lane(task.channel);
+  if (const auto* collective = std::get_if<Collective>(&catalog_.at(task.entry).work)) {
+    on.communicator->launch(collective->spec, *on.stream, arguments);
+  } else {
+    kernels_[task.entry]->launch(*on.stream, arguments, workspace_->data());
   }
 }
 

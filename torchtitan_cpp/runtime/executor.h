@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "torchtitan_cpp/runtime/flight_recorder.h"
 #include "torchtitan_cpp/runtime/program.h"
 #include "torchtitan_cpp/runtime/state.h"
+#include "torchtitan_cpp/runtime/timing.h"
 
 namespace titan {
 
@@ -19,6 +21,13 @@ struct ExecutorOptions {
   CompileOptions compile;
   bool replay = false;  // from its second run on, a program is one captured graph, on devices that have them
   bool check_kernel_access = false;  // see checked_kernel.h
+};
+
+// What the executor does for a profiler. Each level includes the one before, and none changes a result.
+enum class Observation : uint8_t {
+  kNone,
+  kRanges,  // names programs and their parts, with Device::push_range
+  kTimes,   // puts timestamps around every task, for take_times()
 };
 
 // Set it up in order: construct, allocate(), then connect() each channel that the programs use. The device,
@@ -34,7 +43,7 @@ class Executor {
   // Optional, before connect(). Only these programs may then run. The recorder outlives this object.
   void record_to(FlightRecorder& recorder, const std::deque<Program>& programs);
 
-  // Names the step that later runs belong to, for the recorder.
+  // Names the step that later runs belong to, for the recorder and for take_times().
   void begin_step(int64_t step);
 
   // The state starts undefined.
@@ -43,6 +52,12 @@ class Executor {
 
   // Enqueues the program. Neither blocks nor allocates device memory.
   void run(const Program& program);
+
+  // Applies to later runs. All ranks must time the same ones, since a capture is collective.
+  void observe(Observation observation) { observation_ = observation; }
+
+  // The timed runs of the steps up to `last_step`, for which the host has waited.
+  std::vector<RunTimes> take_times(int64_t last_step, const Timestamp& origin);
 
   // What run() has passed to communicators since the last call.
   Traffic take_traffic();
@@ -67,11 +82,15 @@ class Executor {
     Traffic traffic;
     std::unique_ptr<Replay> replay;
     int64_t runs = 0;
+    int64_t timed_runs = 0;  // in this step
   };
 
   Lane& lane(Channel channel) { return lanes_.at(static_cast<size_t>(channel)); }
   Loaded load(const Program& program);
-  void enqueue(const Program& program, Loaded& loaded);
+  bool launch(const Program& program, Loaded& loaded);
+  void launch_timed(const Program& program, Loaded& loaded);
+  void enqueue(const Program& program, Loaded& loaded, const TimedRun* timed = nullptr);
+  void launch_task(const Task& task, std::vector<void*>& arguments);
 
   Device& device_;
   const Catalog& catalog_;
@@ -79,6 +98,8 @@ class Executor {
   CompileReport report_;
   int64_t workspace_bytes_ = 0;
   int64_t scratch_bytes_ = 0;
+  int64_t step_ = 0;
+  Observation observation_ = Observation::kNone;
   Traffic traffic_;
   std::vector<std::unique_ptr<Kernel>> kernels_;  // by catalog entry
   std::unique_ptr<Memory> state_;
@@ -90,6 +111,7 @@ class Executor {
   // Streams wait for their work when they go, so they go before the memory and kernels that it uses.
   std::array<Lane, kChannelCount> lanes_;
   std::map<const Program*, Loaded> loaded_;
+  std::deque<TimedRun> timed_;
 };
 
 }  // namespace titan

@@ -48,6 +48,7 @@ class CpuDevice : public Device {
     return std::make_unique<CpuStream>(streams_);
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CpuEvent>(streams_); }
+  std::unique_ptr<Timestamp> create_timestamp() override { return std::make_unique<CpuTimestamp>(); }
 
   std::vector<std::unique_ptr<Kernel>> prepare(std::span<const KernelRequest> requests,
                                                const CompileOptions& options,

@@ -46,6 +46,10 @@ void run_task(std::function<void()> task, StreamGroup& group, Lock& lock) {
 
 void CpuEvent::synchronize() { synchronize_at(position_, group_); }
 
+double CpuTimestamp::seconds_since(const Timestamp& other) const {
+  return std::chrono::duration<double>(*time_ - *dynamic_cast<const CpuTimestamp&>(other).time_).count();
+}
+
 CpuStream::CpuStream(StreamGroup& group) : group_(group), worker_([this] { serve(); }) {}
 
 CpuStream::~CpuStream() {
@@ -67,6 +71,10 @@ void CpuStream::enqueue(std::function<void()> task) {
 }
 
 void CpuStream::record(Event& event) { dynamic_cast<CpuEvent&>(event).position_ = end_; }
+
+void CpuStream::stamp(Timestamp& timestamp) {
+  enqueue([time = dynamic_cast<CpuTimestamp&>(timestamp).time_] { *time = std::chrono::steady_clock::now(); });
+}
 
 void CpuStream::wait(Event& event) {
   const StreamPosition& position = dynamic_cast<CpuEvent&>(event).position_;

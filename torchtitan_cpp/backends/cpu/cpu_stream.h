@@ -1,6 +1,7 @@
 // CUDA's streams and events, on host threads. Nothing spins, since ranks may outnumber cores.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -51,6 +52,17 @@ class CpuEvent : public Event {
   StreamPosition position_;  // of the latest record
 };
 
+class CpuTimestamp : public Timestamp {
+ public:
+  double seconds_since(const Timestamp& other) const override;
+
+ private:
+  friend class CpuStream;
+  using Time = std::chrono::steady_clock::time_point;
+
+  std::shared_ptr<Time> time_ = std::make_shared<Time>();  // shared with a task that has yet to write it
+};
+
 // A failure is rethrown only once no task of the device is running, so the caller may then free anything.
 class CpuStream : public Stream {
  public:
@@ -60,6 +72,7 @@ class CpuStream : public Stream {
   void enqueue(std::function<void()> task);
 
   void record(Event& event) override;
+  void stamp(Timestamp& timestamp) override;
   void wait(Event& event) override;
   void copy_to_device(void* device, const void* host, int64_t bytes) override;
   void copy_to_host(void* host, const void* device, int64_t bytes) override;

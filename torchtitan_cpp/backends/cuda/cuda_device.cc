@@ -7,6 +7,7 @@
 #include "torchtitan_cpp/backends/cuda/embedded.h"
 #include "torchtitan_cpp/backends/cuda/kernels.h"
 #include "torchtitan_cpp/backends/cuda/nccl_communicator.h"
+#include "torchtitan_cpp/backends/cuda/nvtx_ranges.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/overloaded.h"
 #include "torchtitan_cpp/base/stopwatch.h"
@@ -37,6 +38,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Memory> allocate_host(int64_t bytes) override { return allocate_pinned(gpu_, bytes); }
   std::unique_ptr<Stream> create_stream(StreamRole role) override { return make_stream(gpu_, role); }
   std::unique_ptr<Event> create_event() override { return make_event(gpu_); }
+  std::unique_ptr<Timestamp> create_timestamp() override { return make_timestamp(); }
 
   std::vector<std::unique_ptr<Kernel>> prepare(std::span<const KernelRequest> requests,
                                                const CompileOptions& options,
@@ -91,6 +93,9 @@ class CudaDevice final : public Device {
   }
 
   void set_timeout(double seconds) override { gpu_.set_timeout(seconds); }
+
+  void push_range(const std::string& name) override { push_nvtx_range(name.c_str()); }
+  void pop_range() override { pop_nvtx_range(); }
 
  private:
   Gpu gpu_;

@@ -41,6 +41,25 @@ class CudaEvent final : public Event {
   cudaEvent_t event_ = nullptr;
 };
 
+class CudaTimestamp final : public Timestamp {
+ public:
+  CudaTimestamp() {
+    check_cuda(cudaEventCreateWithFlags(&event_, cudaEventDefault), "cudaEventCreateWithFlags");
+  }
+  ~CudaTimestamp() override { cudaEventDestroy(event_); }
+
+  double seconds_since(const Timestamp& other) const override {
+    float milliseconds = 0;
+    check_cuda(cudaEventElapsedTime(&milliseconds, dynamic_cast<const CudaTimestamp&>(other).event_, event_),
+               "cudaEventElapsedTime");
+    return 1e-3 * milliseconds;
+  }
+  cudaEvent_t get() const { return event_; }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
 class CudaStream final : public Stream {
  public:
   CudaStream(Gpu& gpu, StreamRole role) : gpu_(gpu) {
@@ -57,6 +76,16 @@ class CudaStream final : public Stream {
 
   void record(Event& event) override {
     check_cuda(cudaEventRecord(dynamic_cast<CudaEvent&>(event).get(), stream_), "cudaEventRecord");
+  }
+  // A capture turns a plain record into an edge of the graph, which reads no clock. An external one becomes a
+  // node, but is an error outside a capture.
+  void stamp(Timestamp& timestamp) override {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    check_cuda(cudaStreamIsCapturing(stream_, &capture), "cudaStreamIsCapturing");
+    const unsigned flags =
+        capture == cudaStreamCaptureStatusNone ? cudaEventRecordDefault : cudaEventRecordExternal;
+    check_cuda(cudaEventRecordWithFlags(dynamic_cast<CudaTimestamp&>(timestamp).get(), stream_, flags),
+               "cudaEventRecordWithFlags");
   }
   void wait(Event& event) override {
     check_cuda(cudaStreamWaitEvent(stream_, dynamic_cast<CudaEvent&>(event).get(), cudaEventWaitDefault),
@@ -122,6 +151,8 @@ std::unique_ptr<Stream> make_stream(Gpu& gpu, StreamRole role) {
 }
 
 std::unique_ptr<Event> make_event(Gpu& gpu) { return std::make_unique<CudaEvent>(gpu); }
+
+std::unique_ptr<Timestamp> make_timestamp() { return std::make_unique<CudaTimestamp>(); }
 
 std::unique_ptr<Replay> capture_graph(Gpu& gpu, Stream& origin, const std::function<void()>& enqueue) {
   // Thread-local, so that the data loader's and NCCL's threads are free to do as they like.
