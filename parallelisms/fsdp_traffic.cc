@@ -38,11 +38,11 @@ std::vector<int> group_calls(std::span<const UnitCall> calls, const Grouping& gr
 }
 
 // Room for every rank's shard. `name` tells it from the unit's other arrays.
-Array whole_array(const Residency& residency, const std::string& name, const Array& shard, const Round& round,
-                  ProgramBuilder& builder) {
+Array whole_array(const Residency& residency, const std::string& name, MemoryKind kind, const Array& shard,
+                  const Round& round, ProgramBuilder& builder) {
   const Matrix shape{1, shard.shape.elements() * builder.catalog().ranks(Channel::kGather),
                      shard.shape.dtype};
-  if (round.carried == nullptr) return builder.temporary(shape);
+  if (round.carried == nullptr) return builder.temporary(shape, kind);
   const std::string key = fmt::format("fsdp.{}.{}", residency.unit->name, name);
   return round.carried->arrays().contains(key) ? round.carried->at(key) : round.carried->add(key, shape);
 }
@@ -96,7 +96,7 @@ void WeightGatherer::gather(Residency& residency) {
   SegmentList list;
   for (const auto& [name, shard] : residency.unit->shards) {
     const Array& own = shards_[shard].compute;
-    const Array whole = whole_array(residency, name, own, round_, builder_);
+    const Array whole = whole_array(residency, name, MemoryKind::kGatheredWeights, own, round_, builder_);
     residency.arrays[shard] = whole;
     list.add(own, own.region, whole.region);
   }
@@ -137,7 +137,10 @@ Binding GradientReducer::gradient(int shard, const Matrix& shape) {
   Residency& residency = residencies_.at(current_);
   const auto [found, is_new] = residency.arrays.try_emplace(shard);
   Array& whole = found->second;
-  if (is_new) whole = whole_array(residency, fmt::format("gradient{}", shard), own, round_, builder_);
+  if (is_new) {
+    whole =
+        whole_array(residency, fmt::format("{}.grad", shard), MemoryKind::kGradients, own, round_, builder_);
+  }
   const bool starts = is_new && (round_.first || round_.carried == nullptr);
   if (starts) builder_.zero(whole.elements(shape.elements(), whole.shape.elements() - shape.elements()));
   return {whole.region.part(0, shape.bytes()), !starts};
@@ -163,7 +166,8 @@ void GradientReducer::reduce_scatter(const Residency& residency) {
   SegmentList list;
   for (const auto& [shard, whole] : residency.arrays) {
     Array result = shards_[shard].gradient;
-    if (started_[shard]) result = flight.terms[shard] = builder_.temporary(result.shape);
+    if (started_[shard])
+      result = flight.terms[shard] = builder_.temporary(result.shape, MemoryKind::kGradients);
     started_[shard] = true;
     list.add(result, whole.region, result.region);
   }

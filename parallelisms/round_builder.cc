@@ -155,7 +155,7 @@ class RoundBuilder::Emitter {
       if (!model_.shards[i].parameter.tied) continue;
       builder_.set_label("tied gradients");
       const Array& own = owner_.shards_[i].gradient;
-      const Array other = builder_.temporary(own.shape);
+      const Array other = builder_.temporary(own.shape, MemoryKind::kGradients);
       const int64_t count = own.shape.elements();
       builder_.collective(Channel::kPipeline,
                           {CollectiveKind::kExchange,

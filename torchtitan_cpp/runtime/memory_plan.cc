@@ -1,11 +1,18 @@
 #include "torchtitan_cpp/runtime/memory_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "torchtitan_cpp/base/numbers.h"
 
 namespace titan {
+
+std::string_view name_of(MemoryKind kind) {
+  constexpr std::array<std::string_view, kMemoryKindCount> kNames = {
+      "weights", "gradients", "optimizer_state", "gathered_weights", "activations", "workspace"};
+  return kNames.at(static_cast<size_t>(kind));
+}
 
 void PlannedBuffer::use_at(int time) {
   first_use = first_use < 0 ? time : std::min(first_use, time);

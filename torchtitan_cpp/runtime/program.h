@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "torchtitan_cpp/runtime/catalog.h"
+#include "torchtitan_cpp/runtime/memory_plan.h"
 
 namespace titan {
 
@@ -28,6 +29,13 @@ struct Task {
   std::vector<int> waits;  // earlier tasks, on other channels
 };
 
+// A buffer of the scratch arena.
+struct Temporary {
+  PlannedBuffer place;  // its clock counts the program's tasks
+  MemoryKind kind = MemoryKind::kActivations;
+  int label = -1;  // in Program::labels: what first asked for it
+};
+
 // The host issues the tasks in order, each to its channel's stream. A program starts after, and ends before,
 // anything else on the compute stream.
 struct Program {
@@ -35,6 +43,7 @@ struct Program {
   std::vector<Task> tasks;
   std::vector<std::string> labels;
   int64_t scratch_bytes = 0;
+  std::vector<Temporary> temporaries;  // those that some task uses
 };
 
 // Fills in the waits that order every two tasks which touch the same bytes, if either writes them.

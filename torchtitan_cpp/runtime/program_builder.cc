@@ -11,8 +11,9 @@ ProgramBuilder::ProgramBuilder(std::string name, Catalog& catalog, bool generate
 
 void ProgramBuilder::set_label(const std::string& label) { program_.labels.push_back(label); }
 
-Region ProgramBuilder::temporary(int64_t bytes) {
+Region ProgramBuilder::temporary(int64_t bytes, MemoryKind kind) {
   buffers_.push_back({.bytes = bytes});
+  program_.temporaries.push_back({.kind = kind, .label = static_cast<int>(program_.labels.size()) - 1});
   return {static_cast<int>(buffers_.size()) - 1, 0, bytes};
 }
 
@@ -84,6 +85,8 @@ void ProgramBuilder::all_reduce(Channel channel, const std::vector<Array>& array
 
 Program ProgramBuilder::finish() && {
   program_.scratch_bytes = plan_memory(buffers_);
+  for (size_t i = 0; i < buffers_.size(); ++i) program_.temporaries[i].place = buffers_[i];
+  std::erase_if(program_.temporaries, [](const Temporary& each) { return each.place.first_use < 0; });
   auto buffer = argument_buffers_.begin();
   for (Task& task : program_.tasks) {
     for (Access& access : task.arguments) {

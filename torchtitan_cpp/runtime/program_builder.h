@@ -23,8 +23,10 @@ class ProgramBuilder {
   void set_label(const std::string& label);
 
   // Alive from the first task that touches it to the last.
-  Region temporary(int64_t bytes);
-  Array temporary(const Matrix& shape) { return {temporary(shape.bytes()), shape}; }
+  Region temporary(int64_t bytes, MemoryKind kind = MemoryKind::kActivations);
+  Array temporary(const Matrix& shape, MemoryKind kind = MemoryKind::kActivations) {
+    return {temporary(shape.bytes(), kind), shape};
+  }
 
   // Keeps a temporary from being reused before this point. Reuse is always safe, but the task that reuses a
   // buffer waits for any collective that still reads it.
