@@ -1,11 +1,20 @@
+import contextlib
+
 import pytest
 
 from tests.e2e.harness import Workspace
+from tests.e2e.loopback_hub import LoopbackHub
 
 
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def hub():
+    with contextlib.closing(LoopbackHub()) as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value .
   doctor     Check devices and collectives (--all: more cases), or time a job's kernels (--kernels).
   config     Print the resolved config as TOML.
   tokenize   Count the dataset's tokens; with --print, print each document's ids.
+  download   With REPO: fetch a model from the Hugging Face hub, or with --tokenizer only its tokenizer.
   export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model.
 )";
 
@@ -31,6 +32,7 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
   if (command == "doctor") return doctor_command(rest, open_device);
   if (command == "config") return config_command(rest);
   if (command == "tokenize") return tokenize_command(rest);
+  if (command == "download") return download_command(rest);
   if (command == "export") return export_command(rest);
   refuse("there is no command \"{}\".\n{}", command, kUsage);
 }

@@ -18,6 +18,7 @@ int train_command(Arguments arguments, const DeviceOpener& open_device);
 int doctor_command(Arguments arguments, const DeviceOpener& open_device);
 int config_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
+int download_command(Arguments arguments);
 int export_command(Arguments arguments);
 
 // Runs the command that the first argument names, and reports what it throws.

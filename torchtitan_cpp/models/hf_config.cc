@@ -103,15 +103,15 @@ LlamaArgs args_of(const Json& config) {
 
 }  // namespace
 
-LlamaArgs read_hf_config(const std::string& path) {
+LlamaArgs read_hf_config(const std::string& path, std::string_view source) {
   std::error_code ignored;
   const std::string file = std::filesystem::is_directory(path, ignored) ? path + "/config.json" : path;
   try {
     return args_of(Json::parse(read_file(file)));
   } catch (const Json::exception& error) {
-    refuse("model.config_path: {} is not valid JSON: {}", file, error.what());
+    refuse("{}: {} is not valid JSON: {}", source, file, error.what());
   } catch (const Refusal& refusal) {
-    refuse("model.config_path: {}: {}", file, refusal.what());
+    refuse("{}: {}: {}", source, file, refusal.what());
   }
 }
 

@@ -1,0 +1,37 @@
+// A library that only downloads need. Linking it would cost every rank time and memory, and the offline
+// bundle its size.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+#include <utility>
+
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+
+// Stays loaded.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(std::string name)
+      : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW)) {
+    if (handle_ == nullptr) refuse("downloading needs {}, which cannot be loaded: {}", name_, dlerror());
+  }
+
+  template <typename Function>
+  Function* find(const char* symbol) const {
+    void* address = dlsym(handle_, symbol);
+    if (address == nullptr) refuse("downloading needs a newer {}: this one lacks {}", name_, symbol);
+    return reinterpret_cast<Function*>(address);
+  }
+
+ private:
+  std::string name_;
+  void* handle_;
+};
+
+// The library's function, with the type that its header declares.
+#define TITAN_FIND_FUNCTION(library, function) (library).find<decltype(function)>(#function)
+
+}  // namespace titan
