@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <utility>
 
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
+
 namespace titan {
 namespace {
 
@@ -40,7 +42,7 @@ void write_manifest(FileSystem& files, const std::string& folder, const Manifest
   };
   write(kIndexFile, format_index(manifest.index));
   write(kConfigFile, manifest.config);
-  if (!manifest.index.tokenizer.empty()) write(manifest.index.tokenizer, manifest.tokenizer);
+  for (const auto& [name, content] : manifest.tokenizer_files) write(name, content);
   write_synced(files, fs::path(folder) / kChecksumsFile, format_checksums(checksums));
   files.sync_folder(folder);
 }
@@ -88,8 +90,11 @@ void Checkpoint::verify(int64_t share, int64_t shares) const {
   for (int64_t i = share; i < std::ssize(files); i += shares) verify_file(files[i]);
 }
 
-std::string Checkpoint::tokenizer_checksum() const {
-  return index_.tokenizer.empty() ? "" : checksums_.at(index_.tokenizer);
+bool Checkpoint::has_tokenizer(const std::string& path) const {
+  const TokenizerCopy copy = copy_tokenizer(path);
+  return copy.main_file == index_.tokenizer && std::ranges::all_of(copy.files, [&](const auto& file) {
+           return read_file(existing_path(file.first)) == file.second;
+         });
 }
 
 void Checkpoint::read(const std::string& name, const Block& block, float* out, int64_t stride) {

@@ -20,8 +20,8 @@ class Damage : public Refusal {
 // What a checkpoint holds besides its shards.
 struct Manifest {
   CheckpointIndex index;
-  std::string config;     // as TOML
-  std::string tokenizer;  // the content of index.tokenizer
+  std::string config;                                  // as TOML
+  std::map<std::string, std::string> tokenizer_files;  // the content of each, by name
 };
 
 // Completes a folder in which every shard has been written, with these checksums, and syncs it.
@@ -41,8 +41,8 @@ class Checkpoint {
   const std::string& folder() const { return folder_; }
   const CheckpointIndex& index() const { return index_; }
 
-  // Empty for the byte tokenizer.
-  std::string tokenizer_checksum() const;
+  // Whether it holds a copy of the tokenizer that model.tokenizer_path = `path` gives.
+  bool has_tokenizer(const std::string& path) const;
 
   // Checks one share of the files against their checksums. Do so for every share before trusting read().
   void verify(int64_t share = 0, int64_t shares = 1) const;

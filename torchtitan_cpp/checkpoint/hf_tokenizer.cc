@@ -1,7 +1,6 @@
 #include "torchtitan_cpp/checkpoint/hf_tokenizer.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <tuple>
 #include <unordered_set>
@@ -10,7 +9,10 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/checkpoint/sentencepiece_model.h"
+#include "torchtitan_cpp/tokenizers/sentencepiece_model.h"
+#include "torchtitan_cpp/tokenizers/spelling.h"
+#include "torchtitan_cpp/tokenizers/tokenizer_config.h"
+#include "torchtitan_cpp/tokenizers/tokenizer_json.h"
 
 namespace titan {
 namespace {
@@ -60,25 +62,6 @@ std::string special_token(int64_t index) {
   return fmt::format("<|reserved_special_token_{}|>", index - std::distance(named.begin(), next));
 }
 
-// Byte-level BPE spells each byte as a character: a printable one as itself, and the others from U+0100 on.
-std::string spell(std::string_view bytes) {
-  static const std::array<std::string, 256> characters = [] {
-    std::array<std::string, 256> table;
-    uint32_t spare = 0x100;
-    for (uint32_t byte = 0; byte < table.size(); ++byte) {
-      const bool printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-      const uint32_t code = printable ? byte : spare++;
-      table.at(byte) = code < 0x80 ? std::string(1, static_cast<char>(code))
-                                   : std::string{static_cast<char>(0xC0U | (code >> 6U)),
-                                                 static_cast<char>(0x80U | (code & 0x3FU))};
-    }
-    return table;
-  }();
-  std::string text;
-  for (const char byte : bytes) text += characters.at(static_cast<unsigned char>(byte));
-  return text;
-}
-
 // Both kinds join any two parts that make a token, so each way to cut a token in two is a merge, with that
 // token's score. Among equal scores they take the leftmost, which longer left parts first imitates.
 Json merges_of(const std::vector<std::string>& tokens, const std::vector<double>& scores) {
@@ -107,7 +90,7 @@ Vocabulary byte_level_vocabulary(const Tokenizer& tokenizer) {
   Vocabulary vocabulary;
   for (const std::string& bytes : tokenizer.pieces()) {
     vocabulary.scores.push_back(-static_cast<double>(vocabulary.tokens.size()));
-    vocabulary.tokens.push_back(spell(bytes));
+    vocabulary.tokens.push_back(spell_bytes(bytes));
   }
   for (int64_t id = tokenizer.bos(); id < tokenizer.vocab_size(); ++id) {
     vocabulary.special[id] = special_token(id - tokenizer.bos());
@@ -179,12 +162,17 @@ Files sentencepiece_files(const Tokenizer& tokenizer, const std::string& path) {
 
 Files hugging_face_tokenizer(const Tokenizer& tokenizer, const std::string& path) {
   const std::string_view kind = tokenizer.kind();
+  if (kind == kTokenizerJsonKind) {
+    const std::vector<std::string> names = tokenizer.pieces();
+    return {{kTokenizerJsonFile, read_file(path)},
+            {kTokenizerConfigFile,
+             exported_tokenizer_config(path, names.at(tokenizer.bos()), names.at(tokenizer.eos()))}};
+  }
   check(kind == "SentencePiece" || kind == "tiktoken" || kind == "bytes", "a {} tokenizer cannot be exported",
         kind);
   Files files = kind == "SentencePiece"
                     ? sentencepiece_files(tokenizer, path)
                     : files_of(Json::parse(kByteLevelPipeline), byte_level_vocabulary(tokenizer), tokenizer);
-  // transformers prefers tokenizer.json, and model.tokenizer_path prefers this.
   if (!path.empty()) files["tokenizer.model"] = read_file(path);
   return files;
 }

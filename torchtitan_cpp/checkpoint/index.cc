@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 
 namespace titan {
 namespace {
@@ -192,6 +193,7 @@ std::vector<std::string> CheckpointIndex::files() const {
   for (int64_t shard = 0; shard < shards; ++shard) names.push_back(shard_file(shard));
   names.insert(names.end(), {kIndexFile, kConfigFile});
   if (!tokenizer.empty()) names.push_back(tokenizer);
+  if (tokenizer == kTokenizerJsonFile) names.emplace_back(kTokenizerConfigFile);
   return names;
 }
 
@@ -230,6 +232,13 @@ std::vector<std::string> model_differences(const LlamaArgs& saved, const LlamaAr
     differences.push_back(fmt::format("{} is {}, not {}", key, text_of(value), text_of(wants.at(key))));
   }
   return differences;
+}
+
+bool have_same_weights(LlamaArgs saved, const LlamaArgs& wanted) {
+  saved.rope_theta = wanted.rope_theta;
+  saved.rope_scaling = wanted.rope_scaling;
+  saved.norm_eps = wanted.norm_eps;
+  return saved == wanted;
 }
 
 }  // namespace titan

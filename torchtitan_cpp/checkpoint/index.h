@@ -102,4 +102,7 @@ CheckpointIndex parse_index(const std::string& text, const std::string& path);
 // "n_layers is 4, not 2", for each way in which `saved` is not `wanted`.
 std::vector<std::string> model_differences(const LlamaArgs& saved, const LlamaArgs& wanted);
 
+// Whether they differ only in what no weight depends on, as when the context grows.
+bool have_same_weights(LlamaArgs saved, const LlamaArgs& wanted);
+
 }  // namespace titan

@@ -70,7 +70,7 @@ void add_model(Table& table, JobConfig& c) {
      "llama2: debugmodel, 271M, 1B, 7B, 13B, 26B, 70B."},
     {MEMBER(model.config_path), kWorks,
      "A Hugging Face Llama config.json, or its folder. Gives the shape instead of the flavor."},
-    {MEMBER(model.tokenizer_path), kWorks, "A tiktoken or SentencePiece file, or a folder with a tokenizer.model. "
+    {MEMBER(model.tokenizer_path), kWorks, "A tokenizer.json, tiktoken or SentencePiece file, or a folder with one. "
      "Empty: the built-in byte tokenizer.", kAny, "model.hf_assets_path"},
     {MEMBER(model.norm_type), kWorks, "The normalization. np_layernorm has no weight. compiled_rmsnorm and "
      "fused_rmsnorm mean rmsnorm.", one_of("rmsnorm=compiled_rmsnorm=fused_rmsnorm layernorm np_layernorm")},

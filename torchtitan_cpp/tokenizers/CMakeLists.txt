@@ -1,4 +1,5 @@
 find_package(absl REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
@@ -7,5 +8,6 @@ find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 
 titan_library(tokenizers LINKS titan_base)
 target_include_directories(titan_tokenizers SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
-target_link_libraries(titan_tokenizers PRIVATE absl::flat_hash_map absl::strings simdjson::simdjson
+target_link_libraries(titan_tokenizers PRIVATE absl::flat_hash_map absl::flat_hash_set absl::strings
+                      nlohmann_json::nlohmann_json simdjson::simdjson
                       PkgConfig::PCRE2 PkgConfig::XXHASH ${SENTENCEPIECE_LIBRARY})

@@ -2,14 +2,60 @@
 
 #include <sentencepiece_processor.h>
 
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <unordered_set>
+
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/utf8.h"
+#include "torchtitan_cpp/tokenizers/bpe.h"
+#include "torchtitan_cpp/tokenizers/sentencepiece_model.h"
+#include "torchtitan_cpp/tokenizers/spelling.h"
 
 namespace titan {
 namespace {
 
+// The library merges characters that are not pieces too, and looks the results up among the special pieces
+// first. Bpe agrees with it where neither can matter, as in every model that its trainer writes.
+bool needs_only_its_own_pieces(const std::vector<std::string>& all,
+                               const std::vector<std::string>& ordinary) {
+  if (std::unordered_set<std::string_view>(all.begin(), all.end()).size() != all.size()) return false;
+  const std::unordered_set<std::string_view> known(ordinary.begin(), ordinary.end());
+  for (size_t id = 0; id < all.size(); ++id) {
+    if (ordinary[id].empty() && bytes_of_characters(all[id], 1) == all[id].size()) return false;
+    for (std::string_view rest = ordinary[id]; !rest.empty();) {
+      const std::string_view character = rest.substr(0, bytes_of_characters(rest, 1));
+      if (!known.contains(character)) return false;
+      rest.remove_prefix(character.size());
+    }
+  }
+  return true;
+}
+
+// Equal scores get equal ranks.
+std::vector<int32_t> ranks_by_score(const SentencePieceBpe& model) {
+  std::vector<float> scores;
+  scores.reserve(model.pieces.size());
+  for (const SentencePieceBpe::Piece& piece : model.pieces) scores.push_back(piece.score);
+  std::ranges::sort(scores, std::greater());
+  std::vector<int32_t> ranks;
+  ranks.reserve(scores.size());
+  for (const SentencePieceBpe::Piece& piece : model.pieces) {
+    ranks.push_back(
+        static_cast<int32_t>(std::ranges::lower_bound(scores, piece.score, std::greater()) - scores.begin()));
+  }
+  return ranks;
+}
+
 class SentencePiece final : public Tokenizer {
  public:
-  bool load(std::string_view content) { return processor_.LoadFromSerializedProto(content).ok(); }
+  bool load(std::string_view content) {
+    if (!processor_.LoadFromSerializedProto(content).ok()) return false;
+    const std::optional<SentencePieceBpe> model = read_plain_bpe(content);
+    if (model && std::ssize(model->pieces) == vocab_size()) take_over_encoding(*model);
+    return true;
+  }
 
   int64_t vocab_size() const override { return processor_.GetPieceSize(); }
   int32_t bos() const override { return processor_.bos_id(); }
@@ -18,15 +64,22 @@ class SentencePiece final : public Tokenizer {
 
   std::vector<int32_t> encode(std::string_view text) const override {
     std::vector<int32_t> ids;
-    const auto status = processor_.Encode(text, &ids);
-    if (!status.ok()) fail("SentencePiece cannot encode a text: {}", status.ToString());
+    if (!bpe_) {
+      const auto status = processor_.Encode(text, &ids);
+      if (!status.ok()) refuse("the SentencePiece model cannot encode a text: {}", status.ToString());
+    } else if (!text.empty()) {
+      bpe_->encode(prefix_ + replace_all(text, " ", kSpaceMark), ids);
+    }
     return ids;
   }
 
   std::string decode(std::span<const int32_t> ids) const override {
     std::vector<int32_t> known(ids.begin(), ids.end());
     std::erase_if(known, [&](int32_t id) { return id < 0 || id >= vocab_size(); });
-    return processor_.DecodeIds(known);
+    std::string text;
+    const auto status = processor_.Decode(known, &text);
+    if (!status.ok()) refuse("the SentencePiece model cannot decode a text: {}", status.ToString());
+    return text;
   }
 
   std::vector<std::string> pieces() const override {
@@ -35,25 +88,24 @@ class SentencePiece final : public Tokenizer {
     return all;
   }
 
-  // No piece spans two words, so a cut at the lone space between two changes nothing. Most models put a space
-  // before every text, which then stands for the one at the cut. Text without such a space is cut anywhere.
-  Cut find_cut(std::string_view head) const override {
-    constexpr size_t kLeastBytes = size_t{1} << 16;
-    for (size_t at = head.find(' ', kLeastBytes); at < head.size() - 1; at = head.find(' ', at + 1)) {
-      if (head[at - 1] != ' ' && head[at + 1] != ' ') return {at, adds_leading_space() ? at + 1 : at};
-    }
-    return Tokenizer::find_cut(head);
-  }
-
  private:
-  bool adds_leading_space() const {
-    std::vector<int32_t> twice = encode("a");
-    const std::vector<int32_t> once = twice;
-    twice.insert(twice.end(), once.begin(), once.end());
-    return twice == encode("a a");
+  // The library merges over a whole text at once, which is many times slower than a word at a time.
+  void take_over_encoding(const SentencePieceBpe& model) {
+    Bpe::Definition bpe{.tokens = pieces(), .starts_from_bytes = false};
+    for (int id = 0; id < vocab_size(); ++id) {
+      if (model.pieces[id].is_special || processor_.IsByte(id)) bpe.tokens[id].clear();
+    }
+    if (!needs_only_its_own_pieces(pieces(), bpe.tokens)) return;
+    for (int byte = 0; byte < 256; ++byte)
+      bpe.fallback_bytes[byte] = processor_.PieceToId(fallback_token(byte));
+    bpe.merges = Bpe::implied_merges(bpe.tokens, ranks_by_score(model));
+    bpe_.emplace(std::move(bpe));
+    if (model.adds_leading_space) prefix_ = kSpaceMark;
   }
 
   sentencepiece::SentencePieceProcessor processor_;
+  std::optional<Bpe> bpe_;
+  std::string prefix_;
 };
 
 }  // namespace
@@ -62,6 +114,7 @@ std::unique_ptr<Tokenizer> try_load_sentencepiece(const std::string& path, std::
   auto tokenizer = std::make_unique<SentencePiece>();
   if (!tokenizer->load(content)) return nullptr;
   if (tokenizer->bos() < 0 || tokenizer->eos() < 0) refuse("{} defines no BOS or no EOS token", path);
+  if (!has_all_sections(content)) refuse("{} is a SentencePiece model that is cut short", path);
   return tokenizer;
 }
 

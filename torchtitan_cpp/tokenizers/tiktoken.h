@@ -10,9 +10,6 @@
 
 namespace titan {
 
-// Meta's reference tokenizer, and so torchtitan, encodes a text in parts of this many characters.
-inline constexpr size_t kCharactersPerCall = 400'000;
-
 // Judges by the first line.
 bool looks_like_tiktoken(std::string_view content);
 

@@ -1,5 +1,6 @@
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
 
+#include <simdjson.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -11,6 +12,8 @@
 #include "torchtitan_cpp/base/utf8.h"
 #include "torchtitan_cpp/tokenizers/sentencepiece.h"
 #include "torchtitan_cpp/tokenizers/tiktoken.h"
+#include "torchtitan_cpp/tokenizers/tokenizer_config.h"
+#include "torchtitan_cpp/tokenizers/tokenizer_json.h"
 #include "torchtitan_cpp/tokenizers/word_splitter.h"
 
 namespace titan {
@@ -52,29 +55,32 @@ class ByteTokenizer final : public Tokenizer {
 };
 
 std::string file_in_folder(const fs::path& folder) {
-  // Hugging Face's Llama 3 folders keep the tiktoken file under original/.
-  for (const char* name : {"tokenizer.model", "original/tokenizer.model", "tokenizer.json"}) {
+  // transformers and torchtitan prefer tokenizer.json too. Llama 3 keeps its tiktoken file under original/.
+  for (const char* name : {kTokenizerJsonFile, "tokenizer.model", "original/tokenizer.model"}) {
     std::error_code ignored;
-    if (fs::exists(folder / name, ignored)) return folder / name;
+    if (fs::exists(fs::symlink_status(folder / name, ignored))) return folder / name;
   }
-  refuse("the folder {} has no tokenizer.model", folder.string());
+  refuse("the folder {} has no tokenizer.json and no tokenizer.model", folder.string());
 }
 
-std::unique_ptr<Tokenizer> load_file(const std::string& path) {
-  const MappedFile file(path);
-  std::string_view content = file.bytes();
-  if (content.starts_with(kByteOrderMark)) content.remove_prefix(kByteOrderMark.size());
+std::string_view without_byte_order_mark(std::string_view content) {
+  return content.substr(content.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
+
+std::unique_ptr<Tokenizer> load_content(const std::string& path, std::string_view content) {
   if (looks_like_tiktoken(content)) return load_tiktoken(path, content);
-  if (content.starts_with('{')) {
-    refuse(
-        "{} is JSON, and a Hugging Face tokenizer.json cannot be read yet; give the model's tokenizer.model",
-        path);
-  }
+  if (looks_like_json(content)) return load_tokenizer_json(path, content);
+  if (content.empty()) refuse("{} is empty", path);
   if (content.starts_with("version https://git-lfs")) {
     refuse("{} is a Git LFS pointer, not the tokenizer; run `git lfs pull` in its folder", path);
   }
+  if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF")) {
+    refuse("{} is UTF-16; save it as UTF-8", path);
+  }
+  if (content.starts_with('<'))
+    refuse("{} is a web page, not the tokenizer; `titan download` fetches one", path);
   if (std::unique_ptr<Tokenizer> tokenizer = try_load_sentencepiece(path, content)) return tokenizer;
-  refuse("{} is neither a tiktoken file nor a SentencePiece model", path);
+  refuse("{} is neither a tokenizer.json, a tiktoken file nor a SentencePiece model, or it is damaged", path);
 }
 
 uint64_t fingerprint_of(const Tokenizer& tokenizer, std::string_view content) {
@@ -84,16 +90,48 @@ uint64_t fingerprint_of(const Tokenizer& tokenizer, std::string_view content) {
   return XXH3_64bits_withSeed(content.data(), content.size(), XXH3_64bits(identity.data(), identity.size()));
 }
 
-}  // namespace
-
-Tokenizer::Cut Tokenizer::find_cut(std::string_view head) const {
-  static_assert(4 * kCharactersPerCall < kCutWindow, "a character takes up to four bytes");
-  const size_t end = bytes_of_characters(head, kCharactersPerCall);
-  return {end, end};
+size_t start_of_character(std::string_view text, size_t at) {
+  for (int back = 0; back < 3 && is_continuation_byte(text[at]); ++back) --at;
+  return at;
 }
 
-std::string tokenizer_file(const std::string& path) {
-  return fs::is_directory(path) ? file_in_folder(path) : path;
+constexpr size_t kCutContext = 1024;
+
+bool changes_no_ids(const Tokenizer& tokenizer, std::string_view text, Tokenizer::Cut cut) {
+  const size_t begin = start_of_character(text, cut.end - kCutContext);
+  const size_t end = start_of_character(text, cut.resume + kCutContext);
+  if (!simdjson::validate_utf8(&text[begin], end - begin)) return true;  // it is for the reader to refuse
+  std::vector<int32_t> ids = tokenizer.encode(text.substr(begin, cut.end - begin));
+  for (const int32_t id : tokenizer.encode(text.substr(cut.resume, end - cut.resume))) ids.push_back(id);
+  return ids == tokenizer.encode(text.substr(begin, end - begin));
+}
+
+}  // namespace
+
+// Tries the short gaps between words: before one, after it, or in place of its space, for which a tokenizer
+// that puts a space before every text makes up.
+Tokenizer::Cut Tokenizer::find_cut(std::string_view head) const {
+  constexpr size_t kLeastBytes = size_t{1} << 16;
+  constexpr size_t kLongestGap = 16;
+  constexpr int kMostGaps = 256;
+  if (head.size() < kLeastBytes + (4 * kCutContext)) return {head.size(), head.size()};
+  const std::string_view searched = head.substr(0, head.size() - (2 * kCutContext));
+  // Spaces first: text with many line ends and few spaces would else use up the tries.
+  for (const std::string_view wanted : {" ", "\t\r\n"}) {
+    size_t end = kLeastBytes;
+    for (int gaps = 0; gaps < kMostGaps; ++gaps) {
+      const size_t inside = searched.find_first_of(wanted, end);
+      end = searched.find_first_not_of(" \t\r\n", inside);
+      if (end == std::string_view::npos) break;
+      const size_t begin = searched.find_last_not_of(" \t\r\n", inside) + 1;
+      if (end - begin > kLongestGap) continue;
+      for (const Cut cut : {Cut{begin, begin}, Cut{begin, begin + 1}, Cut{end, end}}) {
+        if (changes_no_ids(*this, head, cut)) return cut;
+      }
+    }
+  }
+  const size_t end = start_of_character(head, searched.size());
+  return {end, end};
 }
 
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
@@ -106,19 +144,36 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
   static_cast<void>(fs::status(path, error));
   if (error) {
     refuse(
-        "model.tokenizer_path: cannot open {}: {}; give a tokenizer.model, or --model.tokenizer_path= for "
-        "the "
-        "built-in byte tokenizer",
+        "model.tokenizer_path: cannot open {}: {}; give a tokenizer's file or folder (`titan download REPO "
+        "--tokenizer` fetches one), or --model.tokenizer_path= for the built-in byte tokenizer",
         path, error.message());
   }
   try {
-    const std::string file = tokenizer_file(path);
-    std::unique_ptr<Tokenizer> tokenizer = load_file(file);
-    tokenizer->fingerprint_ = fingerprint_of(*tokenizer, MappedFile(file).bytes());
+    const std::string name = tokenizer_file(path);
+    const MappedFile file(name);
+    const std::string_view content = without_byte_order_mark(file.bytes());
+    std::unique_ptr<Tokenizer> tokenizer = load_content(name, content);
+    tokenizer->fingerprint_ = fingerprint_of(*tokenizer, content);
     return tokenizer;
   } catch (const Refusal& refusal) {
     refuse("model.tokenizer_path: {}", refusal.what());
   }
+}
+
+std::string tokenizer_file(const std::string& path) {
+  return fs::is_directory(path) ? file_in_folder(path) : path;
+}
+
+TokenizerCopy copy_tokenizer(const std::string& path) {
+  if (path.empty()) return {};
+  const std::string file = tokenizer_file(path);
+  std::string content = read_file(file);
+  if (!looks_like_json(without_byte_order_mark(content))) {
+    return {"tokenizer.model", {{"tokenizer.model", std::move(content)}}};
+  }
+  return {kTokenizerJsonFile,
+          {{kTokenizerJsonFile, std::string(without_byte_order_mark(content))},
+           {kTokenizerConfigFile, gather_tokenizer_config(file)}}};
 }
 
 }  // namespace titan

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -38,7 +39,8 @@ class Tokenizer {
   virtual std::vector<std::string> pieces() const = 0;
 
   // Where to cut a text too long to hold, so that encoding [0, end) and then everything from `resume` gives
-  // the ids of the whole. `head` is its first kCutWindow bytes.
+  // the ids of the whole. `head` is its first kCutWindow bytes, UTF-8 or not. A text with no such place, for
+  // want of gaps between words, is cut anyway.
   struct Cut {
     size_t end;
     size_t resume;
@@ -52,11 +54,18 @@ class Tokenizer {
   uint64_t fingerprint_ = 0;
 };
 
-// An empty path gives the built-in byte tokenizer. Otherwise a tiktoken or SentencePiece file, or a folder
-// that holds one as tokenizer.model.
+// An empty path gives the built-in byte tokenizer. Otherwise a tokenizer.json, a tiktoken file or a
+// SentencePiece model, told apart by content, or a folder that holds one.
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path);
 
 // The file that load_tokenizer() reads; empty for the byte tokenizer.
 std::string tokenizer_file(const std::string& path);
+
+// What another folder must hold to give the same tokenizer. Empty for the byte tokenizer.
+struct TokenizerCopy {
+  std::string main_file;                     // the name to give load_tokenizer()
+  std::map<std::string, std::string> files;  // the content of each, by name
+};
+TokenizerCopy copy_tokenizer(const std::string& path);
 
 }  // namespace titan

@@ -4,59 +4,33 @@
 #include <pcre2.h>
 
 #include <array>
-#include <string>
+#include <cstdint>
+#include <limits>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/base/utf8.h"
+#include "torchtitan_cpp/tokenizers/pattern.h"
 
 namespace titan {
 namespace {
 
-constexpr size_t kLongestRun = 25'000;
+template <typename T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
 
 PCRE2_SPTR code_units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
-pcre2_code* compile_pattern() {
-  // Unicode's White_Space, which tiktoken means by \s. PCRE2's own \s also takes U+180E.
-  constexpr std::string_view kSpace =
-      R"(\t-\r \x85\xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
-  const std::string pattern = fmt::format(
-      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{{1,3}}| ?[^{0}\p{{L}}\p{{N}}]+[\r\n]*)"
-      R"(|[{0}]*[\r\n]+|[{0}]+(?![^{0}])|[{0}]+)",
-      kSpace);
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  pcre2_code* code = pcre2_compile(code_units(pattern), pattern.size(),
-                                   PCRE2_UTF | PCRE2_UCP | PCRE2_ANCHORED, &error, &offset, nullptr);
-  check(code != nullptr, "PCRE2 cannot compile the tokenizer's pattern (error {} at {})", error, offset);
-  // Where the system forbids generated code, the interpreter gives the same matches.
-  static_cast<void>(pcre2_jit_compile(code, PCRE2_JIT_COMPLETE));
-  return code;
-}
-
-// Python's str.isspace, by which torchtitan tells runs apart.
-bool is_space(char32_t c) {
-  if (c < 0x80) return (c >= '\t' && c <= '\r') || (c >= 0x1C && c <= ' ');
-  return c == 0x85 || c == 0xA0 || c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 ||
-         c == 0x2029 || c == 0x202F || c == 0x205F || c == 0x3000;
-}
-
-// The bytes before the first character that would make a run too long.
-size_t bytes_before_run_cut(std::string_view text) {
-  if (text.size() <= kLongestRun) return text.size();
-  size_t run = 0;
-  bool run_of_spaces = false;
-  for (size_t at = 0; at < text.size();) {
-    const size_t start = at;
-    const bool space = is_space(next_character(text, at));
-    run = space == run_of_spaces ? run + 1 : 1;
-    run_of_spaces = space;
-    if (run > kLongestRun) return start;
-  }
-  return text.size();
+std::string pcre2_message(int error) {
+  std::array<PCRE2_UCHAR, 256> message{};
+  pcre2_get_error_message(error, message.data(), message.size());
+  return reinterpret_cast<const char*>(message.data());
 }
 
 }  // namespace
+
+struct WordSplitter::Compiled {
+  Owned<pcre2_code> code{nullptr, pcre2_code_free};
+  Owned<pcre2_match_context> limits{pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  bool has_machine_code = false;
+};
 
 std::string unicode_version() {
   std::array<char, 32> version{};
@@ -64,26 +38,38 @@ std::string unicode_version() {
   return version.data();
 }
 
-WordSplitter::WordSplitter() : pattern_(compile_pattern(), pcre2_code_free) {}
+WordSplitter::WordSplitter(std::string_view pattern, bool keeps_gaps) : keeps_gaps_(keeps_gaps) {
+  const std::string translated = translate_pattern(pattern);
+  auto compiled = std::make_shared<Compiled>();
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  compiled->code.reset(pcre2_compile(code_units(translated), translated.size(), PCRE2_UTF | PCRE2_UCP, &error,
+                                     &offset, nullptr));
+  if (!compiled->code) refuse("the pattern {} cannot be compiled: {}", pattern, pcre2_message(error));
+  uint32_t matches_empty = 0;
+  pcre2_pattern_info(compiled->code.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
+  if (matches_empty != 0) refuse("the pattern {} can match an empty text, which is not implemented", pattern);
 
-std::vector<std::string_view> WordSplitter::split(std::string_view text) const {
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  check(match != nullptr, "PCRE2 is out of memory");
+  // The default limit would stop at a run of some million spaces, which takes only linear time.
+  check(compiled->limits != nullptr, "PCRE2 is out of memory");
+  pcre2_set_match_limit(compiled->limits.get(), std::numeric_limits<uint32_t>::max());
+  // Where the system forbids generated code, the interpreter gives the same matches.
+  compiled->has_machine_code = pcre2_jit_compile(compiled->code.get(), PCRE2_JIT_COMPLETE) == 0;
+  compiled_ = std::move(compiled);
+}
+
+WordSplitter::Match WordSplitter::find(std::string_view text, size_t from) const {
+  thread_local const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr),
+                                                   pcre2_match_data_free);
+  if (!match) fail("PCRE2 is out of memory");
+  // Without NO_UTF_CHECK each match would validate the rest of the text again.
+  const auto search = compiled_->has_machine_code ? pcre2_jit_match : pcre2_match;
+  const int status = search(compiled_->code.get(), code_units(text), text.size(), from, PCRE2_NO_UTF_CHECK,
+                            match.get(), compiled_->limits.get());
+  if (status == PCRE2_ERROR_NOMATCH) return {text.size(), text.size()};
+  if (status < 0) refuse("the tokenizer's pattern cannot split a text: {}", pcre2_message(status));
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-  std::vector<std::string_view> words;
-  while (!text.empty()) {
-    const std::string_view part = text.substr(0, bytes_before_run_cut(text));
-    for (size_t at = 0; at < part.size(); at = bounds[1]) {
-      // Without NO_UTF_CHECK each match would validate the rest of the text again.
-      const int status = pcre2_match(pattern_.get(), code_units(part), part.size(), at, PCRE2_NO_UTF_CHECK,
-                                     match.get(), nullptr);
-      check(status > 0, "PCRE2 cannot split a text into words (error {})", status);
-      words.push_back(part.substr(at, bounds[1] - at));
-    }
-    text.remove_prefix(part.size());
-  }
-  return words;
+  return {bounds[0], bounds[1]};
 }
 
 }  // namespace titan

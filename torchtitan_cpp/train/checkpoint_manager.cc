@@ -63,10 +63,9 @@ void CheckpointManager::prepare_to_save(Device& device, Executor& executor) {
   on_first_rank([&] {
     unchanging_ = {.index = {.model = plan_.model().args, .data = describe_data(plan_)},
                    .config = to_toml(plan_.config())};
-    const std::string tokenizer = tokenizer_file(plan_.config().model.tokenizer_path);
-    if (tokenizer.empty()) return;
-    unchanging_.index.tokenizer = "tokenizer.model";
-    unchanging_.tokenizer = read_file(tokenizer);
+    TokenizerCopy tokenizer = copy_tokenizer(plan_.config().model.tokenizer_path);
+    unchanging_.index.tokenizer = tokenizer.main_file;
+    unchanging_.tokenizer_files = std::move(tokenizer.files);
   });
   if (options_.async_mode != "disabled" && !options_.create_seed_checkpoint) {
     agree_patiently(*group_, [&] {

@@ -11,7 +11,6 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/data/dataset.h"
-#include "torchtitan_cpp/tokenizers/tokenizer.h"
 #include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {
@@ -132,18 +131,13 @@ std::unique_ptr<Checkpoint> open_initial(const std::string& path, ProcessGroup& 
   return std::move(opened.checkpoint);
 }
 
-// Starting weights may come from a model that differs in what no tensor depends on, as when the context
-// grows.
 void check_model(const Checkpoint& checkpoint, const LlamaArgs& wanted, bool weights_only) {
-  LlamaArgs saved = checkpoint.index().model;
+  const LlamaArgs& saved = checkpoint.index().model;
   const std::vector<std::string> differences = model_differences(saved, wanted);
   if (differences.empty()) return;
   const std::string finding =
       fmt::format("{} holds another model: its {}", checkpoint.folder(), fmt::join(differences, "; its "));
-  saved.rope_theta = wanted.rope_theta;
-  saved.rope_scaling = wanted.rope_scaling;
-  saved.norm_eps = wanted.norm_eps;
-  if (!weights_only || saved != wanted) {
+  if (!weights_only || !have_same_weights(saved, wanted)) {
     refuse(
         "{}. Give the job that model, whose options are in the checkpoint's {}, or start a new run in "
         "another "
@@ -172,8 +166,7 @@ bool review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
     log_warning("training.seq_len has changed from {} to {}{}", before.seq_len, now.seq_len,
                 now.shuffle_seed ? ", so part of the current shuffle window is repeated or left out" : "");
   }
-  const std::string tokenizer = tokenizer_file(plan.config().model.tokenizer_path);
-  if ((tokenizer.empty() ? "" : checksum_of_file(tokenizer)) != checkpoint.tokenizer_checksum()) {
+  if (!checkpoint.has_tokenizer(plan.config().model.tokenizer_path)) {
     log_warning("the tokenizer has changed: model.tokenizer_path is not the one that trained these weights");
   }
   if (now.shuffle_seed != before.shuffle_seed) {

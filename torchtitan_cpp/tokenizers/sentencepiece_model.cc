@@ -1,5 +1,6 @@
-#include "torchtitan_cpp/checkpoint/sentencepiece_model.h"
+#include "torchtitan_cpp/tokenizers/sentencepiece_model.h"
 
+#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -22,7 +23,7 @@ class Message {
       }
       uint64_t size = type == kFixed32 ? 4 : 8;
       if (type == kSized) size = take_varint(bytes);
-      check(size <= bytes.size(), "the SentencePiece model is cut short");
+      if (size > bytes.size()) refuse("the SentencePiece model is damaged");
       blobs_[key / 8].push_back(bytes.substr(0, size));
       bytes.remove_prefix(size);
     }
@@ -64,6 +65,11 @@ enum PieceType : uint8_t { kNormalPiece = 1, kUnknownPiece, kControlPiece, kUser
 
 }  // namespace
 
+bool has_all_sections(std::string_view model) {
+  const Message message(model);
+  return !message.blobs(kTrainerSpec).empty() && !message.blobs(kNormalizerSpec).empty();
+}
+
 std::optional<SentencePieceBpe> read_plain_bpe(std::string_view model) {
   const Message message(model);
   const Message trainer(message.blob(kTrainerSpec));
@@ -81,6 +87,7 @@ std::optional<SentencePieceBpe> read_plain_bpe(std::string_view model) {
     float score = 0;
     if (piece.blob(kScore).size() == sizeof(score))
       std::memcpy(&score, piece.blob(kScore).data(), sizeof(score));
+    if (std::isnan(score)) return std::nullopt;
     bpe.pieces.push_back({score, type == kUnknownPiece || type == kControlPiece});
   }
   return bpe;

@@ -2,14 +2,12 @@
 
 #include <map>
 
-#include "tests/data/corpus.h"
-#include "torchtitan_cpp/tokenizers/word_splitter.h"
+#include "tests/tokenizers/texts.h"
 
 namespace titan::testing {
 namespace {
 
 using ::testing::ElementsAre;
-using ::testing::SizeIs;
 using Vocabulary = std::map<std::string, int32_t>;
 
 // The bytes, then random words over a few letters, so that merges compete and tie.
@@ -27,11 +25,6 @@ std::string tiktoken_file(const Vocabulary& vocabulary, const std::string& line_
   for (const auto& [bytes, rank] : vocabulary)
     file += fmt::format("{} {}{}", absl::Base64Escape(bytes), rank, line_end);
   return file;
-}
-
-std::unique_ptr<Tokenizer> load_content(const std::string& content) {
-  const TemporaryFolder folder;
-  return load_tokenizer(write_file(folder, "tokenizer.model", content));
 }
 
 // Byte-pair encoding as it is defined, in quadratic time.
@@ -58,6 +51,7 @@ Ids naive_bpe(const Vocabulary& vocabulary, const std::string& word) {
 TEST(ByteTokenizer, EncodesEachByteAsItself) {
   const auto tokenizer = load_tokenizer("");
   EXPECT_THAT(framed(*tokenizer, "aé"), ElementsAre(256, 'a', 0xC3, 0xA9, 257));
+  EXPECT_EQ(tokenizer->decode(framed(*tokenizer, "aé")), "aé");
   EXPECT_EQ(tokenizer->vocab_size(), 272);
 }
 
@@ -67,11 +61,12 @@ TEST(Tiktoken, MergesLikeTheDefinition) {
     const Vocabulary vocabulary = random_vocabulary(random);
     const auto tokenizer = load_content(tiktoken_file(vocabulary));
     for (int i = 0; i < 50; ++i) {
-      const std::string first = random_text(random, {"a", "a", "b", "é"}, 1 + random() % 40);
+      const std::string first = random_text(random, {"a", "a", "b", "é"}, 1 + random() % 60);
       const std::string second = " " + random_text(random, {"a", "b"}, 1 + random() % 5);
       Ids expected = naive_bpe(vocabulary, first);
       for (const int32_t id : naive_bpe(vocabulary, second)) expected.push_back(id);
       ASSERT_EQ(tokenizer->encode(first + second), expected) << first << second;
+      ASSERT_EQ(tokenizer->decode(framed(*tokenizer, first + second)), first + second);
     }
   }
 }
@@ -83,38 +78,42 @@ TEST(Tiktoken, SpecialTokensFollowTheRanks) {
   EXPECT_EQ(tokenizer->vocab_size(), 330 + 256);
 }
 
-TEST(Tiktoken, AStreamedFileGivesTheIdsOfTheWholeText) {
+TEST(Tiktoken, ACutChangesNoIds) {
   std::mt19937 random(3);
   const auto tokenizer = load_content(tiktoken_file(random_vocabulary(random)));
-  const std::string text = random_text(random, {"a", "b", "é", "é", "ab", " ", "\n"}, 1'800'000);
-  ASSERT_GT(text.size(), Tokenizer::kCutWindow);
-  const TemporaryFolder folder;
-  EXPECT_TRUE(documents_in(write_file(folder, "long.txt", text), *tokenizer) ==
-              std::vector<Ids>{framed(*tokenizer, text)});
+  expect_cut_to_change_nothing(*tokenizer, random_text(random, {"a", "b", "é", "ab", " ", "\n"}, 900'000));
 }
 
-TEST(WordSplitter, FollowsLlama3sPattern) {
-  const WordSplitter splitter;
-  EXPECT_THAT(splitter.split("We'LL pay $12345,  ok?\n\n  héllo 中文 "),
-              ElementsAre("We", "'LL", " pay", " $", "123", "45", ",", " ", " ok", "?\n\n", " ", " héllo",
-                          " 中文", " "));
-  EXPECT_THAT(splitter.split("!\u180E!\u00A0!"), ElementsAre("!\u180E!", "\u00A0", "!"));
-}
-
-TEST(WordSplitter, CutsRunsAfter25000Characters) {
+TEST(Tiktoken, CutsRunsAfter25000Characters) {
+  Vocabulary vocabulary;
+  for (int byte = 0; byte < 256; ++byte) vocabulary.emplace(std::string(1, static_cast<char>(byte)), byte);
+  for (const char* token : {"é", "éb"}) vocabulary.emplace(token, vocabulary.size());
+  const auto tokenizer = load_content(tiktoken_file(vocabulary));
   std::string letters;
-  for (int i = 0; i < 50'001; ++i) letters += "é";
-  EXPECT_THAT(WordSplitter().split(letters), ElementsAre(SizeIs(50'000), SizeIs(50'000), SizeIs(2)));
-  EXPECT_THAT(WordSplitter().split(std::string(25'001, ' ')), ElementsAre(SizeIs(25'000), SizeIs(1)));
-  EXPECT_THAT(WordSplitter().split(std::string(25'000, 'a') + " b"), ElementsAre(SizeIs(25'000), " b"));
+  for (int i = 0; i < 24'999; ++i) letters += "é";
+  EXPECT_EQ(tokenizer->encode(letters + "b").back(), vocabulary["éb"]);
+  EXPECT_EQ(tokenizer->encode(letters + "éb").back(), 'b');
+  EXPECT_EQ(tokenizer->encode(letters + " éb").back(), vocabulary["éb"]);
+}
+
+TEST(Tiktoken, SurvivesFuzzing) {
+  std::mt19937 random(6);
+  fuzz_tokenizer(tiktoken_file(random_vocabulary(random)), 1000);
+}
+
+TEST(LoadTokenizer, FingerprintsFollowTheContent) {
+  std::mt19937 random(7);
+  const std::string file = tiktoken_file(random_vocabulary(random));
+  const uint64_t fingerprint = load_content(file)->fingerprint();
+  EXPECT_EQ(load_content(file)->fingerprint(), fingerprint);
+  EXPECT_NE(load_content(tiktoken_file(random_vocabulary(random)))->fingerprint(), fingerprint);
+  EXPECT_NE(load_tokenizer("")->fingerprint(), fingerprint);
 }
 
 TEST(LoadTokenizer, LooksInsideAFolder) {
   std::mt19937 random(4);
   const TemporaryFolder folder;
   expect_refusal([&] { load_tokenizer(folder.path()); }, {folder.path(), "no tokenizer.model"});
-  write_file(folder, "tokenizer.json", "{}");
-  expect_refusal([&] { load_tokenizer(folder.path()); }, {"tokenizer.json", "Hugging Face"});
   write_file(folder, "original/tokenizer.model", tiktoken_file(random_vocabulary(random)));
   EXPECT_EQ(load_tokenizer(folder.path())->kind(), "tiktoken");
 }
@@ -124,7 +123,9 @@ TEST(LoadTokenizer, RefusesOtherAndDamagedFiles) {
   const Vocabulary vocabulary = random_vocabulary(random);
   const std::string good = tiktoken_file(vocabulary);
   expect_refusal([] { load_tokenizer("no/such.model"); }, {"model.tokenizer_path", "no/such.model"});
-  expect_refusal([] { load_content(""); }, {"tokenizer.model", "neither"});
+  expect_refusal([] { load_content(""); }, {"tokenizer.model", "empty"});
+  expect_refusal([] { load_content("<!doctype html>"); }, {"web page"});
+  expect_refusal([] { load_content("\xFF\xFE{"); }, {"UTF-16"});
   expect_refusal([] { load_content("just some text\n"); }, {"neither"});
   expect_refusal([] { load_content("version https://git-lfs.github.com/spec/v1\n"); }, {"Git LFS"});
   expect_refusal([&] { load_content(good + "enp6"); }, {"tokenizer.model:331"});
