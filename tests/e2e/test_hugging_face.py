@@ -84,3 +84,35 @@ def test_losses_match_numpy(workspace, changes, dtype, files, ranks):
 
     other_scaling = config | {"rope_scaling": None if config["rope_scaling"] else LLAMA_3_1}
     assert abs(numpy_llama.loss(other_scaling, weights, batches[0]) - expected[0]) > 10 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "words"),
+    [
+        ({"rope_scaling": LLAMA_3_1}, 0, "rope_scaling"),
+        ({"head_dim": 32, "num_attention_heads": 2, "num_key_value_heads": 1}, 2, "head_dim is 32, not 16"),
+        ({"model_type": "gemma"}, 2, "gemma"),
+    ],
+)
+def test_a_folders_config_counts_when_the_job_has_a_shape_of_its_own(workspace, changes, status, words):
+    write_folder(workspace.folder / "model", CONFIG | changes, random_weights(CONFIG, np.float32), 1)
+    flags = ["--model.vocab_size=320", "--checkpoint.initial_load_path=model", "--training.steps=1"]
+    result = workspace.launch(1, *flags)
+    assert result.returncode == status, result.stderr
+    assert words in result.stderr
+
+
+def test_tied_embeddings_may_be_stored_twice_if_they_are_equal(workspace):
+    config = CONFIG | {"tie_word_embeddings": True}
+    weights = random_weights(config, np.float32)
+    weights["lm_head.weight"] = weights["model.embed_tokens.weight"].copy()
+    write_folder(workspace.folder / "equal", config, weights, 2)
+    weights["lm_head.weight"][-1, -1] += 1
+    write_folder(workspace.folder / "unequal", config, weights, 2)
+
+    def launch(folder):
+        flags = [f"--model.config_path={folder}", f"--checkpoint.initial_load_path={folder}"]
+        return workspace.launch(2, *flags, "--training.steps=1", CONFIG_FILE="shapeless.toml")
+
+    assert launch("equal").returncode == 0
+    assert "tie_word_embeddings" in launch("unequal").stderr.partition("error:")[2]

@@ -3,16 +3,22 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <future>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/checkpoint/hf_weights.h"
+#include "torchtitan_cpp/checkpoint/index.h"
+#include "torchtitan_cpp/models/hf_config.h"
 
 namespace titan {
 namespace {
 
 constexpr int64_t kElementsAtOnce = int64_t{1} << 21;
+constexpr const char* kEmbeddingWeight = "tok_embeddings.weight";
+constexpr const char* kOutputWeight = "output.weight";
 
 void fill_in_parallel(const WeightSource& source, const Parameter& parameter, const WeightBlock& block,
                       float* out, int threads) {
@@ -28,6 +34,39 @@ void fill_in_parallel(const WeightSource& source, const Parameter& parameter, co
   for (std::future<void>& part : parts) part.get();
 }
 
+// The tensors' shapes show neither the architecture, nor the width of a head, nor RoPE's settings.
+void compare_with_config(const std::string& folder, const LlamaArgs& wanted) {
+  if (!std::filesystem::exists(folder + "/config.json")) return;
+  LlamaArgs stored = read_hf_config(folder, "checkpoint.initial_load_path");
+  if (stored.head_dim == 0) stored.head_dim = stored.dim / stored.n_heads;
+  const std::vector<std::string> differences = model_differences(stored, wanted);
+  if (differences.empty()) return;
+  const std::string finding = fmt::format(
+      "{0} holds another model than the job's: its {1}. --model.config_path={0} gives the job that model",
+      folder, fmt::join(differences, "; its "));
+  stored.norm = wanted.norm;  // which config.json cannot give the job
+  if (!have_same_weights(stored, wanted)) refuse("{}", finding);
+  log_warning("{}", finding);
+}
+
+// Some folders store tied embeddings under both names.
+void refuse_unless_tied(const HfWeights& weights, const std::string& folder, const WeightBlock& block,
+                        const float* embeddings) {
+  std::vector<float> output(block.rows * block.cols);
+  weights.read(kOutputWeight, block.first_row, block.rows, block.first_col, block.cols, output.data(),
+               block.cols);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    if (std::ranges::equal(std::span(output).subspan(row * block.cols, block.cols),
+                           std::span(embeddings + (row * block.stride), block.cols))) {
+      continue;
+    }
+    refuse(
+        "the job ties the embeddings to the output, but the two differ in {}; set tie_word_embeddings to "
+        "false",
+        folder);
+  }
+}
+
 }  // namespace
 
 WeightSource random_weights(int64_t seed) {
@@ -41,9 +80,14 @@ WeightSource random_weights(int64_t seed) {
 }
 
 WeightSource hugging_face_weights(const std::string& folder, const Model& model) {
+  compare_with_config(folder, model.args);
   const auto weights = std::make_shared<const HfWeights>(folder, model.args.head_dim);
+  const bool stores_tie_twice = model.args.tie_embeddings &&
+                                std::ranges::count(weights->names(), kOutputWeight) > 0 &&
+                                weights->shape(kOutputWeight) == weights->shape(kEmbeddingWeight);
   for (const std::string& name : weights->names()) {
     if (std::ranges::count(model.parameters, name, &Parameter::name) > 0) continue;
+    if (stores_tie_twice && name == kOutputWeight) continue;
     refuse(
         "{} holds {}, which the job's model lacks; model.config_path should name that folder's config.json",
         folder, name);
@@ -58,10 +102,13 @@ WeightSource hugging_face_weights(const std::string& folder, const Model& model)
         "folder's config.json",
         folder, parameter.name, stored, wanted);
   }
-  return [weights](const Parameter& parameter, const WeightBlock& block, float* out) {
-    weights->read(parameter.name, block.first_row, block.rows, block.first_col, block.cols, out,
-                  block.stride);
-  };
+  return
+      [weights, folder, stores_tie_twice](const Parameter& parameter, const WeightBlock& block, float* out) {
+        weights->read(parameter.name, block.first_row, block.rows, block.first_col, block.cols, out,
+                      block.stride);
+        if (stores_tie_twice && parameter.name == kEmbeddingWeight)
+          refuse_unless_tied(*weights, folder, block, out);
+      };
 }
 
 void write_weights(Engine& engine, const WeightSource& source, int threads) {
