@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/graph/ops/attention.h"
 #include "torchtitan_cpp/graph/ops/matmul.h"
 #include "torchtitan_cpp/graph/ops/redistribute.h"
@@ -11,7 +12,8 @@ namespace titan {
 namespace {
 
 // By node.
-std::vector<bool> choose_repeated(const Graph& graph, Recomputation mode) {
+std::vector<bool> choose_repeated(const Graph& graph, Recomputation mode,
+                                  const std::set<std::string>& always) {
   const auto is_vector = [&](int value) {
     return graph.types[value].shape.rows == 1 || graph.types[value].shape.cols == 1;
   };
@@ -21,7 +23,7 @@ std::vector<bool> choose_repeated(const Graph& graph, Recomputation mode) {
     const auto* move = node.as<Redistribute>();
     bool kept = node.as<Attention>() != nullptr || (move != nullptr && move->scatters()) ||
                 std::ranges::all_of(node.outputs, is_vector);
-    if (node.as<Matmul>() != nullptr) kept = matmuls++ % 2 == 0;
+    if (node.as<Matmul>() != nullptr) kept = !always.contains(node.module) && matmuls++ % 2 == 0;
     repeated.push_back(node.phase == Phase::kForward && (mode == Recomputation::kFull || !kept));
   }
   return repeated;
@@ -29,10 +31,10 @@ std::vector<bool> choose_repeated(const Graph& graph, Recomputation mode) {
 
 class Recomputer {
  public:
-  Recomputer(Graph& graph, Recomputation mode)
+  Recomputer(Graph& graph, Recomputation mode, const std::set<std::string>& always)
       : graph_(graph),
         producers_(producer_indices(graph)),
-        repeated_(choose_repeated(graph, mode)),
+        repeated_(choose_repeated(graph, mode, always)),
         copies_(graph.types.size(), -1) {}
 
   void run() {
@@ -86,8 +88,36 @@ Recomputation recomputation_for(const JobConfig::ActivationCheckpoint& options, 
                                                                     : Recomputation::kNone;
 }
 
-void apply_recomputation(Graph& graph, Recomputation mode) {
-  if (mode != Recomputation::kNone) Recomputer(graph, mode).run();
+std::set<std::string> always_recomputed(const JobConfig::ActivationCheckpoint& options, const Model& model,
+                                        const Unit& block) {
+  std::set<std::pair<int64_t, int64_t>> shapes;
+  for (const std::string& name : options.per_op_sac_force_recompute_mm_shapes_by_fqns) {
+    if (name == "moe.router.gate") continue;  // torchtitan's default, which no Llama has
+    bool matches = false;
+    for (const Parameter& weight : model.parameters) {
+      const bool in_a_block = !weight.is_vector && weight.name.starts_with("layers.");
+      if (!in_a_block || module_of(weight.name).find(name) == std::string::npos) continue;
+      matches = true;
+      if (weight.name.starts_with(block.prefix)) shapes.emplace(weight.rows, weight.cols);
+    }
+    if (!matches) {
+      refuse(
+          "activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns: no linear's name contains "
+          "\"{}\". They are named like layers.0.attention.wq",
+          name);
+    }
+  }
+  std::set<std::string> modules;
+  for (const Port& port : block.graph.inputs) {
+    const Matrix& shape = block.graph.types[port.value].shape;
+    if (port.role == Role::kParameter && shapes.contains({shape.rows, shape.cols}))
+      modules.insert(module_of(port.name));
+  }
+  return modules;
+}
+
+void apply_recomputation(Graph& graph, Recomputation mode, const std::set<std::string>& always) {
+  if (mode != Recomputation::kNone) Recomputer(graph, mode, always).run();
 }
 
 }  // namespace titan

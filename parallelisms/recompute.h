@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
+#include <string>
 
 #include "torchtitan_cpp/config/job_config.h"
-#include "torchtitan_cpp/graph/graph.h"
+#include "torchtitan_cpp/models/model.h"
 
 namespace titan {
 
@@ -18,7 +20,12 @@ enum class Recomputation : uint8_t {
 
 Recomputation recomputation_for(const JobConfig::ActivationCheckpoint& options, int64_t layer);
 
+// The linears of a block that kPerOp repeats whatever their turn: those that the options name, and those with
+// a weight of the same shape. Refuses a name that matches no linear of the model.
+std::set<std::string> always_recomputed(const JobConfig::ActivationCheckpoint& options, const Model& model,
+                                        const Unit& block);
+
 // The copies are the same kernels on the same inputs, so the gradients keep their bits.
-void apply_recomputation(Graph& graph, Recomputation mode);
+void apply_recomputation(Graph& graph, Recomputation mode, const std::set<std::string>& always = {});
 
 }  // namespace titan

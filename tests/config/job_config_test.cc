@@ -82,6 +82,29 @@ TEST(File, EveryFaultIsNamedWithItsLine) {
   expect_bad_file("job.config_file = 'other.toml'", {"only be a flag"});
 }
 
+TEST(File, AForksKeysAreRefusedTogetherOrIgnoredWithOneWarning) {
+  const std::string fork = "[metrics]\nenable_aim = true\n[training]\nsteps = 7\nnum_decays = [1]\n";
+  expect_refusal([&] { load(fork, {"--fork.flag", "x"}); },
+                 {"3 faults", "job.toml:2: metrics.enable_aim", "job.toml:5: training.num_decays",
+                  "--fork.flag", "add --job.ignore_unknown_keys"});
+  for (const JobConfig& config : {load(fork, {"--fork.flag", "x", "--job.ignore_unknown_keys"}),
+                                  load("job.ignore_unknown_keys = true\n" + fork, {"--fork.flag=x"})}) {
+    EXPECT_EQ(config.training.steps, 7);
+    EXPECT_THAT(review_options(config),
+                ElementsAre(HasSubstr("not options: metrics.enable_aim, training.num_decays, fork.flag")));
+  }
+  expect_refusal([&] { load(fork + "seq_len = 0", {"--job.ignore_unknown_keys"}); }, {"training.seq_len"});
+}
+
+TEST(File, IsReadAsWindowsSavesIt) {
+  EXPECT_EQ(
+      to_toml(
+          load("\xEF\xBB\xBF[job] # a\r\n\r\ndescription = '''\r\nx\r\ny'''\r\n[training]\r\nsteps = 7\r\n")),
+      to_toml(load("[job]\ndescription = '''\nx\ny'''\n[training]\nsteps = 7")));
+  expect_bad_file("\xEF\xBB\xBF[training]\r\n\r\nstepz = 7\r\n", {"job.toml:3: training.stepz"});
+  expect_bad_file(std::string("\xFF\xFE[\0j\0", 6), {"job.toml is UTF-16", "save it as UTF-8"});
+}
+
 TEST(File, TwoSpellingsMustAgree) {
   EXPECT_EQ(load("[training]\nbatch_size = 2\nlocal_batch_size = 2").training.batch_size, 2);
   expect_bad_file("[training]\nbatch_size = 2\nlocal_batch_size = 3", {"job.toml:2", "job.toml:3"});
@@ -116,6 +139,7 @@ TEST(Dialects, ValuesAreTranslated) {
     compile.backend = "inductor"
     comm.timeout_seconds = 7
     training.enable_selective_ac = false
+    activation_checkpoint.selective_ac_option = 3
     training.max_norm = 2
     training.warmup_pct = 0.25
     training.steps = 8)",
@@ -129,6 +153,7 @@ TEST(Dialects, ValuesAreTranslated) {
   EXPECT_EQ(config.comm.init_timeout_seconds, 7);
   EXPECT_EQ(config.comm.train_timeout_seconds, 7);
   EXPECT_EQ(config.activation_checkpoint.mode, "none");
+  EXPECT_EQ(config.activation_checkpoint.selective_ac_option, "3");
   EXPECT_EQ(config.training.max_norm, 2.0);
   EXPECT_EQ(config.training.warmup_steps, 25);
 }
@@ -160,6 +185,10 @@ TEST(Review, SaysWhatHasNoEffect) {
   EXPECT_THAT(review_options(JobConfig()), IsEmpty());
   EXPECT_THAT(review_options(load_flags({"--optimizer.fused"})),
               ElementsAre(HasSubstr("always one fused pass")));
+  for (const char* flag : {"--optimizer.implementation=foreach", "--optimizer.implementation=fused",
+                           "--metrics.enable_wandb", "--training.gc_freq=1"}) {
+    EXPECT_THAT(review_options(load_flags({flag})), ElementsAre(HasSubstr("has no effect here"))) << flag;
+  }
   EXPECT_THAT(
       review_options(load_flags({"--float8.emulate", "--float8.recipe_name=rowwise"})),
       ElementsAre("no effect while float8.enable_float8_linear = false: float8.recipe_name, float8.emulate"));
@@ -171,6 +200,11 @@ TEST(Review, RefusesWhatWouldChangeTheRun) {
       load_flags({"--training.dtype=bfloat16", "--activation_checkpoint.mode=memory_budget"});
   expect_refusal([&] { review_options(config); },
                  {"training.dtype", "set it to \"float32\"", "memory_budget"});
+  const JobConfig lacking = load_flags({"--training.enable_cpu_offload", "--optimizer.early_step_in_backward",
+                                        "--model.converters=quantize.linear.mx"});
+  expect_refusal([&] { review_options(lacking); },
+                 {"training.enable_cpu_offload = true is not supported", "optimizer.early_step_in_backward",
+                  "MXFP8", "model.converters"});
 }
 
 TEST(Review, NamesTheOptionsThatMatchALaterTorchtitan) {
@@ -183,6 +217,14 @@ TEST(Review, NamesTheOptionsThatMatchALaterTorchtitan) {
       IsEmpty());
   EXPECT_THAT(review_options(load_flags({"--training.local_batch_size=1", "--compile.enable"})), IsEmpty());
   EXPECT_THAT(review_options(load(to_toml(JobConfig()))), IsEmpty());
+
+  const Strings more = review_options(load("checkpoint.enable = true\nmodel.converters = ['float8']"));
+  for (const char* words : {"model.n_layers = 6", "model.vocab_size = 2048", "checkpoint.keep_latest_k = 10",
+                            "output layer in float8"}) {
+    EXPECT_THAT(more, Contains(HasSubstr(words)));
+  }
+  EXPECT_THAT(review_options(load("checkpoint.enable_checkpoint = true\nfloat8.enable_float8_linear = true")),
+              IsEmpty());
 }
 
 TEST(TrainConfigs, AllLoadAndUseOnlyOptionsThatWork) {

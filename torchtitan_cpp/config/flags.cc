@@ -42,28 +42,30 @@ Value value_of(const List& words, const Spelling& spelling) {
 }
 
 // `words` are the text after '=', if any, and the arguments up to the next flag.
-Setting read_flag(const std::string& flag, const List& words) {
+void read_flag(const std::string& flag, const List& words, Settings& settings) {
   std::string key = flag.substr(2);
   std::ranges::replace(key, '-', '_');
-  if (const Spelling* spelling = find_spelling(key)) return {key, flag, value_of(words, *spelling)};
-
   const std::string negated = absl::StrReplaceAll(key, {{".no_", "."}});
-  const Spelling* spelling = find_spelling(negated);
-  if (spelling == nullptr) refuse("is not an option; the nearest is --{}", nearest_key(negated));
-  if (spelling->type != Type::kBool) refuse("is not an option: {} is not a boolean", negated);
-  if (!words.empty()) refuse("takes no value");
-  return {negated, flag, false};
+  if (const Spelling* spelling = find_spelling(key)) {
+    settings.known.push_back({key, flag, value_of(words, *spelling)});
+  } else if (const Spelling* opposite = find_spelling(negated)) {
+    if (opposite->type != Type::kBool) refuse("is not an option: {} is not a boolean", negated);
+    if (!words.empty()) refuse("takes no value");
+    settings.known.push_back({negated, flag, false});
+  } else {
+    settings.unknown.push_back({key, flag});
+  }
 }
 
 }  // namespace
 
-std::vector<Setting> read_flags(std::span<const std::string> args, List& faults) {
+Settings read_flags(std::span<const std::string> args, List& faults) {
   auto next = std::ranges::find_if(args, is_flag);
   if (next != args.begin()) {
     faults.push_back(fmt::format("\"{}\" is not a flag; write --section.key=value, or --job.config_file=FILE",
                                  args.front()));
   }
-  std::vector<Setting> settings;
+  Settings settings;
   while (next != args.end()) {
     const std::string& arg = *next++;
     const size_t equals = arg.find('=');
@@ -72,7 +74,7 @@ std::vector<Setting> read_flags(std::span<const std::string> args, List& faults)
     if (equals != std::string::npos) words.push_back(arg.substr(equals + 1));
     while (next != args.end() && !is_flag(*next)) words.push_back(*next++);
     try {
-      settings.push_back(read_flag(flag, words));
+      read_flag(flag, words, settings);
     } catch (const Refusal& refusal) {
       faults.push_back(fmt::format("{} {}", flag, refusal.what()));
     }

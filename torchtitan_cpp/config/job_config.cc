@@ -120,30 +120,46 @@ void check_combinations(const JobConfig& config, List& faults) {
   }
 }
 
-void refuse_if_any(const List& faults) {
-  if (faults.empty()) return;
-  if (faults.size() == 1) refuse("{}", faults.front());
-  std::string lines;
-  for (const std::string& fault : faults) lines += "\n  " + fault;
-  refuse("the config has {} faults:{}", faults.size(), lines);
+List name_unknown_keys(const Settings& file, const Settings& flags) {
+  List lines;
+  for (const Settings* settings : {&file, &flags}) {
+    for (const Setting& setting : settings->unknown) {
+      lines.push_back(fmt::format("{} is not an option; the nearest is {}{}", setting.origin,
+                                  settings == &flags ? "--" : "", nearest_key(setting.key)));
+    }
+  }
+  return lines;
 }
 
-List keys_of(const std::vector<Setting>& settings) {
+void refuse_if_any(List faults, const List& unknown_keys) {
+  faults.insert(faults.end(), unknown_keys.begin(), unknown_keys.end());
+  if (faults.empty()) return;
+  const char* remedy = unknown_keys.empty()
+                           ? ""
+                           : "\nTo run without the keys that are not options, add --job.ignore_unknown_keys";
+  if (faults.size() == 1) refuse("{}{}", faults.front(), remedy);
+  std::string lines;
+  for (const std::string& fault : faults) lines += "\n  " + fault;
+  refuse("the config has {} faults:{}{}", faults.size(), lines, remedy);
+}
+
+List keys_of(const Settings& settings) {
   List keys;
-  for (const Setting& setting : settings) keys.push_back(setting.key);
+  for (const auto* group : {&settings.known, &settings.unknown}) {
+    for (const Setting& setting : *group) keys.push_back(setting.key);
+  }
   return keys;
 }
 
 JobConfig load(std::span<const std::string> args) {
   List faults;
-  const std::vector<Setting> flag_settings = read_flags(args, faults);
-  Layer flags(flag_settings, Layer::Source::kFlags, faults);
+  const Settings flag_settings = read_flags(args, faults);
+  Layer flags(flag_settings.known, Layer::Source::kFlags, faults);
 
   const Layer::Entry* named = flags.find("job.config_file");
   const std::string path = named != nullptr ? std::get<std::string>(named->value) : "";
-  const std::vector<Setting> file_settings =
-      path.empty() ? std::vector<Setting>() : read_toml_file(path, faults);
-  Layer file(file_settings, Layer::Source::kFile, faults);
+  const Settings file_settings = path.empty() ? Settings() : read_toml_file(path, faults);
+  Layer file(file_settings.known, Layer::Source::kFile, faults);
 
   JobConfig config;
   file.apply(config);
@@ -161,7 +177,8 @@ JobConfig load(std::span<const std::string> args) {
   }
   apply_implications(config, masking_given);
   check_combinations(config, faults);
-  refuse_if_any(faults);
+  refuse_if_any(faults,
+                config.job.ignore_unknown_keys ? List() : name_unknown_keys(file_settings, flag_settings));
   return config;
 }
 

@@ -53,9 +53,12 @@ std::string canonical_choice(const std::string& text, const Rule& rule) {
 }
 
 // The few conversions that lose nothing and that real files rely on.
-Value converted(Value value, Type type) {
+Value converted(Value value, Type type, const Rule& rule) {
   if (const auto* integer = std::get_if<int64_t>(&value); integer != nullptr && type == Type::kNumber) {
     return static_cast<double>(*integer);
+  }
+  if (std::holds_alternative<int64_t>(value) && type == Type::kString && !rule.choices.empty()) {
+    return format_value(value);
   }
   if (const auto* text = std::get_if<std::string>(&value); text != nullptr && type == Type::kList) {
     return split(*text, ',');
@@ -133,7 +136,7 @@ const Option& find_option(const std::vector<Option>& table, std::string_view nam
 
 Value checked(Value value, Type type, const Rule& rule) {
   if (std::holds_alternative<Unset>(value)) return value;
-  value = converted(std::move(value), type);
+  value = converted(std::move(value), type, rule);
   if (type_of(value) != type) refuse_value(describe(type), value);
 
   if (auto* text = std::get_if<std::string>(&value)) {

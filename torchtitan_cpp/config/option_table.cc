@@ -54,9 +54,11 @@ void add_job(Table& table, JobConfig& c) {
     {MEMBER(job.description), kWorks, "A line for the log."},
     {MEMBER(job.device), kWorks, "Where to compute. auto takes CUDA where a GPU is visible, else the CPU.",
      one_of("auto cuda cpu")},
+    {MEMBER(job.ignore_unknown_keys), kWorks,
+     "Pass over keys and flags that are not options, such as a fork's, with a warning instead of a refusal."},
     {MEMBER(job.print_config), kWorks, "Log the resolved config.", kAny, "job.print_args"},
-    {MEMBER(job.save_config_file), kNotBuilt, "Write the resolved config under the dump folder.", kAny,
-     "job.save_config_folder"},
+    {MEMBER(job.save_config_file), kWorks, "Write the resolved config as JSON to this file, under the dump folder.",
+     kAny, "job.save_config_folder"},
     {MEMBER(job.use_for_integration_test), kNoEffect, "It marks a file for torchtitan's own test runner."},
     {MEMBER(job.custom_config_module), kNoEffect, "It names a Python module, and no Python runs.", kAny,
      "experimental.custom_args_module"},
@@ -99,9 +101,11 @@ void add_optimizer(Table& table, JobConfig& c) {
     {MEMBER(optimizer.beta1), kWorks, "Decay of the first moment.", kDecay},
     {MEMBER(optimizer.beta2), kWorks, "Decay of the second moment.", kDecay},
     {MEMBER(optimizer.eps), kWorks, "Added to the denominator.", kPositive},
-    {MEMBER(optimizer.weight_decay), kWorks, "Applies to every parameter.", kNotNegative},
+    {MEMBER(optimizer.weight_decay), kWorks, "Applies to every parameter that is not exempt.", kNotNegative},
+    {MEMBER(optimizer.no_weight_decay), kWorks, "What is exempt from weight decay. embeddings is the input table, "
+     "and the output layer only if it is tied to that.", one_of("norms embeddings")},
     {MEMBER(optimizer.fused), kNoEffect, "The optimizer is always one fused pass."},
-    {MEMBER(optimizer.early_step_in_backward), kRefused, "Update each parameter as its gradient arrives."},
+    {MEMBER(optimizer.early_step_in_backward), kRefused, "The optimizer runs after the backward pass, never in it."},
 
     {MEMBER(lr_scheduler.warmup_formula), kWorks, "The rate at warm-up step s of W: s / (W + 1) for 2024, "
      "s / W for v0.1.0.", one_of("2024 v0.1.0")},
@@ -134,12 +138,12 @@ void add_training(Table& table, JobConfig& c) {
      "The type of weights and activations in forward and backward, under every layout.", one_of("bfloat16 float32")},
     {MEMBER(training.mixed_precision_reduce), kWorks, "The type in which data-parallel gradients are summed.",
      one_of("float32")},
-    {MEMBER(training.dtype), kRefused, "The type of the master weights and the optimizer state.",
+    {MEMBER(training.dtype), kRefused, "The master weights and the optimizer state are always float32.",
      one_of("float32 bfloat16")},
     {MEMBER(training.compile), kWorks, "Fuse each block into generated kernels.", kAny, "compile.enable"},
     {MEMBER(training.loss_chunk_tokens), kWorks, "Tokens whose logits exist at once. 0 chooses.", kCountOrZero},
     {MEMBER(training.document_masking), kWorks, "Keep attention inside each document."},
-    {MEMBER(training.enable_cpu_offload), kRefused, "Keep the sharded state in host memory."},
+    {MEMBER(training.enable_cpu_offload), kRefused, "There is no CPU offload: the state stays on the device."},
     {MEMBER(training.gc_freq), kNoEffect, "There is no garbage collector."},
     {MEMBER(training.gc_debug), kNoEffect, "There is no garbage collector."},
     {MEMBER(training.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
@@ -185,12 +189,15 @@ void add_parallelism(Table& table, JobConfig& c) {
     {MEMBER(parallelism.context_parallel_rotate_method), kNoEffect, "Keys and values are always all-gathered.",
      one_of("allgather alltoall"), "experimental.context_parallel_rotate_method"},
     {MEMBER(parallelism.context_parallel_load_balancer), kWorks,
-     "headtail evens out the causal work; none gives each rank one run of positions.", one_of("headtail ptrr none")},
+     "headtail evens out the causal work, and stands in for ptrr; none gives each rank one run of positions.",
+     one_of("headtail ptrr none")},
   });
   table.add_under("parallelism.pipeline_parallel_degree", {
-    {MEMBER(parallelism.pipeline_parallel_schedule), kWorks, "The order of microbatches and stages; dual_pipe_v is refused.",
+    {MEMBER(parallelism.pipeline_parallel_schedule), kWorks, "The order of microbatches and stages; dual_pipe_v is "
+     "refused. csv (PipelineScheduleSingle, PipelineScheduleMulti) needs the file below.",
      one_of("1f1b gpipe interleaved_1f1b flexible_interleaved_1f1b interleaved_zero_bubble zbv_zero_bubble "
-            "looped_bfs dual_pipe_v"), "experimental.pipeline_parallel_schedule"},
+            "looped_bfs dual_pipe_v csv=PipelineScheduleSingle=PipelineScheduleMulti"),
+     "experimental.pipeline_parallel_schedule"},
     {MEMBER(parallelism.pipeline_parallel_schedule_csv), kWorks, "A file with a schedule of your own.", kAny,
      "experimental.pipeline_parallel_schedule_csv"},
     {MEMBER(parallelism.pipeline_parallel_microbatches), kWorks, "Microbatches per batch.", kCount,
@@ -212,15 +219,16 @@ void add_parallelism(Table& table, JobConfig& c) {
 
 void add_activation_checkpoint(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(activation_checkpoint.mode), kWorks, "What the backward pass recomputes instead of keeping.",
+    {MEMBER(activation_checkpoint.mode), kWorks,
+     "What the backward pass recomputes instead of keeping; memory_budget is refused.",
      one_of("none full selective memory_budget")},
     {MEMBER(activation_checkpoint.selective_ac_option), kWorks,
      "In selective mode: op decides operation by operation, and a number N recomputes every Nth block.", kOpOrCount},
-    {MEMBER(activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns), kNotBuilt,
-     "Under op, always recompute products shaped like these layers."},
-    {MEMBER(activation_checkpoint.memory_budget), kNotBuilt,
-     "In memory_budget mode, the share of activations to keep.", kFraction},
-    {MEMBER(activation_checkpoint.visualize_memory_budget_pareto), kNotBuilt, "Draw memory against time."},
+    {MEMBER(activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns), kWorks, "Under op, always "
+     "recompute the linear layers whose names contain one of these, and those of the same shape in their block."},
+    {MEMBER(activation_checkpoint.memory_budget), kNoEffect, "It tunes the unsupported memory_budget mode.", kFraction},
+    {MEMBER(activation_checkpoint.visualize_memory_budget_pareto), kNoEffect,
+     "It draws a chart for the unsupported memory_budget mode."},
     {MEMBER(activation_checkpoint.early_stop), kNoEffect, "Only what the backward pass needs is recomputed."},
     {MEMBER(activation_checkpoint.preserve_rng_state), kNoEffect, "A step draws no random numbers."},
     {MEMBER(activation_checkpoint.determinism_check), kNoEffect, "Recomputed values are always bit-identical."},
@@ -267,10 +275,10 @@ void add_float8(Table& table, JobConfig& c) {
     {MEMBER(float8.force_recompute_fp8_weight_in_bwd), kNoEffect, "It steers PyTorch's compiler."},
   });
   table.add({
-    {MEMBER(mx.enable), kRefused, "Block-scaled float8."},
+    {MEMBER(mx.enable), kRefused, "There is no MXFP8, the mx entry of model.converters; [float8] has the other recipes."},
   });
   table.add_under("mx.enable", {
-    {MEMBER(mx.recipe_name), kRefused, "The block-scaled recipe."},
+    {MEMBER(mx.recipe_name), kRefused, "The MXFP8 recipe."},
     {MEMBER(mx.filter_fqns), kRefused, "Linear layers to leave out."},
     {MEMBER(mx.mxfp8_dim1_cast_kernel_choice), kNoEffect, "It names one of PyTorch's kernels.",
      one_of("triton cuda torch")},
@@ -290,7 +298,7 @@ void add_checkpoint(Table& table, JobConfig& c) {
   table.add_under("checkpoint.initial_load_path", {
     {MEMBER(checkpoint.initial_load_model_only), kWorks, "Take only the weights from the initial checkpoint.",
      kAny, "checkpoint.initial_load_model_weights_only"},
-    {MEMBER(checkpoint.initial_load_in_hf_quantized), kRefused, "The initial weights are quantized."},
+    {MEMBER(checkpoint.initial_load_in_hf_quantized), kRefused, "Quantized weights cannot be loaded."},
   });
   table.add_under("checkpoint.enable_checkpoint", {
     {MEMBER(checkpoint.folder), kWorks, "Where checkpoints go, under the dump folder.", kAny,
@@ -320,15 +328,18 @@ void add_checkpoint(Table& table, JobConfig& c) {
 
 void add_validation(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(validation.enable), kRefused, "Measure the loss on held-out data.", kAny, "validation.enabled"},
+    {MEMBER(validation.enable), kRefused, "Measure the loss on held-out data during training.", kAny,
+     "validation.enabled"},
   });
   table.add_under("validation.enable", {
-    {MEMBER(validation.dataset), kRefused, "The name of the held-out data."},
-    {MEMBER(validation.dataset_path), kRefused, "A file, folder or glob of held-out data."},
-    {MEMBER(validation.local_batch_size), kRefused, "Sequences per data-parallel rank.", kCount},
-    {MEMBER(validation.seq_len), kRefused, "Tokens per sequence.", kCount},
-    {MEMBER(validation.freq), kRefused, "Steps between validations.", kCount},
-    {MEMBER(validation.steps), kRefused, "Batches per validation. -1 reads everything.", kCountOrAuto},
+    {MEMBER(validation.dataset), kWorks, "The name of the held-out data, as for training.dataset."},
+    {MEMBER(validation.dataset_path), kWorks,
+     "A file, folder or glob. When set it is what is read, whatever validation.dataset says."},
+    {MEMBER(validation.local_batch_size), kWorks, "Sequences in one batch of one data-parallel rank.", kCount},
+    {MEMBER(validation.seq_len), kWorks, "Tokens per sequence. It does not follow training.seq_len.", kCount},
+    {MEMBER(validation.freq), kWorks, "Steps between validations. The first step and the last have one too.", kCount},
+    {MEMBER(validation.steps), kWorks, "The most batches that a validation reads. -1 reads the data once.",
+     kCountOrAuto},
     {MEMBER(validation.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
     {MEMBER(validation.dataloader.persistent_workers), kNoEffect, "The loader has no worker processes."},
     {MEMBER(validation.dataloader.pin_memory), kNoEffect, "The backend manages transfers to the device."},
@@ -340,7 +351,8 @@ void add_metrics(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(metrics.log_freq), kWorks, "Steps between lines of the log and of metrics.jsonl.", kCount},
     {MEMBER(metrics.enable_color_printing), kWorks, "Color the log.", kAny, "!metrics.disable_color_printing"},
-    {MEMBER(metrics.enable_wandb), kNotBuilt, "Send metrics to Weights & Biases."},
+    {MEMBER(metrics.enable_wandb), kNoEffect,
+     "There is no Weights & Biases logger; metrics.jsonl and TensorBoard get the metrics."},
     {MEMBER(metrics.disable_logging_from_checkpoint), kNoEffect, "Nothing but the trainer writes metrics."},
     {MEMBER(metrics.enable_tensorboard), kNotBuilt, "Write TensorBoard files."},
   });
@@ -373,7 +385,7 @@ void add_comm(Table& table, JobConfig& c) {
     {MEMBER(comm.trace_buf_size), kWorks, "Finished collectives that the flight recorder keeps; 0 turns it off.", kCountOrZero},
     {MEMBER(comm.save_traces_folder), kWorks, "Where a failed job writes them, under job.dump_folder."},
     {MEMBER(comm.save_traces_file_prefix), kWorks, "The start of each rank's file name there."},
-    {MEMBER(comm.mode), kRefused, "Real collectives, or simulated ones.",
+    {MEMBER(comm.mode), kRefused, "Collectives are always real; titan plan checks a job without running it.",
      one_of("default fake_backend local_tensor")},
   });
 }
@@ -391,7 +403,7 @@ void add_debugging(Table& table, JobConfig& c) {
     {MEMBER(debug.dump_programs), kWorks, "Write each step program as text under the dump folder."},
     {MEMBER(debug.check_kernel_access), kWorks, "Check that kernels touch only the memory that they declare. Slow."},
 
-    {MEMBER(experimental.custom_import), kRefused, "A Python module that changes the model.", kAny,
+    {MEMBER(experimental.custom_import), kRefused, "A Python module can change the model, and no Python runs.", kAny,
      "experimental.custom_model_path"},
     {MEMBER(experimental.torch_spmd), kNoEffect, "It selects a code path of PyTorch."},
   });

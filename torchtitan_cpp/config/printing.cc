@@ -1,11 +1,14 @@
-// The table of options as TOML, as --help, and as the reference page.
+// The table of options as TOML, as JSON, as --help, and as the reference page.
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <utility>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/config/job_config.h"
+#include "torchtitan_cpp/config/json.h"
 #include "torchtitan_cpp/config/spellings.h"
 
 namespace titan {
@@ -32,6 +35,7 @@ default. `titan config [flags]` prints the result as TOML that loads back unchan
 
 A flag given twice takes its last value, and hyphens may stand for underscores. Relative paths start at the working
 directory. Unknown keys, wrong types and values out of range are refused together, each with its file and line.
+`--job.ignore_unknown_keys` turns the unknown keys into one warning.
 
 No option is silently ignored. A value other than the default takes effect, unless its row says otherwise:
 
@@ -39,23 +43,14 @@ No option is silently ignored. A value other than the default takes effect, unle
 |---|---|
 | **No effect.** | Goes on, and logs the reason |
 | **Not built.** | Goes on without that feature, and logs that |
-| **Default only.** | Refuses, because the feature is not built and the run would differ without it |
+| **Default only.** | Refuses, because the feature is unsupported and the run would differ without it |
 | Needs `x`. | Logs that the option has no effect, while `x` has its default |
 
 ## torchtitan's files
 
 The names and meanings are those of torchtitan in August 2024, with all degrees under `[parallelism]`, and those of
 v0.2.2 for later features. Every other spelling from February 2024 to v0.2.2 is accepted, but for the options of
-mixture-of-experts models and fault tolerance. Two spellings that disagree in one file are refused.
-
-A spelling never changes what is computed. Where a file's spellings show that its torchtitan computed something else,
-the log names the option that matches it:
-
-| torchtitan | Computes | To match it |
-|---|---|---|
-| v0.1.0 and later | A warm-up of s / W | `lr_scheduler.warmup_formula = "v0.1.0"` |
-| v0.2.0 and later | Llama 3.1's RoPE scaling in every llama3 flavor | `model.rope_scaling = "llama3.1"` |
-| v0.1.0 and later | A llama3 `debugmodel` of 6 layers | `model.n_layers = 6` |
+mixture-of-experts models and fault tolerance. [torchtitan.md](torchtitan.md) lists the differences.
 
 `[float8]` and `[mx]` may also be written under `[quantize.linear]` or `[quantize.dense]`.
 )";
@@ -118,7 +113,37 @@ std::string reference_row(const Option& option) {
                      options::format_value(option.get()), meaning);
 }
 
+// TOML's form is JSON's, but for two values. JSON has no infinity, and its readers take an overflow for one.
+std::string json_of(const options::Value& value) {
+  if (std::holds_alternative<options::Unset>(value)) return "null";
+  const auto* number = std::get_if<double>(&value);
+  return number != nullptr && std::isinf(*number) ? "1e999" : options::format_value(value);
+}
+
+// The options whose names begin with `prefix`. Those of a nested section are next to one another.
+std::string json_object(const std::vector<Option>& table, const std::string& prefix,
+                        const std::string& indent) {
+  List members;
+  std::string_view previous;
+  for (const Option& option : table) {
+    if (!option.name.starts_with(prefix)) continue;
+    const std::string_view rest = option.name.substr(prefix.size());
+    const std::string_view key = rest.substr(0, rest.find('.'));
+    if (std::exchange(previous, key) == key) continue;
+    members.push_back(
+        fmt::format("{}  \"{}\": {}", indent, key,
+                    key == rest ? json_of(option.get())
+                                : json_object(table, fmt::format("{}{}.", prefix, key), indent + "  ")));
+  }
+  return fmt::format("{{\n{}\n{}}}", absl::StrJoin(members, ",\n"), indent);
+}
+
 }  // namespace
+
+std::string to_json(const JobConfig& config) {
+  JobConfig copy = config;
+  return json_object(options::options_of(copy), "", "") + '\n';
+}
 
 std::string to_toml(const JobConfig& config) {
   JobConfig copy = config;

@@ -7,7 +7,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/config/job_config.h"
-#include "torchtitan_cpp/config/option.h"
+#include "torchtitan_cpp/config/spellings.h"
 
 namespace titan {
 namespace {
@@ -25,9 +25,12 @@ std::string setting_of(const Option& option) {
   return fmt::format("{} = {}", option.name, options::format_value(option.get()));
 }
 
-bool file_uses(const JobConfig& config, std::initializer_list<std::string_view> prefixes) {
+// A name that ends in a dot stands for every key under it.
+bool file_uses(const JobConfig& config, std::initializer_list<std::string_view> names) {
   return std::ranges::any_of(config.file_keys, [&](const std::string& key) {
-    return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return key.starts_with(prefix); });
+    return std::ranges::any_of(names, [&](std::string_view name) {
+      return name.ends_with('.') ? key.starts_with(name) : key == name;
+    });
   });
 }
 
@@ -37,8 +40,11 @@ bool was_given(const JobConfig& config, std::string_view key) {
 
 // Only keys that are not our own names can tell where a file came from.
 void note_dialect(const JobConfig& config, List& notes) {
-  const bool since_v0_2 = file_uses(config, {"quantize.", "compile.enable", "model.hf_assets_path"});
-  const bool since_v0_1 = since_v0_2 || file_uses(config, {"training.local_batch_size"});
+  const bool since_v0_2 = file_uses(config, {"quantize.", "compile.enable", "model.hf_assets_path",
+                                             "checkpoint.enable", "memory_estimation.enable"});
+  const bool since_v0_1 =
+      since_v0_2 || file_uses(config, {"training.local_batch_size", "checkpoint.last_save_model_weights_only",
+                                       "checkpoint.last_save_model_only"});
   const bool llama3_flavor = config.model.name == "llama3" && config.model.config_path.empty();
   const auto note = [&](std::string_view version, std::string_view difference, std::string_view remedy) {
     notes.push_back(
@@ -49,8 +55,26 @@ void note_dialect(const JobConfig& config, List& notes) {
     note("v0.1.0", "warms up by s / W where this run uses s / (W + 1)",
          "lr_scheduler.warmup_formula = \"v0.1.0\"");
   }
-  if (since_v0_1 && llama3_flavor && config.model.flavor == "debugmodel" && !config.model.n_layers) {
+  const bool debug_model = llama3_flavor && config.model.flavor.starts_with("debugmodel");
+  if (since_v0_1 && debug_model && !config.model.n_layers) {
     note("v0.1.0", "gives debugmodel 6 layers where this run has 8", "model.n_layers = 6");
+  }
+  if (since_v0_2 && debug_model && !config.model.vocab_size) {
+    note("v0.2.0", "gives debugmodel a vocabulary of 2048 where this run has the tokenizer's",
+         "model.vocab_size = 2048");
+  }
+  if (since_v0_1 && config.checkpoint.enable_checkpoint && !was_given(config, "checkpoint.keep_latest_k")) {
+    note("v0.1.0", "keeps the last 10 checkpoints where this run keeps all", "checkpoint.keep_latest_k = 10");
+  }
+  const auto names_output = [](const std::string& filter) {
+    return std::string_view("output").find(filter) != std::string_view::npos;
+  };
+  if (since_v0_1 && config.float8.enable_float8_linear &&
+      std::ranges::none_of(config.float8.filter_fqns, names_output)) {
+    notes.push_back(
+        fmt::format("{} is spelled like a file of torchtitan v0.1.0 or later, which runs the output layer in "
+                    "float8 unless filter_fqns names it; this run never does",
+                    config.job.config_file));
   }
   if (since_v0_2 && llama3_flavor && !config.model.rope_scaling) {
     note("v0.2.0", "scales RoPE as Llama 3.1 does where this run does not",
@@ -58,12 +82,21 @@ void note_dialect(const JobConfig& config, List& notes) {
   }
 }
 
+// Loading refuses them, unless job.ignore_unknown_keys is on.
+void note_unknown_keys(const JobConfig& config, List& notes) {
+  List unknown = config.file_keys;
+  unknown.insert(unknown.end(), config.flag_keys.begin(), config.flag_keys.end());
+  std::erase_if(unknown, [](const std::string& key) { return options::find_spelling(key) != nullptr; });
+  if (!unknown.empty())
+    notes.push_back("ignored, since they are not options: " + absl::StrJoin(unknown, ", "));
+}
+
 // Options whose fate depends on the value of another.
 void review_combinations(const JobConfig& config, List& notes, List& refusals) {
   const auto& recompute = config.activation_checkpoint;
   if (recompute.mode == "memory_budget") {
     refusals.emplace_back(
-        "activation_checkpoint.mode = \"memory_budget\" is not built yet; use selective or full");
+        "activation_checkpoint.mode = \"memory_budget\" is not supported; use selective or full");
   }
   if (recompute.mode != "selective" &&
       recompute.selective_ac_option != JobConfig::ActivationCheckpoint().selective_ac_option) {
@@ -71,9 +104,21 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
         "no effect while activation_checkpoint.mode = \"{}\": activation_checkpoint.selective_ac_option",
         recompute.mode));
   }
+  if ((recompute.mode != "selective" || recompute.selective_ac_option != "op") &&
+      recompute.per_op_sac_force_recompute_mm_shapes_by_fqns !=
+          JobConfig::ActivationCheckpoint().per_op_sac_force_recompute_mm_shapes_by_fqns) {
+    notes.emplace_back(
+        "no effect unless activation_checkpoint.mode = \"selective\" with \"op\": "
+        "activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns");
+  }
+  if (!config.optimizer.fused && was_given(config, "optimizer.implementation")) {
+    notes.emplace_back(
+        "optimizer.implementation has no effect here. The optimizer is always one fused pass.");
+  }
   if (config.parallelism.context_parallel_load_balancer == "ptrr") {
     notes.emplace_back(
-        "parallelism.context_parallel_load_balancer = \"ptrr\" is not built; headtail is used");
+        "parallelism.context_parallel_load_balancer = \"ptrr\" is not supported; headtail is used, which "
+        "gives the same loss");
   }
   if (config.float8.precompute_float8_dynamic_scale_for_fsdp &&
       !config.float8.enable_fsdp_float8_all_gather) {
@@ -112,16 +157,17 @@ List review_options(const JobConfig& config) {
     } else if (option.status == options::kNotBuilt) {
       not_built.emplace_back(option.name);
     } else if (option.status == options::kRefused) {
-      refusals.push_back(fmt::format("{} is not built yet; set it to {}", setting_of(option),
-                                     options::format_value(default_of(option.name))));
+      refusals.push_back(fmt::format("{} is not supported; set it to {}. {}", setting_of(option),
+                                     options::format_value(default_of(option.name)), option.help));
     }
   }
-  if (!not_built.empty()) notes.push_back("not built yet, so no effect: " + absl::StrJoin(not_built, ", "));
+  if (!not_built.empty()) notes.push_back("not supported, so no effect: " + absl::StrJoin(not_built, ", "));
   for (const auto& [feature, names] : switched_off) {
     notes.push_back(fmt::format("no effect while {}: {}", feature, absl::StrJoin(names, ", ")));
   }
   review_combinations(config, notes, refusals);
   if (!refusals.empty()) refuse("{}", absl::StrJoin(refusals, "\n  "));
+  note_unknown_keys(config, notes);
   note_dialect(config, notes);
   return notes;
 }

@@ -15,8 +15,13 @@ struct Setting {
   Value value;
 };
 
-// Both add a line to `faults` for each setting that they must leave out.
-std::vector<Setting> read_toml_file(const std::string& path, List& faults);
-std::vector<Setting> read_flags(std::span<const std::string> args, List& faults);
+struct Settings {
+  std::vector<Setting> known;
+  std::vector<Setting> unknown;  // of keys that are not options; without values
+};
+
+// Both add a line to `faults` for each known setting that they must leave out.
+Settings read_toml_file(const std::string& path, List& faults);
+Settings read_flags(std::span<const std::string> args, List& faults);
 
 }  // namespace titan::options

@@ -66,9 +66,17 @@ std::optional<Value> value_of(const toml::node& node) {
   return lists;
 }
 
+// The parser itself passes over UTF-8's byte-order mark, and takes CRLF.
+std::string read_text(const std::string& path) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    refuse("{} is UTF-16 or UTF-32 text; save it as UTF-8", path);
+  return text;
+}
+
 toml::table parse(const std::string& path) {
   try {
-    return toml::parse(read_file(path), path);
+    return toml::parse(read_text(path), path);
   } catch (const toml::parse_error& error) {
     refuse("{}:{}: this is not valid TOML: {}", path, error.source().begin.line, error.description());
   } catch (const Refusal& refusal) {
@@ -78,19 +86,19 @@ toml::table parse(const std::string& path) {
 
 }  // namespace
 
-std::vector<Setting> read_toml_file(const std::string& path, List& faults) {
+Settings read_toml_file(const std::string& path, List& faults) {
   const toml::table root = parse(path);
-  std::vector<Setting> settings;
+  Settings settings;
   for (const Entry& entry : flatten(root)) {
     const std::string origin = fmt::format("{}:{}: {}", path, entry.line(), entry.key);
     const Spelling* spelling = find_spelling(entry.key);
     if (spelling == nullptr) {
-      faults.push_back(fmt::format("{} is not an option; the nearest is {}", origin, nearest_key(entry.key)));
+      settings.unknown.push_back({entry.key, origin});
     } else if (entry.key == "job.config_file") {
       faults.push_back(origin + " can only be a flag: one file cannot include another");
     } else if (std::optional<Value> value = value_of(*entry.node)) {
       if (spelling->may_be_bare && entry.node->is_boolean()) *value = format_value(*value);
-      settings.push_back({entry.key, origin, *value});
+      settings.known.push_back({entry.key, origin, *value});
     } else {
       faults.push_back(fmt::format("{} must be {}", origin, describe(spelling->type)));
     }

@@ -12,14 +12,14 @@ enum Scalar : uint8_t { kStepSize, kVarianceCorrection, kWeightDecayFactor };
 
 Expr is_finite(Expr x) { return less(abs(x), std::numeric_limits<float>::infinity()); }
 
-void adam(RowBuilder& b, const JobConfig::Optimizer& options) {
+void adam(RowBuilder& b, const JobConfig::Optimizer& options, bool decays) {
   enum Input : uint8_t { kWeight, kGradient, kMean, kVariance, kClipFactor, kHalted, kFirstScalar };
   const auto scalar = [&](Scalar which) { return b.input(int{kFirstScalar} + int{which}); };
   Expr weight = b.input(kWeight);
   Expr gradient = b.input(kGradient) * b.input(kClipFactor);
-  if (options.name == "AdamW") {
+  if (decays && options.name == "AdamW") {
     weight = weight * scalar(kWeightDecayFactor);
-  } else {
+  } else if (decays) {
     gradient = gradient + weight * static_cast<float>(options.weight_decay);
   }
   const Expr mean = b.input(kMean) + (gradient - b.input(kMean)) * static_cast<float>(1 - options.beta1);
@@ -96,7 +96,8 @@ void Optimizer::emit_update(ProgramBuilder& builder) const {
                  {shards_[i].weight, shards_[i].gradient, mean, variance, field(kClipFactor), field(kHalted),
                   scalars_.element(kStepSize), scalars_.element(kVarianceCorrection),
                   scalars_.element(kWeightDecayFactor)},
-                 {shards_[i].weight, mean, variance}, [this](RowBuilder& b) { adam(b, options_); });
+                 {shards_[i].weight, mean, variance},
+                 [&](RowBuilder& b) { adam(b, options_, shards_[i].decays); });
   }
 }
 

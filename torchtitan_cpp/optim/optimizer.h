@@ -18,6 +18,7 @@ struct OptimizedShard {
   int64_t index = 0;  // among the whole model's parameters
   Array weight;
   Array gradient;
+  bool decays = true;
 };
 
 // What a step found, the same on every rank.

@@ -3,9 +3,11 @@
 #include <set>
 
 #include "parallelisms/parallelize_llama.h"
+#include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/config/json.h"
 
 namespace titan {
 namespace {
@@ -65,6 +67,18 @@ void log_engine(Engine& engine, const DeviceInfo& device) {
   log_info("Memory on this rank: {} = {} of state + {} of activations and buffers + {} of workspace",
            format_bytes(engine.memory_bytes()), format_bytes(plan.state().bytes()),
            format_bytes(plan.scratch_bytes()), format_bytes(engine.executor().workspace_bytes()));
+}
+
+void save_config(const JobConfig& config) {
+  const std::string& name = config.job.save_config_file;
+  const std::string path = name.starts_with('/') ? name : config.job.dump_folder + "/" + name;
+  try {
+    create_folder(path.substr(0, path.rfind('/') + 1));
+    write_file_atomically(path, to_json(config));
+  } catch (const Error& cause) {
+    refuse("job.save_config_file: {}", cause.what());
+  }
+  log_info("Saved the config to {}", path);
 }
 
 void dump_programs(const JobPlan& plan) {

@@ -14,4 +14,7 @@ void log_engine(Engine& engine, const DeviceInfo& device);
 // Writes the finished graphs and programs to programs/ under the dump folder.
 void dump_programs(const JobPlan& plan);
 
+// Writes job.save_config_file.
+void save_config(const JobConfig& config);
+
 }  // namespace titan

@@ -78,6 +78,7 @@ void Trainer::plan(const DeviceOpener& open_device) {
   log_plan(*plan_, device_->info());
   refuse_unless_fits(*plan_, device_->info());
   create_folder(config_.job.dump_folder);
+  if (!config_.job.save_config_file.empty() && world_.rank() == 0) save_config(config_);
   if (config_.debug.dump_programs && plan_->mesh().leads_stage()) dump_programs(*plan_);
 }
 
