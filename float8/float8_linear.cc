@@ -181,4 +181,9 @@ Graph lower_float8_linears(const Graph& graph, const Float8Lowering& lowering) {
   return lowered;
 }
 
+void drop_float8_observations(Graph& graph) {
+  std::erase_if(graph.outputs, [](const Port& port) { return port.role == Role::kAmax; });
+  remove_dead_nodes(graph);
+}
+
 }  // namespace titan

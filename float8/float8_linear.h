@@ -30,4 +30,7 @@ struct Float8Lowering {
 // Replaces each product by amaxes, scales, casts and a scaled matmul. Runs after differentiation.
 Graph lower_float8_linears(const Graph& graph, const Float8Lowering& lowering);
 
+// Removes from a lowered graph the amaxes that only delayed scaling's history would have read.
+void drop_float8_observations(Graph& graph);
+
 }  // namespace titan

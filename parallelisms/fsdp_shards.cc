@@ -60,6 +60,20 @@ void shard_parameters(const Model& model, const DeviceMesh& mesh, const Parallel
   }
 }
 
+void borrow_shards(const ParallelModel& owner, ParallelModel& borrower) {
+  borrower.shards = owner.shards;
+  for (size_t i = 0; i < borrower.units.size(); ++i) {
+    ParallelUnit& unit = borrower.units[i];
+    unit.shards = owner.units.at(i).shards;
+    const Graph& graph = unit.chunks.front().graphs->steady;
+    for (const Port& port : graph.inputs) {
+      if (port.role != Role::kParameter) continue;
+      check(graph.types[port.value] == owner.shards[unit.shards.at(port.name)].gathered,
+            "two programs place {}{} differently", unit.prefix, port.name);
+    }
+  }
+}
+
 std::vector<ShardArrays> allocate_shards(const ParallelModel& model, StateLayout& state) {
   std::vector<ShardArrays> arrays;
   for (const ParameterShard& shard : model.shards) {

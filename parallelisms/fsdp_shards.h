@@ -13,6 +13,9 @@ namespace titan {
 void shard_parameters(const Model& model, const DeviceMesh& mesh, const ParallelDims& dims,
                       ParallelUnit& unit, std::vector<ParameterShard>& shards);
 
+// Makes `borrower`, which has the same units, read the shards of `owner`.
+void borrow_shards(const ParallelModel& owner, ParallelModel& borrower);
+
 struct ShardArrays {
   Array master;    // float32, under the parameter's name
   Array gradient;  // float32

@@ -12,6 +12,36 @@
 namespace titan {
 namespace {
 
+// A microbatch of training or of validation, with the options that give its sizes.
+struct PassSizes {
+  int64_t sequences;
+  int64_t seq_len;
+  const char* batch_option;
+  const char* seq_len_option;
+};
+
+std::string find_size_fault(const ParallelDims& dims, const JobConfig& config, const PassSizes& sizes) {
+  const int64_t runs = int64_t{dims.cp} * ContextLayout::runs_per_rank(dims.cp, config);
+  if (sizes.seq_len % runs != 0) {
+    return fmt::format("parallelism.context_parallel_degree = {} needs a {} that is a multiple of {}, not {}",
+                       dims.cp, sizes.seq_len_option, runs, sizes.seq_len);
+  }
+  const int64_t tokens = sizes.sequences * sizes.seq_len / dims.cp;
+  if (tokens % dims.tp != 0) {
+    return fmt::format(
+        "parallelism.tensor_parallel_degree = {} does not divide the {} tokens that a rank takes at once "
+        "(from {} and {})",
+        dims.tp, tokens, sizes.batch_option, sizes.seq_len_option);
+  }
+  if (config.parallelism.enable_async_tensor_parallel && dims.tp > 1 && tokens == dims.tp) {
+    return fmt::format(
+        "parallelism.enable_async_tensor_parallel cannot split the single token that each of {} ranks holds "
+        "(from {} and {})",
+        dims.tp, sizes.batch_option, sizes.seq_len_option);
+  }
+  return "";
+}
+
 // Why the layout cannot work; empty if it can.
 std::string find_fault(const ParallelDims& dims, const JobConfig& config, const LlamaArgs& model) {
   const JobConfig::Training& training = config.training;
@@ -20,33 +50,22 @@ std::string find_fault(const ParallelDims& dims, const JobConfig& config, const 
         "parallelism.tensor_parallel_degree = {} does not divide the model's {} heads and {} key/value heads",
         dims.tp, model.n_heads, model.n_kv_heads);
   }
-  const int64_t runs = int64_t{dims.cp} * ContextLayout::runs_per_rank(dims.cp, config);
-  if (training.seq_len % runs != 0) {
-    return fmt::format(
-        "parallelism.context_parallel_degree = {} needs a training.seq_len that is a multiple of {}, not {}",
-        dims.cp, runs, training.seq_len);
-  }
   if (training.global_batch_size > 0 && training.global_batch_size % (training.batch_size * dims.dp()) != 0) {
     return fmt::format(
         "training.global_batch_size = {} is not a multiple of training.batch_size = {} times the {} "
         "data-parallel ranks",
         training.global_batch_size, training.batch_size, dims.dp());
   }
-  if (std::string fault = find_pipeline_fault(config, model, dims.pp); !fault.empty()) return fault;
-  const int64_t tokens =
-      training.batch_size / count_microbatches(config, dims.pp) * training.seq_len / dims.cp;
-  if (tokens % dims.tp != 0) {
-    return fmt::format(
-        "parallelism.tensor_parallel_degree = {} does not divide the {} tokens that a rank takes at once "
-        "(from training.batch_size and training.seq_len)",
-        dims.tp, tokens);
-  }
-  if (config.parallelism.enable_async_tensor_parallel && dims.tp > 1 && tokens == dims.tp) {
-    return fmt::format(
-        "parallelism.enable_async_tensor_parallel cannot split the single token that each of {} ranks holds",
-        dims.tp);
-  }
-  return "";
+  std::string fault = find_pipeline_fault(config, model, dims.pp);
+  if (!fault.empty()) return fault;
+  fault = find_size_fault(dims, config,
+                          {training.batch_size / count_microbatches(config, dims.pp), training.seq_len,
+                           "training.batch_size", "training.seq_len"});
+  const JobConfig::Validation& validation = config.validation;
+  if (!fault.empty() || !validation.enable) return fault;
+  return find_size_fault(dims, config,
+                         {validation.local_batch_size / count_validation_microbatches(config, dims.pp),
+                          validation.seq_len, "validation.local_batch_size", "validation.seq_len"});
 }
 
 std::vector<int> divisors(int number) {

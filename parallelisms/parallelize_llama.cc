@@ -53,15 +53,24 @@ Graph with_tokens(const Graph& graph, int64_t tokens) {
                  }});
 }
 
+enum class Passes : uint8_t { kForwardOnly, kForwardAndBackward, kForwardAndSplitBackward };
+
+struct Recomputing {
+  Recomputation mode = Recomputation::kNone;
+  std::set<std::string> always;
+
+  auto operator<=>(const Recomputing&) const = default;
+};
+
 class Parallelizer {
  public:
   Parallelizer(const Model& model, const DeviceMesh& mesh, const ParallelDims& dims, const JobConfig& config,
-               bool split_backward)
+               Passes passes)
       : model_(model),
         mesh_(mesh),
         dims_(dims),
         config_(config),
-        split_backward_(split_backward),
+        passes_(passes),
         plan_(llama_plan(config.parallelism.enable_loss_parallel)),
         context_(model.microbatch, dims.cp, mesh.cp_rank(), config),
         tokens_(model.microbatch.tokens() / dims.cp),
@@ -90,7 +99,7 @@ class Parallelizer {
       for (int64_t first = 0; first < tokens_; first += chunk) {
         parallel.chunks.push_back({first / dims_.tp, graphs_for(unit, std::min(chunk, tokens_ - first))});
       }
-      shard_parameters(model_, mesh_, dims_, parallel, result_.shards);
+      if (trains()) shard_parameters(model_, mesh_, dims_, parallel, result_.shards);
       result_.report.compiled_units += compiles(unit) ? 1 : 0;
     }
     result_.report.seconds = stopwatch.seconds();
@@ -98,16 +107,23 @@ class Parallelizer {
   }
 
  private:
+  bool trains() const { return passes_ != Passes::kForwardOnly; }
+
   bool compiles(const Unit& unit) const {
     constexpr std::array kComponents = {"embedding", "model", "loss"};  // by UnitKind
     return is_compiled(config_, dims_) &&
            std::ranges::count(config_.compile.components, kComponents.at(static_cast<size_t>(unit.kind))) > 0;
   }
 
+  Recomputing recomputing(const Unit& block) const {
+    const Recomputation mode = recomputation_for(config_.activation_checkpoint, block.layer());
+    if (mode != Recomputation::kPerOp) return {mode};
+    return {mode, always_recomputed(config_.activation_checkpoint, model_, block)};
+  }
+
   std::shared_ptr<const UnitGraphs> graphs_for(const Unit& unit, int64_t tokens) {
-    const Recomputation recomputation = unit.kind == UnitKind::kBlock
-                                            ? recomputation_for(config_.activation_checkpoint, unit.layer())
-                                            : Recomputation::kNone;
+    const bool trains_block = trains() && unit.kind == UnitKind::kBlock;
+    const Recomputing recomputation = trains_block ? recomputing(unit) : Recomputing{};
     std::shared_ptr<const UnitGraphs>& graphs = finished_[{describe(unit.graph), tokens, recomputation}];
     if (graphs) return graphs;
 
@@ -115,11 +131,11 @@ class Parallelizer {
     if (dims_.cp > 1) graph = apply_context_parallel(graph, context_, result_.tables);
     if (tokens != tokens_) graph = with_tokens(graph, tokens);
     if (dims_.tp > 1) graph = apply_tensor_parallel(graph, plan_, dims_.tp);
-    differentiate(graph);
+    if (trains()) differentiate(graph);
 
     UnitGraphs made{.steady = finish(graph, unit, recomputation, false, result_.report),
                     .generate = compiles(unit) && generates_kernels(config_, dims_)};
-    if (recipe_.any_delayed() && unit.kind == UnitKind::kBlock) {
+    if (recipe_.any_delayed() && trains_block) {
       PassReport uncounted;
       made.first_step = finish(graph, unit, recomputation, true, uncounted);
     }
@@ -127,16 +143,17 @@ class Parallelizer {
     return graphs;
   }
 
-  Graph finish(const Graph& differentiated, const Unit& unit, Recomputation recomputation, bool first_step,
-               PassReport& report) const {
+  Graph finish(const Graph& differentiated, const Unit& unit, const Recomputing& recomputation,
+               bool first_step, PassReport& report) const {
     Graph graph = lower_float8_linears(differentiated, {recipe_, result_.weights_in_float8, first_step});
-    apply_recomputation(graph, recomputation);
+    if (!trains()) drop_float8_observations(graph);
+    apply_recomputation(graph, recomputation.mode, recomputation.always);
     if (unit.kind == UnitKind::kHead) {
       // Its gradients are made at once, so a chunk's logits are gone before the next chunk's exist.
       for (Node& node : graph.nodes) node.phase = Phase::kForward;
     } else {
       if (pieces_ > 1) report.async_sites += apply_async_tensor_parallel(graph, pieces_);
-      if (split_backward_) split_weight_gradients(graph);
+      if (passes_ == Passes::kForwardAndSplitBackward) split_weight_gradients(graph);
     }
     if (compiles(unit)) {
       ++report.compiled_graphs;
@@ -151,13 +168,13 @@ class Parallelizer {
   const DeviceMesh& mesh_;
   const ParallelDims& dims_;
   const JobConfig& config_;
-  bool split_backward_;
+  Passes passes_;
   TensorParallelPlan plan_;
   ContextLayout context_;
   int64_t tokens_;  // of a microbatch, on one context-parallel rank
   int pieces_;
   Float8Recipe recipe_;
-  std::map<std::tuple<std::string, int64_t, Recomputation>, std::shared_ptr<const UnitGraphs>> finished_;
+  std::map<std::tuple<std::string, int64_t, Recomputing>, std::shared_ptr<const UnitGraphs>> finished_;
   ParallelModel result_;
 };
 
@@ -165,7 +182,16 @@ class Parallelizer {
 
 ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
                                 const JobConfig& job_config, bool split_backward) {
-  return Parallelizer(model, mesh, parallel_dims, job_config, split_backward).run();
+  const Passes passes = split_backward ? Passes::kForwardAndSplitBackward : Passes::kForwardAndBackward;
+  return Parallelizer(model, mesh, parallel_dims, job_config, passes).run();
+}
+
+ParallelModel parallelize_llama_forward(const Model& model, const DeviceMesh& mesh,
+                                        const ParallelDims& parallel_dims, const JobConfig& job_config,
+                                        const ParallelModel& trained) {
+  ParallelModel forward = Parallelizer(model, mesh, parallel_dims, job_config, Passes::kForwardOnly).run();
+  borrow_shards(trained, forward);
+  return forward;
 }
 
 bool is_compiled(const JobConfig& config, const ParallelDims& dims) {

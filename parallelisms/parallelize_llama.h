@@ -11,6 +11,12 @@ namespace titan {
 ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
                                 const JobConfig& job_config, bool split_backward = false);
 
+// The forward pass alone, of the same model at other sizes. It reads the shards of `trained`, and delayed
+// float8 scaling's history, to which it adds nothing.
+ParallelModel parallelize_llama_forward(const Model& model, const DeviceMesh& mesh,
+                                        const ParallelDims& parallel_dims, const JobConfig& job_config,
+                                        const ParallelModel& trained);
+
 // training.compile, which async TP also turns on.
 bool is_compiled(const JobConfig& config, const ParallelDims& dims);
 

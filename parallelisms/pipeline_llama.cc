@@ -7,6 +7,7 @@
 #include "parallelisms/pipeline_orders.h"
 #include "parallelisms/pipeline_split.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
 
 namespace titan {
 namespace {
@@ -77,6 +78,11 @@ PipelineRequest read_request(const JobConfig& config, const LlamaArgs& model, in
   if (degree == 1) return {.named = &find_schedule("1f1b")};
   PipelineRequest request{.csv = read_csv(config, degree), .split = read_split_request(config, model)};
   request.microbatches = resolve_microbatches(config, request.csv);
+  if (!request.csv && config.parallelism.pipeline_parallel_schedule == "csv") {
+    refuse(
+        "parallelism.pipeline_parallel_schedule names no schedule by itself; choose one, or give "
+        "parallelism.pipeline_parallel_schedule_csv");
+  }
   if (!request.csv) request.named = &find_schedule(config.parallelism.pipeline_parallel_schedule);
   const int64_t stages =
       request.csv ? request.csv->stages : count_named_stages(*request.named, request.split, degree);
@@ -110,7 +116,7 @@ std::vector<std::string> write_notes(const Pipeline& pipeline, const PipelineReq
         "Stage {} on pipeline rank {}: {}", stage, schedule.rank_of_stage[stage],
         describe_units(model.args, pipeline.stage_starts[stage], pipeline.stage_starts[stage + 1])));
   }
-  if (request.csv &&
+  if (request.csv && options.pipeline_parallel_schedule != "csv" &&
       options.pipeline_parallel_schedule != JobConfig::Parallelism().pipeline_parallel_schedule) {
     notes.emplace_back(
         "no effect while parallelism.pipeline_parallel_schedule_csv gives the schedule: "
@@ -127,11 +133,19 @@ std::vector<std::string> write_notes(const Pipeline& pipeline, const PipelineReq
   return notes;
 }
 
+void keep_own_units(Model& model, const Pipeline& pipeline, int pp_rank) {
+  std::erase_if(model.units, [&](const Unit& unit) {
+    const auto after = std::ranges::upper_bound(pipeline.stage_starts, unit.position);
+    return pipeline.schedule.rank_of_stage[after - pipeline.stage_starts.begin() - 1] != pp_rank;
+  });
+}
+
 }  // namespace
 
 std::string find_pipeline_fault(const JobConfig& config, const LlamaArgs& model, int degree) {
   try {
     read_request(config, model, degree);
+    if (config.validation.enable) count_validation_microbatches(config, degree);
     return "";
   } catch (const Refusal& refusal) {
     return refusal.what();
@@ -140,6 +154,17 @@ std::string find_pipeline_fault(const JobConfig& config, const LlamaArgs& model,
 
 int count_microbatches(const JobConfig& config, int degree) {
   return degree == 1 ? 1 : resolve_microbatches(config, read_csv(config, degree));
+}
+
+int count_validation_microbatches(const JobConfig& config, int degree) {
+  if (degree == 1) return 1;
+  const int64_t batch = config.validation.local_batch_size;
+  const int64_t largest = config.training.batch_size / count_microbatches(config, degree);
+  for (int64_t count = ceil_div(batch, largest); count <= kMaxMicrobatches; ++count) {
+    if (batch % count == 0) return static_cast<int>(count);
+  }
+  refuse("validation.local_batch_size = {} would need more than the {} microbatches that a pipeline takes",
+         batch, kMaxMicrobatches);
 }
 
 Pipeline pipeline_llama(Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
@@ -158,11 +183,24 @@ Pipeline pipeline_llama(Model& model, const DeviceMesh& mesh, const ParallelDims
   pipeline.schedule =
       time_actions(orders, sum_by_stage(pipeline.unit_costs, pipeline.stage_starts), kTransferTicks);
   if (degree > 1) pipeline.notes = write_notes(pipeline, request, even.bubble_fraction(), job_config, model);
+  keep_own_units(model, pipeline, mesh.pp_rank());
+  return pipeline;
+}
 
-  std::erase_if(model.units, [&](const Unit& unit) {
-    const auto after = std::ranges::upper_bound(pipeline.stage_starts, unit.position);
-    return even.rank_of_stage[after - pipeline.stage_starts.begin() - 1] != mesh.pp_rank();
-  });
+Pipeline pipeline_llama_forward(Model& model, const DeviceMesh& mesh, const JobConfig& job_config,
+                                const Pipeline& trained) {
+  ActionOrders orders(trained.schedule.rows.size());
+  const int microbatches = count_validation_microbatches(job_config, static_cast<int>(orders.size()));
+  for (int stage = 0; stage < trained.schedule.stages(); ++stage) {
+    for (int microbatch = 0; microbatch < microbatches; ++microbatch)
+      orders[trained.schedule.rank_of_stage[stage]].push_back({ActionKind::kForward, stage, microbatch});
+  }
+  Pipeline pipeline{.stage_starts = trained.stage_starts, .unit_costs = trained.unit_costs};
+  int64_t& head_ticks = pipeline.unit_costs.back().forward;
+  head_ticks = ceil_div(head_ticks, 3);  // without its two gradients
+  pipeline.schedule =
+      time_actions(orders, sum_by_stage(pipeline.unit_costs, pipeline.stage_starts), kTransferTicks);
+  keep_own_units(model, pipeline, mesh.pp_rank());
   return pipeline;
 }
 

@@ -24,8 +24,15 @@ std::string find_pipeline_fault(const JobConfig& config, const LlamaArgs& model,
 // How many microbatches training.batch_size is cut into.
 int count_microbatches(const JobConfig& config, int degree);
 
+// The same for validation.local_batch_size: as few as possible, with no more sequences than training's.
+int count_validation_microbatches(const JobConfig& config, int degree);
+
 // Removes from the model the units of other ranks' stages. Its list of parameters stays whole.
 Pipeline pipeline_llama(Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
                         const JobConfig& job_config);
+
+// The same for validation, on the stages of `trained`. Each rank runs its stages in turn, forward only.
+Pipeline pipeline_llama_forward(Model& model, const DeviceMesh& mesh, const JobConfig& job_config,
+                                const Pipeline& trained);
 
 }  // namespace titan

@@ -149,9 +149,8 @@ const NamedSchedule& find_schedule(std::string_view name) {
     if (schedule.name == name) return schedule;
   }
   refuse(
-      "parallelism.pipeline_parallel_schedule = \"{}\" is not built yet; use zbv_zero_bubble, or give your "
-      "own "
-      "table in parallelism.pipeline_parallel_schedule_csv",
+      "parallelism.pipeline_parallel_schedule = \"{}\" is not supported; use zbv_zero_bubble, or give your "
+      "own table in parallelism.pipeline_parallel_schedule_csv",
       name);
 }
 

@@ -131,6 +131,21 @@ TEST(Training, FollowsPlainAdamWithClipping) {
   }
 }
 
+TEST(Training, ExemptsFromWeightDecayWhatItIsTold) {
+  for (const std::string exempt : {"norms", "embeddings"}) {
+    const std::optional<Outcome> decayed = run_job(job(2));
+    const std::optional<Outcome> undecayed = run_job(job(2, {"--optimizer.weight_decay=0"}));
+    const std::optional<Outcome> mixed = run_job(job(2).with("--optimizer.no_weight_decay=" + exempt));
+    if (!mixed) continue;
+    for (const auto& [name, weights] : mixed->last_weights) {
+      const bool is_exempt =
+          exempt == "norms" ? name.ends_with("norm.weight") : name == "tok_embeddings.weight";
+      EXPECT_NE(decayed->last_weights.at(name), undecayed->last_weights.at(name)) << name;
+      EXPECT_EQ(weights, (is_exempt ? undecayed : decayed)->last_weights.at(name)) << name;
+    }
+  }
+}
+
 TEST(Training, StartsFromTheSameWeightsOnEveryLayout) {
   std::vector<std::optional<Outcome>> outcomes;
   for (TestJob layout : {job(1), job(3), job(8, {kReplicas2, kTp2}), job(6, {kTp2})}) {

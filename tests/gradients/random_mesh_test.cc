@@ -26,6 +26,17 @@ class Draw {
     return {.ranks = pp_ * replicas_ * shards_ * cp_ * tp_, .flags = flags_};
   }
 
+  // Two steps, so that one follows a validation. The seed says how full the held-out batch is.
+  TestJob job_with_validation_sizes() {
+    TestJob drawn = job();
+    set("validation.local_batch_size", pick({1, 2, 3, 4}));
+    set("validation.seq_len", 2 * cp_ * tp_ * (cp_ * tp_ > 3 ? pick({1, 2}) : pick({4, 7})));
+    set("debug.seed", random_() % 1000);
+    drawn.flags = flags_;
+    drawn.steps = 2;
+    return drawn;
+  }
+
  private:
   void choose_mesh() {
     do {
@@ -164,9 +175,13 @@ class Draw {
   bool bfloat16_ = false;
 };
 
-void expect_draws_to_hold(bool pipelined) {
+int count_draws(int usual) {
   const char* draws = std::getenv("TITAN_TEST_DRAWS");
-  for (int seed = 0; seed < (draws != nullptr ? std::stoi(draws) : 80); ++seed) {
+  return draws != nullptr ? std::stoi(draws) : usual;
+}
+
+void expect_draws_to_hold(bool pipelined) {
+  for (int seed = 0; seed < count_draws(80); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Draw draw(seed, pipelined);
     expect_plain_gradients(draw.job());
@@ -176,6 +191,14 @@ void expect_draws_to_hold(bool pipelined) {
 TEST(RandomMesh, GivesThePlainGradients) { expect_draws_to_hold(false); }
 
 TEST(RandomMesh, GivesThePlainGradientsThroughAPipeline) { expect_draws_to_hold(true); }
+
+TEST(RandomMesh, ValidatesAsThePlainLlamaDoesAndTrainsAsWithout) {
+  for (int seed = 0; seed < count_draws(24); ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    Draw draw(seed, seed % 2 == 1);
+    expect_plain_validation(draw.job_with_validation_sizes());
+  }
+}
 
 }  // namespace
 }  // namespace titan::testing

@@ -32,15 +32,31 @@ WeightSource lively_weights() {
   };
 }
 
-std::vector<int32_t> random_batch(const JobPlan& plan, int step) {
-  std::mt19937 random(step);
-  std::vector<int32_t> tokens(plan.global_batch() * (plan.config().training.seq_len + 1));
+std::vector<int32_t> random_batch(const JobPlan& plan, int seed, int64_t samples, int64_t seq_len) {
+  std::mt19937 random(seed);
+  std::vector<int32_t> tokens(samples * (seq_len + 1));
   for (size_t i = 0; i < tokens.size(); ++i) {
     const bool ends = random() % 5 == 0 && (i == 0 || tokens[i - 1] != kDocumentEnd);
     const auto other = static_cast<int32_t>(random() % (plan.model().args.vocab_size - 1));
     tokens[i] = ends ? kDocumentEnd : other + (other >= kDocumentEnd ? 1 : 0);
   }
   return tokens;
+}
+
+std::vector<int32_t> random_held_out(const JobPlan& plan) {
+  const JobConfig::Validation& sizes = plan.config().validation;
+  const int64_t room = sizes.local_batch_size * plan.dims().dp();
+  return random_batch(plan, 0, 1 + plan.config().debug.seed % room, sizes.seq_len);
+}
+
+double validate(Engine& engine, std::span<const int32_t> samples) {
+  const JobConfig::Validation& sizes = engine.plan().config().validation;
+  const int64_t share = sizes.local_batch_size * (sizes.seq_len + 1);
+  const auto edge = [&](int rank) { return samples.begin() + std::min(rank * share, std::ssize(samples)); };
+  const int rank = engine.plan().mesh().dp_rank();
+  const int64_t tokens = std::ssize(samples) / (sizes.seq_len + 1) * sizes.seq_len;
+  return engine.sum_validation_losses({edge(rank), edge(rank + 1)}, kDocumentEnd) /
+         static_cast<double>(tokens);
 }
 
 struct Element {
@@ -171,13 +187,16 @@ std::optional<Outcome> run_job(const TestJob& job) {
   engine.start();
 
   Outcome outcome{.first_weights = assemble(engine, *group, &ShardArrays::master)};
+  if (plan.validation()) outcome.held_out = random_held_out(plan);
   for (int step = 1; step <= job.steps; ++step) {
-    const std::span<const int32_t> batch = outcome.batches.emplace_back(random_batch(plan, step));
+    const std::span<const int32_t> batch = outcome.batches.emplace_back(
+        random_batch(plan, step, plan.global_batch(), plan.config().training.seq_len));
     const size_t share = batch.size() / plan.dims().dp();
     engine.enqueue_step(step, batch.subspan(plan.mesh().dp_rank() * share, share), kDocumentEnd);
     const StepReport report = engine.finish_step().report;
     outcome.losses.push_back(report.loss);
     outcome.norms.push_back(report.gradient_norm);
+    if (plan.validation()) outcome.validation_loss = validate(engine, outcome.held_out);
     if (step == 1) outcome.first_gradients = assemble(engine, *group, &ShardArrays::gradient);
   }
   outcome.last_weights = assemble(engine, *group, &ShardArrays::master);
@@ -216,6 +235,23 @@ void expect_plain_gradients(const TestJob& job) {
   const double loss_tolerance = rounds ? 0.015 : 1e-5;
   EXPECT_NEAR(outcome->losses[0], plain.loss, float8 ? 0.15 : loss_tolerance);
   EXPECT_NEAR(outcome->norms[0] / norm_of(outcome->first_gradients), 1, 1e-5);
+}
+
+void expect_plain_validation(const TestJob& job) {
+  SCOPED_TRACE(std::to_string(job.ranks) + " ranks, " + job.flags);
+  std::optional<Outcome> without = run_job(job);
+  const std::optional<Outcome> outcome = run_job(job.with("--validation.enable"));
+  if (!outcome) return;
+  without->held_out = outcome->held_out;
+  without->validation_loss = outcome->validation_loss;
+  EXPECT_TRUE(without == outcome) << "validation changed the training";
+
+  const JobConfig config = job.config();
+  const TestJob as_validated = job.with("--training.seq_len=" + std::to_string(config.validation.seq_len));
+  const double tolerance = config.training.mixed_precision_param == "bfloat16" ? 0.015 : 1e-5;
+  EXPECT_NEAR(outcome->validation_loss,
+              plain_step(as_validated, outcome->last_weights, outcome->held_out).loss,
+              config.float8.enable_float8_linear ? 0.15 : tolerance);
 }
 
 void expect_same_bits(const TestJob& a, const TestJob& b) {

@@ -31,6 +31,9 @@ struct Outcome {
   std::vector<double> losses;
   std::vector<double> norms;
   std::vector<std::vector<int32_t>> batches;  // they depend on the global batch size alone
+  // With validation, which runs after every step: a batch that is often short, and its last mean loss.
+  std::vector<int32_t> held_out;
+  double validation_loss = 0;
 
   bool operator==(const Outcome&) const = default;
 };
@@ -47,6 +50,10 @@ void expect_close(const NamedValues& actual, const NamedValues& expected, double
 
 // Compares the first step's loss, norm and gradients with the plain Llama's, within the job's precision.
 void expect_plain_gradients(const TestJob& job);
+
+// Turns validation on. It must give the plain Llama's loss, within the job's precision, and change nothing
+// else.
+void expect_plain_validation(const TestJob& job);
 
 void expect_same_bits(const TestJob& a, const TestJob& b);
 

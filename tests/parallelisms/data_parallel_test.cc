@@ -95,6 +95,21 @@ TEST(Loss, NeverHoldsTheFullLogits) {
   EXPECT_LT(job->scratch_bytes(), int64_t{3} * 8192 * 128256 * 2 / 4);
 }
 
+TEST(Recomputation, PerOpAlwaysRepeatsTheLinearsThatAreNamedOrShapedLikeThem) {
+  const auto flops = [](const std::string& names) {
+    const auto job =
+        plan(1,
+             "--activation_checkpoint.mode=selective --activation_checkpoint.selective_ac_option=op "
+             "--activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns=" +
+                 names);
+    return flops_of(last_round(*job), job->catalog());
+  };
+  // A block repeats wk, wo and w3 by turns. With all four of one shape named, w3's turn stays.
+  EXPECT_EQ(flops("attention.wq") - flops(""), 4 * 2 * kOneLinear);
+  EXPECT_EQ(flops("layers.2.attention.wv") - flops("moe.router.gate"), 2 * kOneLinear);
+  EXPECT_THAT([&] { flops("attention.wz"); }, ThrowsMessage<Refusal>(HasSubstr("attention.wz")));
+}
+
 TEST(Recomputation, TradesFlopsForMemory) {
   std::vector<std::pair<double, int64_t>> costs;
   for (const char* mode :

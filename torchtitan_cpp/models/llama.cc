@@ -120,14 +120,20 @@ Unit block_unit(Model& model, int layer) {
   return unit;
 }
 
-Unit head_unit(Model& model) {
+Unit head_unit(Model& model, HeadOutput output) {
   Unit unit{UnitKind::kHead, "output", "", static_cast<int>(model.units.size())};
   UnitWriter w(model, unit);
   const Tensor x = w.norm("norm", w.hidden_input());
   const Tensor weight = w.parameter(output_weight(model.args));
+  if (output == HeadOutput::kLogits) {
+    const MatmulOptions in_float32 = options_of(LinearProduct::kOutput, DType::kFloat32);
+    unit.graph.output(Role::kActivation, "y", apply_op<Matmul>({x, weight}, in_float32, "logits")[0]);
+    return unit;
+  }
   const Tensor logits = w.in_module("output", [&] { return linear(x, weight); });
   const Tensor labels = w.batch(kLabels);
-  unit.graph.output(Role::kLoss, "loss", cross_entropy(logits, labels, w.table(kTokenIds)));
+  const auto loss = output == HeadOutput::kLoss ? cross_entropy : masked_cross_entropy;
+  unit.graph.output(Role::kLoss, "loss", loss(logits, labels, w.table(kTokenIds)));
   return unit;
 }
 
@@ -157,11 +163,11 @@ std::map<std::string, Table> llama_tables(const LlamaArgs& args, int64_t seq_len
 
 }  // namespace
 
-Model build_llama(const LlamaArgs& args, const Microbatch& microbatch) {
+Model build_llama(const LlamaArgs& args, const Microbatch& microbatch, HeadOutput head) {
   Model model{.args = args, .microbatch = microbatch, .tables = llama_tables(args, microbatch.seq_len)};
   model.units.push_back(embedding_unit(model));
   for (int layer = 0; layer < args.n_layers; ++layer) model.units.push_back(block_unit(model, layer));
-  model.units.push_back(head_unit(model));
+  model.units.push_back(head_unit(model, head));
   return model;
 }
 

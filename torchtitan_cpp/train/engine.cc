@@ -25,14 +25,17 @@ ExecutorOptions executor_options(const JobPlan& plan) {
 void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes) {
   const int64_t scratch = plan.scratch_bytes() + workspace_bytes;
   if (plan.state().bytes() + scratch <= device.available_bytes) return;
+  const bool for_validation =
+      plan.validation() && plan.validation_program().scratch_bytes == plan.scratch_bytes();
   refuse(
       "not enough memory: each rank needs {} for weights and optimizer state and {} for activations and "
-      "buffers, and has "
-      "{} on {}. For the first, use more ranks; for the second, lower training.batch_size "
-      "(training.global_batch_size "
-      "makes up for it) or training.seq_len, or set activation_checkpoint.mode = \"full\"",
+      "buffers, and has {} on {}. For the first, use more ranks; for the second, lower {}",
       format_bytes(plan.state().bytes()), format_bytes(scratch), format_bytes(device.available_bytes),
-      device.name);
+      device.name,
+      for_validation
+          ? "validation.local_batch_size or validation.seq_len"
+          : "training.batch_size (training.global_batch_size makes up for it) or training.seq_len, "
+            "or set activation_checkpoint.mode = \"full\"");
 }
 
 Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
@@ -41,10 +44,11 @@ Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
   if (recorder != nullptr) executor_.record_to(*recorder, plan.programs());
   executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
   for (Mailbox& mailbox : mailboxes_) {
-    mailbox = {device.allocate_host(plan.rounds() * plan.batch().region.bytes),
+    mailbox = {device.allocate_host(plan.rounds() * plan.batch().region().bytes),
                device.allocate_host(plan.optimizer().scalars().region.bytes),
                device.allocate_host(plan.optimizer().report().region.bytes), device.create_event()};
   }
+  if (plan.validation()) validation_batch_ = device.allocate_host(plan.validation()->batch().region().bytes);
   executor_.run(plan.clear_program());
   upload_tables();
 }
@@ -89,13 +93,13 @@ void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_
         plan_.rounds() * round_tokens, samples.size());
   const Mailbox& mailbox = mailboxes_.at(steps_enqueued_ % kMaxStepsInFlight);
   const Optimizer& optimizer = plan_.optimizer();
-  const Region& batch = plan_.batch().region;
+  const Region& batch = plan_.batch().region();
   Stream& stream = executor_.stream();
 
   executor_.begin_step(step);
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
     std::byte* host = mailbox.batches->data() + round * batch.bytes;
-    arrange_round(samples.subspan(round * round_tokens, round_tokens), eos, host);
+    plan_.batch().arrange(samples.subspan(round * round_tokens, round_tokens), eos, host);
     stream.copy_to_device(executor_.address(batch), host, batch.bytes);
     executor_.run(plan_.round_program(round, !has_float8_history_));
   }
@@ -114,18 +118,6 @@ void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_
   in_flight_.push_back({.step = step, .learning_rate = rate, .traffic = executor_.take_traffic()});
 }
 
-void Engine::arrange_round(std::span<const int32_t> samples, int32_t eos, std::byte* batch) const {
-  for (const auto& [name, input] : plan_.batch_inputs()) {
-    const size_t microbatch_tokens = samples.size() / input.shape.rows;
-    auto* rows = reinterpret_cast<int32_t*>(batch + (input.region.offset - plan_.batch().region.offset));
-    for (int64_t microbatch = 0; microbatch < input.shape.rows; ++microbatch) {
-      plan_.parallel().token_layout.fill(
-          name, samples.subspan(microbatch * microbatch_tokens, microbatch_tokens), eos,
-          std::span(rows + microbatch * input.shape.cols, input.shape.cols));
-    }
-  }
-}
-
 StepResult Engine::finish_step() {
   check(!in_flight_.empty(), "no step is in flight");
   const Mailbox& mailbox = mailboxes_.at((steps_enqueued_ - in_flight_.size()) % kMaxStepsInFlight);
@@ -136,6 +128,24 @@ StepResult Engine::finish_step() {
   result.report = optimizer.parse_report(
       std::span(reinterpret_cast<const float*>(mailbox.report->data()), optimizer.report().shape.elements()));
   return result;
+}
+
+double Engine::sum_validation_losses(std::vector<int32_t> samples, int32_t eos) {
+  const JobConfig::Validation& sizes = plan_.config().validation;
+  const int64_t tokens = sizes.local_batch_size * (sizes.seq_len + 1);
+  check(plan_.validation() && steps_enqueued_ > 0 && in_flight_.empty(), "validation cannot run now");
+  check(std::ssize(samples) <= tokens, "validation takes {} tokens, not {}", tokens, samples.size());
+  const ValidationPlan& validation = *plan_.validation();
+  const Region& batch = validation.batch().region();
+
+  samples.resize(tokens, ValidationPlan::kPadding);
+  validation.batch().arrange(samples, eos, validation_batch_->data());
+  executor_.stream().copy_to_device(executor_.address(batch), validation_batch_->data(), batch.bytes);
+  executor_.run(plan_.validation_program());
+  executor_.take_traffic();  // it is no step's
+  float total = 0;
+  executor_.read(validation.total().region, std::as_writable_bytes(std::span(&total, 1)));
+  return total;
 }
 
 int64_t Engine::memory_bytes() const {

@@ -51,6 +51,10 @@ class Engine {
   // Waits for the oldest step in flight.
   StepResult finish_step();
 
+  // The sum of the losses of a held-out batch, over the tokens of all ranks. `samples` is this data-parallel
+  // rank's part, which may be short or empty. Collective; runs between steps, and waits for the device.
+  double sum_validation_losses(std::vector<int32_t> samples, int32_t eos);
+
   // All that this rank has allocated on the device.
   int64_t memory_bytes() const;
 
@@ -67,10 +71,10 @@ class Engine {
   };
 
   void upload_tables();
-  void arrange_round(std::span<const int32_t> samples, int32_t eos, std::byte* batch) const;
 
   const JobPlan& plan_;
   std::array<Mailbox, kMaxStepsInFlight> mailboxes_;
+  std::unique_ptr<Memory> validation_batch_;  // on the host
   std::deque<StepResult> in_flight_;
   size_t steps_enqueued_ = 0;
   bool has_float8_history_ = false;

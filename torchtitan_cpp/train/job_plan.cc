@@ -15,19 +15,10 @@ constexpr const char* kCounted = "counted_here";
 
 std::string table_key(const std::string& name) { return "table." + name; }
 
-Microbatch microbatch_of(const JobConfig& config, const ParallelDims& dims) {
-  const JobConfig::Training& training = config.training;
-  // The shortest document is a BOS and an EOS, and a sequence may begin and end inside one.
-  const int64_t documents = training.max_documents_per_sequence > 0 ? training.max_documents_per_sequence
-                                                                    : training.seq_len / 2 + 1;
-  return {.sequences = training.batch_size / count_microbatches(config, dims.pp),
-          .seq_len = training.seq_len,
-          .dtype = training.mixed_precision_param == "bfloat16" ? DType::kBFloat16 : DType::kFloat32,
-          .max_documents = training.document_masking ? documents : 0};
-}
-
-Model build_model(const LlamaArgs& args, const Microbatch& microbatch, Float8Handler& float8) {
-  Model model = build_llama(args, microbatch);
+Model build_model(const JobConfig& config, const LlamaArgs& args, const ParallelDims& dims,
+                  Float8Handler& float8) {
+  const int64_t sequences = config.training.batch_size / count_microbatches(config, dims.pp);
+  Model model = build_llama(args, microbatch_of(config.training, sequences, config.training.seq_len));
   float8.convert_to_float8_training(model);
   return model;
 }
@@ -45,13 +36,23 @@ Table counted_table(const Model& model, const ParallelModel& parallel, const Dev
   return {{1, std::ssize(counted)}, [counted](int64_t, int64_t col) { return counted[col]; }};
 }
 
-std::vector<OptimizedShard> optimized_shards(const ParallelModel& parallel,
+bool is_decayed(const Parameter& parameter, const JobConfig::Optimizer& options) {
+  const auto exempts = [&](const char* kind) {
+    return std::ranges::count(options.no_weight_decay, kind) > 0;
+  };
+  if (parameter.is_vector) return !exempts("norms");
+  return module_of(parameter.name) != "tok_embeddings" || !exempts("embeddings");
+}
+
+std::vector<OptimizedShard> optimized_shards(const JobConfig::Optimizer& options,
+                                             const ParallelModel& parallel,
                                              const std::vector<ShardArrays>& arrays) {
   std::vector<OptimizedShard> shards;
   shards.reserve(arrays.size());
   for (size_t i = 0; i < arrays.size(); ++i) {
-    shards.push_back(
-        {parallel.shards[i].parameter.name, parallel.shards[i].index, arrays[i].master, arrays[i].gradient});
+    const ParameterShard& shard = parallel.shards[i];
+    shards.push_back({shard.parameter.name, shard.index, arrays[i].master, arrays[i].gradient,
+                      is_decayed(shard.parameter, options)});
   }
   return shards;
 }
@@ -65,16 +66,21 @@ JobPlan::JobPlan(JobConfig config, const LlamaArgs& args, const DeviceInfo& devi
       global_batch_(config_.training.global_batch_size > 0 ? config_.training.global_batch_size
                                                            : config_.training.batch_size * dims_.dp()),
       float8_(config_, device),
-      model_(build_model(args, microbatch_of(config_, dims_), float8_)),
+      model_(build_model(config_, args, dims_, float8_)),
       pipeline_(pipeline_llama(model_, mesh_, dims_, config_)),
       parallel_(parallelize_llama(model_, mesh_, dims_, config_, pipeline_.schedule.splits_backward())),
       shards_(allocate_shards(parallel_, state_)),
       tables_(allocate_tables()),
-      optimizer_(config_, optimized_shards(parallel_, shards_), state_.at(table_key(kCounted)),
-                 state_.at(table_key(kLossWeight)), state_),
+      optimizer_(config_, optimized_shards(config_.optimizer, parallel_, shards_),
+                 state_.at(table_key(kCounted)), state_.at(table_key(kLossWeight)), state_),
       float8_scales_(float8_.recipe(), float8_.linears(), pipeline_.schedule.microbatches, state_),
+      batch_("batch", parallel_.token_layout, pipeline_.schedule.microbatches,
+             config_.training.document_masking, state_),
       catalog_(mesh_.channel_sizes()) {
-  allocate_batch();
+  if (config_.validation.enable) {
+    const ValidationPlan& validation = validation_.emplace(*this, device, state_);
+    tables_.insert(validation.tables().begin(), validation.tables().end());
+  }
   build_programs();
 }
 
@@ -89,21 +95,6 @@ std::map<std::string, Table> JobPlan::allocate_tables() {
     tables[table_key(name)] = table;
   }
   return tables;
-}
-
-void JobPlan::allocate_batch() {
-  std::vector<std::string> names = {kTokens, kLabels};
-  if (config_.training.document_masking) names.emplace_back(kFirstKeys);
-  const int64_t microbatches = pipeline_.schedule.microbatches;
-  int64_t count = 0;
-  for (const std::string& name : names) count += microbatches * parallel_.token_layout.rows(name);
-  batch_ = state_.add("batch", {1, count, DType::kInt32});
-  int64_t first = 0;
-  for (const std::string& name : names) {
-    const Matrix shape{microbatches, parallel_.token_layout.rows(name), DType::kInt32};
-    batch_inputs_[name] = {batch_.elements(first, shape.elements()).region, shape};
-    first += shape.elements();
-  }
 }
 
 void JobPlan::build_programs() {
@@ -137,6 +128,11 @@ void JobPlan::build_programs() {
     optimizer_.emit_update(builder);
     emit_refresh(false, builder);
   });
+  if (validation_) {
+    validate_ = add_program("validation", [&](ProgramBuilder& builder) {
+      validation_->emit(policy, carries ? &state_ : nullptr, binder, builder);
+    });
+  }
   // Last, because the rounds may have added to the state.
   clear_ = add_program("clear", [&](ProgramBuilder& builder) {
     const Matrix all{1, state_.bytes() / size_of(DType::kFloat32)};
@@ -154,7 +150,7 @@ const Program* JobPlan::add_program(const std::string& name,
 Binding JobPlan::bind(Role role, const std::string& name, int microbatch) const {
   switch (role) {
     case Role::kBatch:
-      return {batch_inputs_.at(name).rows(microbatch, 1).region};
+      return {batch_.input(name, microbatch)};
     case Role::kScale:
       return {float8_scales_.scale(name).region};
     case Role::kAmax:

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "float8/float8_scales.h"
 #include "parallelisms/round_builder.h"
 #include "torchtitan_cpp/optim/optimizer.h"
+#include "torchtitan_cpp/train/validation_plan.h"
 
 namespace titan {
 
@@ -38,9 +40,7 @@ class JobPlan {
   // The constants to upload, by their names in the state.
   const std::map<std::string, Table>& tables() const { return tables_; }
 
-  // A round's tokens are uploaded to batch(). Each kBatch input is a part of it, with a row per microbatch.
-  const Array& batch() const { return batch_; }
-  const std::map<std::string, Array>& batch_inputs() const { return batch_inputs_; }
+  const BatchBuffer& batch() const { return batch_; }
 
   // In the order in which they run. `first_step` is the step that has no float8 history before it.
   const Program& clear_program() const { return *clear_; }
@@ -48,13 +48,16 @@ class JobPlan {
   const Program& round_program(int64_t round, bool first_step) const;
   const Program& update_program() const { return *update_; }
 
+  // Unless validation.enable is off. Its program runs between steps, never before the first.
+  const std::optional<ValidationPlan>& validation() const { return validation_; }
+  const Program& validation_program() const { return *validate_; }
+
   const std::deque<Program>& programs() const { return programs_; }
   const Catalog& catalog() const { return catalog_; }
   int64_t scratch_bytes() const;
 
  private:
   std::map<std::string, Table> allocate_tables();
-  void allocate_batch();
   void build_programs();
   const Program* add_program(const std::string& name, const std::function<void(ProgramBuilder&)>& emit);
   Binding bind(Role role, const std::string& name, int microbatch) const;
@@ -74,13 +77,14 @@ class JobPlan {
   std::map<std::string, Table> tables_;
   Optimizer optimizer_;
   Float8Scales float8_scales_;
-  Array batch_;
-  std::map<std::string, Array> batch_inputs_;
+  BatchBuffer batch_;
+  std::optional<ValidationPlan> validation_;
 
   Catalog catalog_;
   std::deque<Program> programs_;
   const Program* clear_ = nullptr;
   const Program* update_ = nullptr;
+  const Program* validate_ = nullptr;
   std::map<bool, const Program*> refresh_;  // by first_step
   std::map<std::tuple<bool, bool, bool>, const Program*>
       rounds_;  // by first round, last round and first_step

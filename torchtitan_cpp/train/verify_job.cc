@@ -14,6 +14,7 @@ Trace trace_of(const JobPlan& plan) {
       append_trace(plan.round_program(round, first_step), plan.catalog(), trace);
     }
     append_trace(plan.update_program(), plan.catalog(), trace);
+    if (plan.validation()) append_trace(plan.validation_program(), plan.catalog(), trace);
   }
   return trace;
 }

@@ -6,7 +6,7 @@
 
 namespace titan {
 
-// A rank's calls over start-up and two steps, with one of each kind of round.
+// A rank's calls over start-up and two steps, with one of each kind of round, and validation.
 Trace trace_of(const JobPlan& plan);
 
 // Runs the verifier on all ranks' programs; a fault is a SharedFailure. Collective.

@@ -64,4 +64,12 @@ Tensor cross_entropy(Tensor logits, Tensor labels, Tensor token_ids) {
   return apply_rows("total_loss", terms, {body, total_loss_backward})[0];
 }
 
+Tensor masked_cross_entropy(Tensor logits, Tensor labels, Tensor token_ids) {
+  const Tensors terms = softmax_terms({logits, token_ids, labels, largest_logit(logits, token_ids)});
+  const auto body = [](RowBuilder& b) {
+    b.reduce_all(select(less(b.input(2), 0), 0, log(b.input(0)) - b.input(1)), Reduction::kSum);
+  };
+  return apply_rows("total_masked_loss", {terms[0], terms[1], labels}, {body})[0];
+}
+
 }  // namespace titan

@@ -1,0 +1,49 @@
+#include "torchtitan_cpp/train/batch_buffer.h"
+
+#include <vector>
+
+namespace titan {
+
+Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences, int64_t seq_len) {
+  // The shortest document is a BOS and an EOS, and a sequence may begin and end inside one.
+  const int64_t documents =
+      training.max_documents_per_sequence > 0 ? training.max_documents_per_sequence : seq_len / 2 + 1;
+  return {.sequences = sequences,
+          .seq_len = seq_len,
+          .dtype = training.mixed_precision_param == "bfloat16" ? DType::kBFloat16 : DType::kFloat32,
+          .max_documents = training.document_masking ? documents : 0};
+}
+
+BatchBuffer::BatchBuffer(const std::string& name, const TokenLayout& layout, int64_t microbatches,
+                         bool masks_documents, StateLayout& state)
+    : layout_(layout) {
+  std::vector<std::string> inputs = {kTokens, kLabels};
+  if (masks_documents) inputs.emplace_back(kFirstKeys);
+  int64_t count = 0;
+  for (const std::string& input : inputs) count += microbatches * layout.rows(input);
+  const Array all = state.add(name, {1, count, DType::kInt32});
+  region_ = all.region;
+  int64_t first = 0;
+  for (const std::string& input : inputs) {
+    const Matrix shape{microbatches, layout.rows(input), DType::kInt32};
+    inputs_[input] = {all.elements(first, shape.elements()).region, shape};
+    first += shape.elements();
+  }
+}
+
+Region BatchBuffer::input(const std::string& name, int microbatch) const {
+  return inputs_.at(name).rows(microbatch, 1).region;
+}
+
+void BatchBuffer::arrange(std::span<const int32_t> samples, int32_t eos, std::byte* host) const {
+  for (const auto& [name, input] : inputs_) {
+    const size_t microbatch_tokens = samples.size() / input.shape.rows;
+    auto* rows = reinterpret_cast<int32_t*>(host + (input.region.offset - region_.offset));
+    for (int64_t microbatch = 0; microbatch < input.shape.rows; ++microbatch) {
+      layout_.fill(name, samples.subspan(microbatch * microbatch_tokens, microbatch_tokens), eos,
+                   std::span(rows + microbatch * input.shape.cols, input.shape.cols));
+    }
+  }
+}
+
+}  // namespace titan

@@ -1,0 +1,36 @@
+// A round's tokens on the device: one region, so that one copy uploads them.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "parallelisms/token_layout.h"
+#include "torchtitan_cpp/runtime/state.h"
+
+namespace titan {
+
+// With the precision and the document masking that `training` asks for.
+Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences, int64_t seq_len);
+
+class BatchBuffer {
+ public:
+  // Adds the region to the state. `layout` outlives it.
+  BatchBuffer(const std::string& name, const TokenLayout& layout, int64_t microbatches, bool masks_documents,
+              StateLayout& state);
+
+  const Region& region() const { return region_; }
+
+  // What to bind to a kBatch input.
+  Region input(const std::string& name, int microbatch) const;
+
+  // Writes to `host` what the region must hold for these samples. A document ends with `eos`.
+  void arrange(std::span<const int32_t> samples, int32_t eos, std::byte* host) const;
+
+ private:
+  const TokenLayout& layout_;
+  Region region_;
+  std::map<std::string, Array> inputs_;  // each with a row per microbatch
+};
+
+}  // namespace titan
