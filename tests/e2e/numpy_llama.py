@@ -1,4 +1,4 @@
-"""Llama's loss in float64, with the tensor names and conventions of a Hugging Face folder."""
+"""Llama in float64, with the tensor names and conventions of a Hugging Face folder."""
 
 import numpy as np
 
@@ -61,8 +61,8 @@ def attend(query, key, value, config):
     return (attention @ value).swapaxes(1, 2).reshape(batch, length, -1)
 
 
-def loss(config, weights, samples):
-    """`samples` has a row of ids per sequence. Inputs are all but the last, labels all but the first."""
+def logits(config, weights, tokens):
+    """`tokens` has a row of ids per sequence."""
 
     def weight(name):
         return weights[f"{name}.weight"].astype(np.float64)
@@ -70,7 +70,7 @@ def loss(config, weights, samples):
     def norm(x, name):
         return weight(name) * x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + config["rms_norm_eps"])
 
-    x = weight("model.embed_tokens")[samples[:, :-1]]
+    x = weight("model.embed_tokens")[tokens]
     for layer in range(config["num_hidden_layers"]):
         block = f"model.layers.{layer}"
         h = norm(x, f"{block}.input_layernorm")
@@ -79,7 +79,11 @@ def loss(config, weights, samples):
         h = norm(x, f"{block}.post_attention_layernorm")
         gate, up = (h @ weight(f"{block}.mlp.{name}_proj").T for name in ("gate", "up"))
         x = x + (gate / (1 + np.exp(-gate)) * up) @ weight(f"{block}.mlp.down_proj").T
-    logits = (
-        norm(x, "model.norm") @ weight("model.embed_tokens" if config["tie_word_embeddings"] else "lm_head").T
-    )
-    return -np.take_along_axis(log_softmax(logits), samples[:, 1:, None], axis=-1).mean()
+    output = weight("model.embed_tokens" if config["tie_word_embeddings"] else "lm_head")
+    return norm(x, "model.norm") @ output.T
+
+
+def loss(config, weights, samples):
+    """`samples` has a row of ids per sequence. Inputs are all but the last, labels all but the first."""
+    predicted = log_softmax(logits(config, weights, samples[:, :-1]))
+    return -np.take_along_axis(predicted, samples[:, 1:, None], axis=-1).mean()

@@ -27,6 +27,7 @@ LAYERS = [
     "torchtitan_cpp/checkpoint",
     "torchtitan_cpp/metrics",
     "torchtitan_cpp/train",
+    "torchtitan_cpp/generate",
     "torchtitan_cpp/plan",
     "torchtitan_cpp/doctor",
     "torchtitan_cpp/cli",

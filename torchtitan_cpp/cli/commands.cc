@@ -16,12 +16,14 @@ constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value .
   config     Print the resolved config as TOML.
   tokenize   Count the dataset's tokens; with --print, print each document's ids.
   download   With REPO: fetch a model from the Hugging Face hub, or with --tokenizer only its tokenizer.
+  generate   With FOLDER: continue a --prompt with a checkpoint or a Hugging Face model. It has its own --help.
   export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model.
 )";
 
 int dispatch(Arguments arguments, const DeviceOpener& open_device) {
-  if (std::ranges::any_of(arguments,
-                          [](const std::string& word) { return word == "--help" || word == "-h"; })) {
+  if (!arguments.empty() && arguments.front() == "generate")
+    return generate_command(arguments.subspan(1), open_device);
+  if (asks_for_help(arguments)) {
     fmt::print("{}\n{}", kUsage, options_help());
     return 0;
   }
@@ -38,6 +40,11 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
 }
 
 }  // namespace
+
+bool asks_for_help(Arguments arguments) {
+  return std::ranges::any_of(arguments,
+                             [](const std::string& word) { return word == "--help" || word == "-h"; });
+}
 
 int config_command(Arguments arguments) {
   fmt::print("{}", to_toml(load_job_config(arguments)));

@@ -1,0 +1,1 @@
+titan_test(generate LINKS titan_generate)

@@ -1,0 +1,212 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <limits>
+#include <map>
+#include <optional>
+
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/cli/commands.h"
+#include "torchtitan_cpp/data/json_line.h"
+#include "torchtitan_cpp/generate/decoder.h"
+#include "torchtitan_cpp/generate/sampler.h"
+#include "torchtitan_cpp/generate/saved_model.h"
+
+namespace titan {
+namespace {
+
+constexpr const char* kGenerateUsage = R"(Usage: titan generate FOLDER [flags]
+
+Continues a prompt with the model of a checkpoint (checkpoint/step-N) or a Hugging Face folder.
+
+  --prompt=TEXT      The text to continue; by default none.
+  --max_tokens=128   The most tokens to add. The end of a document stops it sooner.
+  --temperature=1    Divides the logits. 0 always takes the likeliest token.
+  --top_k=0          Samples among this many of the likeliest tokens. 0 is all.
+  --top_p=1          Then among the fewest that have this share of the probability.
+  --seed=0           The same seed gives the same text.
+  --bos=true         Whether the prompt begins with BOS, as documents do in training.
+  --print_ids        Prints the new tokens as a JSON array of ids, instead of the text.
+  --tokenizer=PATH   Instead of the folder's own. Empty: the built-in byte tokenizer.
+  --dtype=float32    Or bfloat16, which halves the weights' memory.
+  --device=auto      Or cuda, or cpu.
+)";
+
+struct GenerateRequest {
+  std::string folder;
+  std::string prompt;
+  int64_t max_tokens = 128;
+  SamplingOptions sampling;
+  bool bos = true;
+  bool print_ids = false;
+  std::optional<std::string> tokenizer;
+  std::string dtype = "float32";
+  std::string device = "auto";
+};
+
+// A flag as it was given.
+struct GenerateFlag {
+  std::string name;
+  std::optional<std::string> value;
+
+  const std::string& text() const {
+    if (!value) refuse("{} needs a value", name);
+    return *value;
+  }
+
+  const std::string& one_of(std::initializer_list<std::string_view> choices) const {
+    if (std::ranges::count(choices, text()) == 0)
+      refuse("{} must be one of {}, not \"{}\"", name, fmt::join(choices, ", "), text());
+    return text();
+  }
+
+  bool is_on() const { return !value || one_of({"true", "false"}) == "true"; }
+
+  template <typename Number>
+  Number number(Number least, Number most) const {
+    Number result{};
+    const char* end = text().data() + text().size();
+    const auto [parsed_to, error] = std::from_chars(text().data(), end, result);
+    if (error != std::errc() || parsed_to != end || !(result >= least && result <= most)) {
+      refuse("{} must be {} from {} to {}, not \"{}\"", name,
+             std::is_integral_v<Number> ? "an integer" : "a number", least, most, text());
+    }
+    return result;
+  }
+};
+
+void apply_flag(const GenerateFlag& flag, GenerateRequest& request) {
+  std::string key = flag.name.substr(2);
+  std::ranges::replace(key, '-', '_');
+  SamplingOptions& sampling = request.sampling;
+  const std::map<std::string_view, std::function<void()>> setters = {
+      {"prompt", [&] { request.prompt = flag.text(); }},
+      {"max_tokens", [&] { request.max_tokens = flag.number<int64_t>(1, 1'000'000); }},
+      {"temperature", [&] { sampling.temperature = flag.number<double>(0, 1000); }},
+      {"top_k", [&] { sampling.top_k = flag.number<int32_t>(0, std::numeric_limits<int32_t>::max()); }},
+      {"top_p", [&] { sampling.top_p = flag.number<double>(0, 1); }},
+      {"seed", [&] { sampling.seed = flag.number<uint64_t>(0, std::numeric_limits<uint64_t>::max()); }},
+      {"bos", [&] { request.bos = flag.is_on(); }},
+      {"print_ids", [&] { request.print_ids = flag.is_on(); }},
+      {"tokenizer", [&] { request.tokenizer = flag.text(); }},
+      {"dtype", [&] { request.dtype = flag.one_of({"float32", "bfloat16"}); }},
+      {"device", [&] { request.device = flag.one_of({"auto", "cuda", "cpu"}); }}};
+  const auto found = setters.find(key);
+  if (found == setters.end()) refuse("{} is not a flag of this command.\n{}", flag.name, kGenerateUsage);
+  found->second();
+}
+
+GenerateRequest read_generate_request(Arguments arguments) {
+  const auto is_flag = [](const std::string& word) { return word.starts_with("--"); };
+  if (arguments.empty() || is_flag(arguments[0])) refuse("name a model's folder.\n{}", kGenerateUsage);
+  GenerateRequest request{.folder = arguments[0]};
+  for (auto next = arguments.begin() + 1; next != arguments.end();) {
+    const std::string& word = *next++;
+    if (!is_flag(word)) refuse("\"{}\" is not a flag; put a prompt in quotes, after --prompt", word);
+    const size_t equals = word.find('=');
+    GenerateFlag flag{word.substr(0, equals)};
+    if (equals != std::string::npos) {
+      flag.value = word.substr(equals + 1);
+    } else if (next != arguments.end() && !is_flag(*next)) {
+      flag.value = *next++;
+    }
+    apply_flag(flag, request);
+  }
+  return request;
+}
+
+std::vector<int32_t> encode_prompt(const GenerateRequest& request, const Tokenizer& tokenizer) {
+  if (!is_valid_utf8(request.prompt)) refuse("--prompt is not UTF-8");
+  std::vector<int32_t> ids = tokenizer.encode(request.prompt);
+  if (request.bos) ids.insert(ids.begin(), tokenizer.bos());
+  if (ids.empty()) refuse("with --bos=false there is nothing to continue; give a --prompt");
+  return ids;
+}
+
+// Prints the text of a growing sequence, as soon as each part is certain.
+class TextPrinter {
+ public:
+  explicit TextPrinter(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+
+  void print(std::span<const int32_t> ids, bool is_whole = false) {
+    constexpr std::string_view kReplacement = "\xEF\xBF\xBD";  // may stand for a character that is half there
+    std::string text = tokenizer_.decode(ids);
+    while (!is_whole && text.ends_with(kReplacement)) text.resize(text.size() - kReplacement.size());
+    if (is_whole) text += '\n';
+    if (text.size() <= printed_) return;
+    std::fwrite(&text[printed_], 1, text.size() - printed_, stdout);
+    if (std::fflush(stdout) != 0) fail("cannot write to the standard output");
+    printed_ = text.size();
+  }
+
+ private:
+  const Tokenizer& tokenizer_;
+  size_t printed_ = 0;
+};
+
+void generate(const GenerateRequest& request, const Tokenizer& tokenizer, std::vector<int32_t> ids,
+              Decoder& decoder) {
+  const int64_t prompt_tokens = std::ssize(ids);
+  Sampler sampler(request.sampling);
+  TextPrinter printer(tokenizer);
+  if (!request.print_ids) printer.print(ids);
+
+  const Stopwatch clock;
+  std::vector<float> logits = decoder.extend(ids);
+  const double prompt_seconds = clock.seconds();
+  while (true) {
+    logits.resize(tokenizer.vocab_size());  // the model may have ids that stand for nothing
+    ids.push_back(sampler.choose(logits));
+    if (ids.back() == tokenizer.eos() || std::ssize(ids) == prompt_tokens + request.max_tokens) break;
+    if (!request.print_ids) printer.print(ids);
+    logits = decoder.extend(std::span(ids).last(1));
+  }
+  const std::span<const int32_t> added = std::span(ids).subspan(prompt_tokens);
+  if (request.print_ids) {
+    fmt::print("[{}]\n", fmt::join(added, ", "));
+  } else {
+    printer.print(ids, true);
+  }
+  log_info("Read {} tokens in {:.2f} s; wrote {} at {:.1f} a second, up to {}", format_count(prompt_tokens),
+           prompt_seconds, format_count(std::ssize(added)),
+           static_cast<double>(added.size() - 1) / (clock.seconds() - prompt_seconds),
+           ids.back() == tokenizer.eos() ? "the end of a document" : "--max_tokens");
+}
+
+}  // namespace
+
+int generate_command(Arguments arguments, const DeviceOpener& open_device) {
+  if (asks_for_help(arguments)) {
+    fmt::print("{}", kGenerateUsage);
+    return 0;
+  }
+  const GenerateRequest request = read_generate_request(arguments);
+  const SavedModel saved(request.folder);
+  const std::unique_ptr<Tokenizer> tokenizer =
+      load_tokenizer(request.tokenizer.value_or(saved.tokenizer_path()));
+  if (tokenizer->vocab_size() > saved.args().vocab_size) {
+    refuse("the tokenizer has {} tokens but the model only {}; give the model's own as --tokenizer",
+           tokenizer->vocab_size(), saved.args().vocab_size);
+  }
+  const std::vector<int32_t> prompt = encode_prompt(request, *tokenizer);
+  const int64_t length = std::ssize(prompt) + request.max_tokens;
+  if (const std::optional<int64_t> trained = saved.trained_length(); trained && length > *trained + 1) {
+    log_warning("The model was trained on sequences of {} tokens, and may write poorly beyond them",
+                *trained);
+  }
+
+  const DecoderPlan plan(saved.args(), request.dtype == "float32" ? DType::kFloat32 : DType::kBFloat16,
+                         length);
+  const std::unique_ptr<Device> device = open_device(request.device, {});
+  Decoder decoder(plan, *device, saved.weights(plan.model()));
+  log_info("Model: {} parameters in {}, on {}", format_count(plan.model().parameter_count()), request.dtype,
+           device->info().name);
+  generate(request, *tokenizer, prompt, decoder);
+  return 0;
+}
+
+}  // namespace titan

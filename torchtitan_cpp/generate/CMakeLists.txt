@@ -1,0 +1,1 @@
+titan_library(generate LINKS titan_train)

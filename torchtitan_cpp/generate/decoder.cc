@@ -1,0 +1,97 @@
+#include "torchtitan_cpp/generate/decoder.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/generate/key_value_cache.h"
+#include "torchtitan_cpp/runtime/verifier.h"
+
+namespace titan {
+namespace {
+
+std::vector<int32_t> count_from(int64_t first, int64_t count) {
+  std::vector<int32_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), static_cast<int32_t>(first));
+  return numbers;
+}
+
+}  // namespace
+
+Decoder::Decoder(const DecoderPlan& plan, Device& device, const WeightSource& weights)
+    : plan_(plan), executor_(device, plan.catalog(), {}) {
+  const int64_t bytes = plan.state().bytes() + plan.scratch_bytes() + executor_.workspace_bytes();
+  if (const DeviceInfo info = device.info(); bytes > info.available_bytes) {
+    refuse(
+        "not enough memory: the model and {} tokens of context need {}, and {} has {}. Lower --max_tokens, "
+        "or "
+        "set --dtype=bfloat16",
+        format_count(plan.capacity()), format_bytes(bytes), info.name, format_bytes(info.available_bytes));
+  }
+  for (const DecoderPass* pass : {&plan.prompt_pass(), &plan.token_pass()})
+    verify_memory(pass->program, plan.catalog(), plan.state().bytes());
+  executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
+  executor_.run(plan.clear_program());
+  for (const Parameter& parameter : plan.model().parameters) load(parameter, weights);
+}
+
+void Decoder::load(const Parameter& parameter, const WeightSource& weights) {
+  constexpr int64_t kElementsAtOnce = int64_t{1} << 20;
+  const Array& array = plan_.state().at(parameter.name);
+  const DType dtype = array.shape.dtype;
+  const int64_t rows_at_once = ceil_div(kElementsAtOnce, parameter.cols);
+  std::vector<float> values;
+  for (int64_t row = 0; row < parameter.rows; row += rows_at_once) {
+    const int64_t rows = std::min(rows_at_once, parameter.rows - row);
+    values.resize(rows * parameter.cols);
+    weights(parameter, {row, rows, 0, parameter.cols, parameter.cols}, values.data());
+    if (dtype != DType::kFloat32) {  // in place: a narrower element never lies ahead of its source
+      for (int64_t i = 0; i < std::ssize(values); ++i) store_element(dtype, values.data(), i, values[i]);
+    }
+    const Region part = array.elements(row * parameter.cols, std::ssize(values)).region;
+    executor_.write(part, std::as_bytes(std::span(values)).first(part.bytes));
+  }
+}
+
+std::vector<float> Decoder::extend(std::span<const int32_t> tokens) {
+  check(!tokens.empty() && length_ + std::ssize(tokens) <= plan_.capacity(), "cannot add {} tokens to {}",
+        tokens.size(), length_);
+  while (tokens.size() > 1) {
+    const size_t count = std::min<size_t>(tokens.size() - 1, plan_.prompt_pass().tokens);
+    run(plan_.prompt_pass(), tokens.first(count));
+    tokens = tokens.subspan(count);
+  }
+  run(plan_.token_pass(), tokens);
+  std::vector<float> logits(plan_.logits().shape.elements());
+  executor_.read(plan_.logits().region, std::as_writable_bytes(std::span(logits)));
+  return logits;
+}
+
+// A short piece is padded at its end, where no real query looks.
+void Decoder::run(const DecoderPass& pass, std::span<const int32_t> tokens) {
+  const auto upload = [&](const char* name, const auto& values) {
+    executor_.write(pass.inputs.at(name).region, std::as_bytes(std::span(values)));
+  };
+  const auto padded = [&](std::vector<int32_t> values) {
+    values.resize(pass.tokens, -1);
+    return values;
+  };
+  const int64_t first_in_window = length_ + pass.tokens - plan_.capacity();
+  check(first_in_window <= 0, "the window would lose the first tokens");
+  upload(kTokens, padded({tokens.begin(), tokens.end()}));
+  upload(kCacheRows, padded(count_from(length_, std::ssize(tokens))));
+  upload(kWindowRows, count_from(first_in_window, plan_.capacity()));
+  upload(kFirstKeys, std::vector(pass.tokens, static_cast<int32_t>(-first_in_window)));
+  for (const char* name : {kRopeCos, kRopeSin}) {
+    const Table& table = plan_.model().tables.at(name);
+    std::vector<float> rows(pass.tokens * table.shape.cols);
+    for (int64_t i = 0; i < std::ssize(rows); ++i)
+      rows[i] = static_cast<float>(table.element(length_ + i / table.shape.cols, i % table.shape.cols));
+    upload(name, rows);
+  }
+  executor_.run(pass.program);
+  length_ += static_cast<int32_t>(tokens.size());
+}
+
+}  // namespace titan
