@@ -40,7 +40,11 @@ builder=''
 trap '[[ -z $builder ]] || { kill -TERM -- "-$builder" 2>/dev/null && wait "$builder"; } || :; exit 3' INT TERM HUP USR1
 with_build_lock install_dependencies product
 set -m
-{ with_build_lock configure; with_build_lock build_targets product; } </dev/null &
+{
+  with_build_lock configure
+  with_build_lock build_targets product
+  with_build_lock prepare_for_data --job.config_file="$config_file" "$@"
+} </dev/null &
 builder=$!
 set +m
 wait "$builder"

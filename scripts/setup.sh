@@ -7,6 +7,8 @@ root=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=$root/build
 conda_environment=$build/conda
 python_environment=$build/venv
+arrow_prefix=$build/arrow
+arrow_version=24.0.0
 
 say() { printf '%s\n' "$*" >&2; }
 die() {
@@ -78,6 +80,17 @@ install_with_apt() {
   "${apt[@]}" install -y --no-install-recommends "${packages[@]}" >&2 && [[ -z $(missing_of "$@") ]]
 }
 
+conda_tool() {
+  local tool
+  for tool in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
+    if have "$tool"; then
+      printf '%s\n' "$tool"
+      return
+    fi
+  done
+  return 1
+}
+
 # The environment holds everything, compiler included: its libraries do not mix with the system's.
 install_with_conda() {
   local package packages absent=() tool action=install
@@ -86,7 +99,7 @@ install_with_conda() {
     compgen -G "$conda_environment/conda-meta/${package%%=*}-[0-9]*.json" >/dev/null || absent+=("$package")
   done
   ((${#absent[@]} > 0)) || return 0
-  for tool in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do have "$tool" && break; done || return 1
+  tool=$(conda_tool) || return 1
   [[ -d $conda_environment/conda-meta ]] || action=create
   say "Installing from conda-forge into $conda_environment: ${absent[*]}"
   if ! "$tool" "$action" --yes --quiet --prefix "$conda_environment" --override-channels --channel conda-forge \
@@ -166,9 +179,67 @@ prepare_product() {
   build_targets product
 }
 
+# Apache's pyarrow wheel is used for its C++ headers and two libraries. Python only fetches it.
+install_arrow_from_pypi() {
+  local draft=$arrow_prefix.draft name
+  local pip=(python3 -m pip)
+  rm -rf "$draft"
+  if ! "${pip[@]}" --version &>/dev/null; then
+    [[ -z $(missing_of parquet) ]] || { [[ ${TITAN_SETUP:-auto} != conda ]] && install_with_apt parquet; } || return 1
+    python3 -m venv "$draft/venv" || return 1
+    pip=("$draft/venv/bin/pip")
+  fi
+  say "Installing Apache Arrow $arrow_version from PyPI into $arrow_prefix, to read Parquet."
+  PIP_ROOT_USER_ACTION=ignore "${pip[@]}" install --quiet --disable-pip-version-check --no-compile --no-deps \
+    --only-binary :all: --python-version 3.12 --target "$draft/wheel" "pyarrow==$arrow_version" >&2 || return 1
+  mkdir -p "$draft/prefix/lib" && mv "$draft/wheel/pyarrow/include" "$draft/prefix/" || return 1
+  for name in arrow parquet; do
+    mv "$draft/wheel/pyarrow/lib$name".so.* "$draft/prefix/lib/" || return 1
+    (cd "$draft/prefix/lib" && ln -s "lib$name".so.* "lib$name.so") || return 1
+  done
+  mv "$draft/prefix" "$arrow_prefix"
+}
+
+# An environment of its own, so that solving for Arrow cannot change the product's libraries.
+install_arrow_from_conda() {
+  local tool
+  tool=$(conda_tool) || return 1
+  say "Installing Apache Arrow from conda-forge into $arrow_prefix, to read Parquet."
+  "$tool" create --yes --quiet --prefix "$arrow_prefix" --override-channels --channel conda-forge libparquet >&2
+}
+
+can_build_parquet() { ninja -C "$build" -t query titan-parquet &>/dev/null; }
+look_for_arrow() { cmake -S "$root" -B "$build" --log-level=NOTICE >&2 && can_build_parquet; }
+
+install_arrow() {
+  [[ ${TITAN_SETUP:-auto} != none ]] || return 1
+  rm -rf "$arrow_prefix"
+  local status=0
+  install_arrow_from_pypi || { [[ ${TITAN_SETUP:-auto} != apt ]] && install_arrow_from_conda; } || status=1
+  rm -rf "$arrow_prefix.draft"
+  return "$status"
+}
+
+# Brings build/bin/titan-parquet up to date, with an Apache Arrow that CMake finds, or else one that is fetched.
+prepare_parquet() {
+  can_build_parquet || look_for_arrow || { install_arrow && look_for_arrow; } ||
+    die "reading Parquet needs Apache Arrow, which is not installed and could not be fetched from PyPI or" \
+      "conda-forge. Install its C++ library libparquet (https://arrow.apache.org/install/), name its prefix in" \
+      "CMAKE_PREFIX_PATH, and run this again; or convert the data to JSON Lines"
+  build_targets titan-parquet
+}
+
+# Only a job with these flags that reads Parquet waits for Arrow. What else is wrong with it, the job reports.
+prepare_for_data() {
+  local files
+  files=$("$build/bin/titan" tokenize --list "$@" 2>/dev/null) || return 0
+  if [[ $'\n'$files == *$'\nparquet\t'* ]]; then prepare_parquet; fi
+}
+
 prepare_tests() {
   install_dependencies product tests
   install_python_packages "$root/tests/requirements.txt"
   configure TITAN_TESTS=ON ${TITAN_WERROR:+"TITAN_WERROR=$TITAN_WERROR"}
   build_targets all
+  prepare_parquet
 }

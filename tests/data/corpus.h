@@ -11,6 +11,7 @@
 #include "tests/support/user_input.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/data/data_loader.h"
+#include "torchtitan_cpp/data/tokenize_ahead.h"
 
 namespace titan::testing {
 
@@ -30,18 +31,15 @@ inline Ids framed(const Tokenizer& tokenizer, std::string_view text) {
   return ids;
 }
 
-inline JobConfig config_for(const std::string& dataset_path) {
-  JobConfig config;
-  config.training.dataset_path = dataset_path;
-  return config;
-}
+inline Dataset dataset_in(const std::string& path) { return find_dataset("", path, "training"); }
 
 // What `titan tokenize --print` shows.
-inline std::string printed(const std::string& dataset_path, const Tokenizer& tokenizer) {
+inline std::string printed(const std::string& dataset_path, const Tokenizer& tokenizer,
+                           const std::string& text_field = "text") {
   const TemporaryFolder folder;
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> out(std::fopen((folder / "out").c_str(), "w"),
                                                             std::fclose);
-  tokenize_dataset(config_for(dataset_path), tokenizer, out.get());
+  print_documents(dataset_in(dataset_path), {text_field, folder / "cache"}, tokenizer, out.get());
   return read_file(folder / "out");
 }
 

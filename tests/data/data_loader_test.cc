@@ -1,12 +1,19 @@
 // The order of samples, against the documents joined by hand.
 #include <algorithm>
+#include <map>
+#include <numeric>
 
+#include "tests/data/compress.h"
 #include "tests/data/corpus.h"
-#include "tests/data/gzip.h"
-#include "torchtitan_cpp/data/sample_stream.h"
+#include "torchtitan_cpp/data/corpus_stream.h"
+#include "torchtitan_cpp/data/data_changes.h"
+#include "torchtitan_cpp/data/shuffle.h"
+#include "torchtitan_cpp/data/token_supply.h"
 
 namespace titan::testing {
 namespace {
+
+using ::testing::HasSubstr;
 
 constexpr int64_t kSampleTokens = 10;
 
@@ -18,22 +25,27 @@ Ids take(DataLoader& loader, int64_t steps) {
   return tokens;
 }
 
-std::vector<Ids> sorted_samples(const Ids& tokens) {
+std::vector<Ids> samples_of(const Ids& tokens) {
   std::vector<Ids> samples;
   for (auto at = tokens.begin(); at != tokens.end(); at += kSampleTokens)
     samples.emplace_back(at, at + kSampleTokens);
-  std::ranges::sort(samples);
   return samples;
 }
 
-// Three files, one of each kind.
+// Four files, one of them empty.
 class Loader : public ::testing::Test {
  protected:
   Loader() {
-    write_file(folder, "a.jsonl", json_lines(20));
-    write_file(folder, "b.txt", document(150));
-    write_file(folder, "c.json.gz", gzip(json_lines(20)));
-    config.training.seq_len = kSampleTokens - 1;
+    write_file(folder, "data/a.jsonl", json_lines(20));
+    write_file(folder, "data/b.txt", document(150));
+    write_file(folder, "data/c.jsonl", "");
+    write_file(folder, "data/d.json.gz", gzip(json_lines(20)));
+    read_from({"1:data"});
+  }
+
+  void read_from(std::vector<std::string> mixture) {
+    for (std::string& entry : mixture) entry.insert(entry.find(':') + 1, folder / "");
+    options.corpora = find_training_data({.dataset_mixture = mixture});
   }
 
   std::string document(size_t length) {
@@ -42,9 +54,9 @@ class Loader : public ::testing::Test {
     return text;
   }
 
-  std::string json_lines(int count, size_t longest = 30) {
+  std::string json_lines(int count) {
     std::string lines;
-    for (int i = 0; i < count; ++i) lines += R"({"text": ")" + document(random() % longest) + "\"}\n";
+    for (int i = 0; i < count; ++i) lines += R"({"text": ")" + document(random() % 30) + "\"}\n";
     return lines;
   }
 
@@ -55,150 +67,283 @@ class Loader : public ::testing::Test {
   }
 
   // All ranks' samples, step by step.
-  Ids gathered(int64_t dp_size, int64_t global_batch, int64_t steps) const {
+  Ids gathered(int64_t dp_size, int64_t global_batch, int64_t steps) {
     std::vector<std::unique_ptr<DataLoader>> ranks;
     for (int64_t rank = 0; rank < dp_size; ++rank) {
-      ranks.push_back(std::make_unique<DataLoader>(config, *bytes, Sharding{rank, dp_size, global_batch}));
+      options.sharding = {rank, dp_size, global_batch};
+      ranks.push_back(std::make_unique<DataLoader>(options, *bytes));
     }
     Ids tokens;
     for (int64_t step = 0; step < steps; ++step) {
-      for (const auto& rank : ranks) append(tokens, rank->next_step());
+      for (const auto& rank : ranks) {
+        append(tokens, rank->next_step());
+        EXPECT_EQ(rank->position(), ranks.front()->position());
+      }
     }
+    return tokens;
+  }
+
+  // As a checkpoint would hold it.
+  void save_after(int64_t samples) {
+    options.sharding = {0, 1, samples};
+    DataLoader loader(options, *bytes);
+    loader.next_step();
+    saved = loader.position();
+    source = {.corpora = sources_of(options.corpora), .shuffle_seed = options.shuffle_seed};
+  }
+
+  Ids resumed(int64_t samples) {
+    options.sharding = {0, 1, samples};
+    ::testing::internal::CaptureStderr();
+    Ids tokens = DataLoader(options, *bytes, carry_over(saved, source, options.corpora, options.shuffle_seed))
+                     .next_step();
+    log = ::testing::internal::GetCapturedStderr();
     return tokens;
   }
 
   TemporaryFolder folder;
   std::unique_ptr<Tokenizer> bytes = load_tokenizer("");
   std::mt19937 random{1};
-  JobConfig config = config_for(folder.path());
+  LoaderOptions options{.tokens = {.cache_dir = folder / "cache"}, .seq_len = kSampleTokens - 1};
   Ids epoch;
+  DataPosition saved;
+  DataSource source;
+  std::string log;
 };
 
 TEST_F(Loader, AnyLayoutGivesTheJoinedDocumentsAndWrapsAround) {
   ASSERT_GT(30 * 12 * kSampleTokens, 3 * std::ssize(epoch));
+  options.logs_new_passes = false;
   for (const int64_t dp_size : {1, 2, 3, 12}) {
     EXPECT_EQ(gathered(dp_size, 12, 30), stream(0, 30 * 12 * kSampleTokens)) << dp_size;
   }
 }
 
-TEST_F(Loader, TheLogSaysWhenTheDataStartsAgain) {
-  DataLoader loader(config, *bytes, {});
-  ::testing::internal::CaptureStderr();
-  take(loader, std::ssize(epoch) / kSampleTokens);
-  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
-  ::testing::internal::CaptureStderr();
-  loader.next_step();
-  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("pass 2"));
+TEST_F(Loader, SaysWhenThePassEndsAndCanStartAgain) {
+  const int64_t samples = std::ssize(epoch) / kSampleTokens;
+  options.sharding.global_batch = 7;
+  DataLoader loader(options, *bytes);
+  for (int pass = 0; pass < 2; ++pass) {
+    ::testing::internal::CaptureStderr();
+    EXPECT_EQ(take(loader, samples / 7), stream(0, samples / 7 * 7 * kSampleTokens));
+    EXPECT_EQ(loader.samples_in_first_pass(), 7);
+    EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+    ::testing::internal::CaptureStderr();
+    loader.next_step();
+    EXPECT_EQ(loader.samples_in_first_pass(), samples % 7);
+    EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("pass 2"));
+    loader.restart();
+  }
 }
 
 TEST_F(Loader, DataShorterThanASampleRepeats) {
-  config.training.dataset_path = write_file(folder, "tiny.txt", "a");
-  EXPECT_THAT(gathered(1, 1, 1), ::testing::ElementsAre(256, 'a', 257, 256, 'a', 257, 256, 'a', 257, 256));
+  write_file(folder, "tiny.txt", "a");
+  read_from({"1:tiny.txt"});
+  for (const std::optional<int64_t> seed : {std::optional<int64_t>(), std::optional<int64_t>(1)}) {
+    options.shuffle_seed = seed;
+    EXPECT_EQ(gathered(1, 1, 1), (Ids{256, 'a', 257, 256, 'a', 257, 256, 'a', 257, 256}));
+  }
 }
 
 TEST_F(Loader, ShufflingDependsOnTheSeedAndNotOnTheLayout) {
-  config.training.shuffle = true;
+  options.logs_new_passes = false;
+  options.shuffle_seed = 0;
   const Ids shuffled = gathered(1, 12, 30);
   EXPECT_NE(shuffled, stream(0, std::ssize(shuffled)));
   EXPECT_EQ(gathered(3, 12, 30), shuffled);
   EXPECT_EQ(gathered(2, 4, 90), shuffled);
-  config.debug.seed = 1;
+  options.shuffle_seed = 1;
   EXPECT_NE(gathered(1, 12, 30), shuffled);
 }
 
-TEST_F(Loader, EachShuffledEpochHasEverySampleOnceInANewOrder) {
-  const std::string text = random_text(random, {"a", "b", "c"}, 100 * kSampleTokens - 2);
-  const Dataset dataset{"", {{write_file(folder, "even.txt", text), TextFormat::kPlainText}}};
-  for (const int64_t window : {7 * kSampleTokens, 1000 * kSampleTokens}) {
-    SampleStream samples(dataset, *bytes, {kSampleTokens, 5, window}, 1, {});
-    std::vector<Ids> epochs(2);
-    for (Ids& tokens : epochs) {
-      for (int i = 0; i < 100; ++i) append(tokens, samples.next());
-      EXPECT_EQ(sorted_samples(tokens), sorted_samples(framed(*bytes, text)));
+// Each stream lives for one sample, so every position is also resumed from.
+TEST_F(Loader, ShuffledPassesHaveEverySampleOnceWhateverTheWindow) {
+  const Dataset& dataset = options.corpora.front();
+  TokenSupply supply(options.tokens, *bytes, 1);
+  Ids joined;
+  for (int64_t pass = 0; pass < 4; ++pass) {
+    for (int64_t place = 0; place < 4; ++place) {
+      const auto file = supply.open(dataset, file_at(dataset, 5, pass, place), {});
+      joined.resize(joined.size() + file->size());
+      file->read(0, std::span(joined).last(file->size()));
     }
-    EXPECT_NE(epochs[0], epochs[1]);
+  }
+  joined.resize((3 * epoch.size() + kSampleTokens - 1) / kSampleTokens * kSampleTokens);
+  for (const auto& [least, most] : {std::pair{1, 70}, {1, 5000}, {300, 5000}, {5000, 5000}}) {
+    const SampleOrder order{kSampleTokens, 5, least, most};
+    CorpusStream whole(dataset, order, {}, supply, {});
+    Ids tokens;
+    while (tokens.size() < joined.size()) {
+      CorpusStream from_here(dataset, order, whole.position(), supply, {});
+      std::array<Ids, 2> sample = {Ids(kSampleTokens), Ids(kSampleTokens)};
+      whole.next(sample[0]);
+      from_here.next(sample[1]);
+      ASSERT_EQ(sample[0], sample[1]);
+      ASSERT_EQ(whole.position(), from_here.position());
+      append(tokens, sample[0]);
+    }
+    EXPECT_NE(tokens, joined);
+    EXPECT_TRUE(std::ranges::is_permutation(samples_of(tokens), samples_of(joined))) << least << " " << most;
   }
 }
 
-TEST_F(Loader, EachShuffledEpochHasEveryFileOnceInANewOrder) {
-  const std::string letters = "abcdefghijkl";
-  for (const char letter : letters)
-    write_file(folder, fmt::format("many/{}.txt", letter), std::string(1, letter));
-  PieceStream pieces(find_dataset({.dataset_path = folder / "many"}), *bytes, 0, 1, {});
-  std::vector<std::string> orders(2);
-  for (std::string& order : orders) {
-    while (const auto piece = pieces.next()) order += static_cast<char>(piece->ids[1]);
-    EXPECT_TRUE(std::ranges::is_permutation(order, letters)) << order;
-  }
-  EXPECT_NE(orders[0], orders[1]);
+std::vector<int64_t> order_of(int64_t size, std::initializer_list<int64_t> key) {
+  const Permutation permutation(size, key);
+  std::vector<int64_t> order(size);
+  for (int64_t i = 0; i < size; ++i) order[i] = permutation[i];
+  return order;
 }
 
-TEST_F(Loader, ResumingAtEveryStepNeitherSkipsNorRepeats) {
-  for (const bool shuffle : {false, true}) {
-    config.training.shuffle = shuffle;
+TEST(Shuffle, IsAPermutationThatNeverChanges) {
+  for (const int64_t size : {1, 2, 63, 64, 65, 257, 5000}) {
+    std::vector<int64_t> order = order_of(size, {size});
+    std::ranges::sort(order);
+    for (int64_t i = 0; i < size; ++i) ASSERT_EQ(order[i], i);
+  }
+  // Checkpoints of shuffled runs rely on these.
+  EXPECT_EQ(order_of(8, {1, 2}), (std::vector<int64_t>{4, 5, 3, 6, 0, 1, 2, 7}));
+  EXPECT_EQ(Permutation(1'000'000, {1, 2, 3, 4})[5], 147933);
+}
+
+TEST(Shuffle, FavoursNoOrder) {
+  constexpr int kEach = 500;
+  std::map<std::vector<int64_t>, double> counts;
+  for (int64_t seed = 0; seed < int64_t{24} * kEach; ++seed) ++counts[order_of(4, {seed, 0})];
+  double chi_squared = 0;
+  for (const auto& [order, count] : counts) chi_squared += (count - kEach) * (count - kEach) / kEach;
+  EXPECT_EQ(counts.size(), 24);
+  EXPECT_LT(chi_squared, 49.7);  // exceeded once in a thousand, with 23 degrees of freedom
+}
+
+TEST_F(Loader, AMixtureKeepsItsSharesAtEverySampleAndEachCorpusItsOrder) {
+  write_file(folder, "x.txt", std::string(998, 'x'));
+  write_file(folder, "y.txt", std::string(98, 'y'));
+  read_from({"0.5:data", "0.375:x.txt", "0.125:y.txt"});
+  options.logs_new_passes = false;
+  const Ids mixed = gathered(1, 12, 40);
+  EXPECT_EQ(gathered(4, 24, 20), mixed);
+  std::map<int32_t, double> counts;
+  Ids rest;
+  double total = 0;
+  for (const Ids& sample : samples_of(mixed)) {
+    ++total;
+    if (sample[1] == 'x' || sample[1] == 'y') {
+      ++counts[sample[1]];
+    } else {
+      append(rest, sample);
+    }
+    ASSERT_NEAR(counts['x'], 0.375 * total, 1);
+    ASSERT_NEAR(counts['y'], 0.125 * total, 1);
+  }
+  EXPECT_EQ(rest, stream(0, 240 * kSampleTokens));
+}
+
+TEST_F(Loader, ABadMixtureIsRefused) {
+  for (const char* entry : {"data", "0:data", "-1:data", "inf:data", "1;data", "1:"}) {
+    expect_refusal([&] { find_training_data({.dataset_mixture = {entry}}); },
+                   {"training.dataset_mixture", entry});
+  }
+  expect_refusal([&] { read_from({"1:missing"}); }, {"training.dataset_mixture", "missing"});
+  expect_refusal([&] { find_training_data({.dataset_path = "a", .dataset_mixture = {"1:b"}}); },
+                 {"both set"});
+}
+
+TEST_F(Loader, ResumingOrSkippingAtEveryStepNeitherLosesNorRepeats) {
+  options.logs_new_passes = false;
+  read_from({"2:data", "1:data/b.txt"});
+  for (const std::optional<int64_t> seed : {std::optional<int64_t>(), std::optional<int64_t>(1)}) {
+    options.shuffle_seed = seed;
     Ids by_position;
-    Ids by_count;
+    Ids by_skipping;
     DataPosition position;
     for (int64_t step = 0; step < 40; ++step) {
-      const Sharding sharding{0, 1, 1 + step % 11};
-      append(by_count, DataLoader(config, *bytes, sharding, position.samples_consumed).next_step());
-      DataLoader loader(config, *bytes, sharding, position);
+      options.sharding = {0, 1, 1 + step % 11};
+      append(by_skipping,
+             DataLoader(options, *bytes, {.samples_to_skip = position.samples_consumed}).next_step());
+      DataLoader loader(options, *bytes, position);
       append(by_position, loader.next_step());
       position = loader.position();
     }
-    ASSERT_GT(position.window.text.epoch, 0);
+    ASSERT_GT(position.corpora[0].epoch, 0);
     const Ids uninterrupted = gathered(1, 1, position.samples_consumed);
     EXPECT_EQ(by_position, uninterrupted);
-    EXPECT_EQ(by_count, uninterrupted);
+    EXPECT_EQ(by_skipping, uninterrupted);
   }
 }
 
-TEST_F(Loader, ResumesInsideALongTextFile) {
-  epoch.clear();
-  const std::string text = document(2'600'000);
-  config.training.seq_len = 99'999;
-  for (const std::string& path :
-       {write_file(folder, "long.txt", text), write_file(folder, "l.txt.gz", gzip(text))}) {
-    config.training.dataset_path = path;
-    DataLoader first(config, *bytes, {0, 1, 6});
-    take(first, 2);
-    EXPECT_GT(first.position().window.text.offset, 0);
-    EXPECT_TRUE(DataLoader(config, *bytes, {0, 1, 20}, first.position()).next_step() ==
-                stream(1'200'000, 2'000'000));
+TEST_F(Loader, ResumingReadsNoEarlierFile) {
+  const int64_t samples = std::ssize(epoch) / kSampleTokens - 8;
+  save_after(samples);
+  ASSERT_EQ(saved.corpora[0].file, 3);
+  std::filesystem::remove_all(folder / "cache");
+  std::filesystem::remove(folder / "data/b.txt");
+  EXPECT_EQ(resumed(2), stream(samples * kSampleTokens, 2 * kSampleTokens));
+}
+
+TEST_F(Loader, APositionSurvivesChangesThatLeaveItsFileAlone) {
+  save_after(3);
+  const Ids next = stream(3 * kSampleTokens, kSampleTokens);
+  std::filesystem::rename(folder / "data", folder / "moved");
+  read_from({"1:moved"});
+  EXPECT_EQ(resumed(1), next);
+  EXPECT_EQ(log, "");
+
+  write_file(folder, "moved/b.txt", "mended");
+  write_file(folder, "moved/e.txt", "added");
+  read_from({"1:moved"});
+  EXPECT_EQ(resumed(1), next);
+  EXPECT_THAT(log, ::testing::AllOf(HasSubstr("1 files now follow"), HasSubstr("other sizes")));
+
+  options.seq_len = 4;
+  EXPECT_EQ(resumed(2), next);
+
+  write_file(folder, "moved/a.jsonl", R"({"text": "new"})");
+  read_from({"1:moved"});
+  EXPECT_EQ(resumed(1), framed(*bytes, "new"));
+  EXPECT_THAT(log, HasSubstr("starts from its beginning"));
+}
+
+TEST_F(Loader, AnotherTokenizingGoesOnFromTheSameFractionOfTheFile) {
+  write_file(folder, "two.jsonl",
+             fmt::format(R"({{"text": "{:a<98}", "long": "{:b<99}{:c<99}"}})", "", "", ""));
+  read_from({"1:two.jsonl"});
+  save_after(5);
+  options.tokens.text_field = "long";
+  EXPECT_EQ(resumed(10).at(0), 'c');
+  EXPECT_THAT(log, HasSubstr("200 tokens, not 100"));
+}
+
+TEST_F(Loader, NewWeightsHoldAtOnceAndEachCorpusKeepsItsPlace) {
+  // Alike in all but their folders.
+  write_file(folder, "p/train.txt", "p" + std::string(300, '0') + std::string(700, '1'));
+  write_file(folder, "q/train.txt", "q" + std::string(300, '2') + std::string(700, '3'));
+  read_from({"9:p", "1:q"});
+  save_after(50);
+  read_from({"1:q", "1:p", "1:data"});
+  const std::vector<Ids> samples = samples_of(resumed(6));
+  EXPECT_THAT(log, HasSubstr("mixture has changed"));
+  for (const int64_t turn : {0, 1}) {
+    EXPECT_EQ(samples[3 * turn], Ids(kSampleTokens, '2'));
+    EXPECT_EQ(samples[3 * turn + 1], Ids(kSampleTokens, '1'));
+    EXPECT_EQ(samples[3 * turn + 2], stream(turn * kSampleTokens, kSampleTokens));
   }
 }
 
 TEST_F(Loader, APositionBeyondTheDataIsRefused) {
-  const auto resume_at = [&](const TextPosition& text) {
-    DataLoader(config, *bytes, {}, DataPosition{.window = {text}}).next_step();
+  const auto resume_at = [&](const CorpusPosition& place) {
+    DataLoader(options, *bytes, {.corpora = {place}}).next_step();
   };
-  expect_refusal([&] { resume_at({.file = 3}); }, {"has only 3"});
-  expect_refusal([&] { resume_at({.file = 0, .offset = 1 << 20}); }, {"a.jsonl", "ends before"});
-  expect_refusal([&] { resume_at({.file = 2, .offset = 1 << 20}); }, {"c.json.gz", "ends before"});
-}
-
-TEST_F(Loader, ThreadsChangeNeitherTheTokensNorWhereDamageIsMet) {
-  epoch.clear();
-  const Dataset dataset{
-      "", {{write_file(folder, "big.jsonl", json_lines(500, 8000) + "oops"), TextFormat::kJsonLines}}};
-  for (const int threads : {1, 3}) {
-    PieceStream pieces(dataset, *bytes, std::nullopt, threads, {});
-    Ids tokens;
-    for (int i = 0; i < 500; ++i) append(tokens, pieces.next().value().ids);
-    EXPECT_TRUE(tokens == epoch);
-    expect_refusal([&] { pieces.next(); }, {"big.jsonl:501"});
-  }
+  expect_refusal([&] { resume_at({.file = 4}); }, {"has only 4"});
+  expect_refusal([&] { resume_at({.token = 1 << 20}); }, {"token 1048576"});
 }
 
 TEST_F(Loader, LateDamageIsThrownByTheStepThatNeedsIt) {
-  const std::string line = R"({"text": ")" + std::string((1 << 20) - 2, 'a') + "\"}\n";
-  std::string lines;
-  for (int i = 0; i < 10; ++i) lines += line;
-  config.training.dataset_path = write_file(folder, "late.jsonl", lines + "oops\n");
-  config.training.seq_len = (1 << 20) - 1;
-  DataLoader loader(config, *bytes, {});
-  for (int step = 0; step < 10; ++step) EXPECT_EQ(loader.next_step().back(), bytes->eos());
-  expect_refusal([&] { loader.next_step(); }, {"late.jsonl:11"});
+  write_file(folder, "data/e.jsonl", "\noops\n");
+  read_from({"1:data"});
+  DataLoader loader(options, *bytes);
+  take(loader, std::ssize(epoch) / kSampleTokens);
+  EXPECT_EQ(loader.wait(60), DataLoader::State::kFailed);
+  expect_refusal([&] { loader.next_step(); }, {"e.jsonl:2"});
 }
 
 }  // namespace

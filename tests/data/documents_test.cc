@@ -1,7 +1,7 @@
 // Which files are read, and the documents that they give.
+#include "tests/data/compress.h"
 #include "tests/data/corpus.h"
-#include "tests/data/gzip.h"
-#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/data/record_reader.h"
 
 namespace titan::testing {
 namespace {
@@ -25,10 +25,16 @@ class Documents : public ::testing::Test {
   // Before any step.
   void expect_bad(const std::string& name, std::string_view content,
                   std::initializer_list<std::string> words) const {
-    const JobConfig config = config_for(write_file(folder, name, content));
-    expect_refusal([&] { const DataLoader loader(config, *bytes, {}); }, words);
+    expect_refusal(
+        [&] {
+          DataLoader({{dataset_in(write_file(folder, name, content))}, {.cache_dir = cache.path()}, 100},
+                     *bytes)
+              .next_step();
+        },
+        words);
   }
 
+  TemporaryFolder cache;
   TemporaryFolder folder;
   std::unique_ptr<Tokenizer> bytes = load_tokenizer("");
 };
@@ -36,7 +42,7 @@ class Documents : public ::testing::Test {
 TEST_F(Documents, ArePrintedAsJsonArraysEvenWhenEmpty) {
   const std::string path = write_file(folder, "a.jsonl", "{\"text\": \"hi\"}\n{\"text\": \"\"}\n");
   EXPECT_EQ(printed(path, *bytes), "[256,104,105,257]\n[256,257]\n");
-  const DatasetTotals totals = tokenize_dataset(config_for(path), *bytes, nullptr);
+  const DatasetTotals totals = tokenize_ahead(dataset_in(path), {.cache_dir = cache.path()}, *bytes);
   EXPECT_EQ(totals.documents, 2);
   EXPECT_EQ(totals.tokens, 6);
 }
@@ -54,14 +60,69 @@ TEST_F(Documents, JsonLinesMayComeFromPython) {
       ElementsAre("NaN 12 \" \\ud800 \uFFFD \uFFFD \U0001F600"));
 }
 
-TEST_F(Documents, APlainFileIsOneDocumentKeptAsItIs) {
-  EXPECT_THAT(texts_of("a.txt", "\xEF\xBB\xBFone\r\n\ntwo "), ElementsAre("one\r\n\ntwo "));
+TEST_F(Documents, JsonMayBeAnArrayOrIndented) {
+  for (const char* content : {
+           R"([{"text": "a]\"", "m": [{"text": "}"}]},{"text": "b\\"}])",
+           "\xEF\xBB\xBF\r\n[\r\n  {\r\n    \"text\": \"a]\\\"\"\r\n  } ,\r\n  {\"text\": "
+           "\"b\\\\\"}\r\n]\r\n",
+           "{\n  \"text\": \"a]\\\"\"\n}\n{\n  \"text\": \"b\\\\\"\n}\n",
+           "{\"id\": 1,\n \"text\": \"a]\\\"\"}\n{\"text\": \"b\\\\\"}",
+           "{\"text\": \"a]\\\"\"}\r{\"text\": \"b\\\\\"}\r",
+       }) {
+    EXPECT_THAT(texts_of("a.json", content), ElementsAre("a]\"", "b\\")) << content;
+  }
 }
 
-TEST_F(Documents, EitherFormatMayBeCompressed) {
-  EXPECT_THAT(texts_of("a.json.gz", gzip("{\"text\": \"a\"}\n") + gzip("{\"text\": \"b\"}\n")),
+// Escapes, characters and line ends fall on every kind of boundary between the blocks that are read.
+TEST_F(Documents, LongFilesGiveTheSameDocumentsInEveryForm) {
+  std::mt19937 random(1);
+  const std::vector<std::pair<std::string, std::string>> escapes = {
+      {"\"", "\\\""}, {"\\", "\\\\"}, {"\n", "\\n"}, {"}", "}"}, {"漢", "漢"}, {"🙂", "🙂"}};
+  Texts texts(12);
+  std::string lines;
+  std::string array;
+  for (std::string& text : texts) {
+    std::string record = R"({"text": ")";
+    for (size_t length = random() % 40000; length > 0; --length) {
+      const auto& [plain, escaped] = escapes[random() % escapes.size()];
+      text += plain;
+      record += escaped;
+    }
+    lines += record + "\"}\r\n";
+    array += (array.empty() ? "[" : ",") + record + "\"}";
+  }
+  EXPECT_TRUE(texts_of("a.jsonl.zst", zstd(lines)) == texts);
+  EXPECT_TRUE(texts_of("a.json.gz", gzip(array + "]")) == texts);
+
+  std::string clean;
+  std::string saved;
+  for (int i = 0; i < 1'200'000; ++i) {  // more than the tokenizer is given at once
+    const std::string& piece = escapes[2 + random() % 4].first;
+    clean += piece;
+    saved += piece == "\n" ? "\r\n" : piece;
+  }
+  EXPECT_TRUE(texts_of("a.txt", saved) == Texts{clean});
+}
+
+TEST_F(Documents, TheTextFieldIsANameOrAPath) {
+  const std::string path =
+      write_file(folder, "a.jsonl", R"({"a": {"b": "1", "c": "2"}, "a.c": "3", "d": "4", "d": "5"})");
+  EXPECT_EQ(printed(path, *bytes, "a.b"), "[256,49,257]\n");
+  EXPECT_EQ(printed(path, *bytes, "a.c"), "[256,51,257]\n");
+  EXPECT_EQ(printed(path, *bytes, "d"), "[256,53,257]\n");
+}
+
+TEST_F(Documents, APlainFileIsOneDocument) {
+  EXPECT_THAT(texts_of("My Notes.TXT", "\xEF\xBB\xBFone\r\n\ntwo\r "), ElementsAre("one\n\ntwo\r "));
+}
+
+TEST_F(Documents, TextMayBeCompressedInSeveralStreams) {
+  const std::array<std::string, 2> lines = {"{\"text\": \"a\"}\n", "{\"text\": \"b\"}\n"};
+  EXPECT_THAT(texts_of("a.json.gz", gzip(lines[0]) + gzip(lines[1]) + std::string(9, '\0')),
               ElementsAre("a", "b"));
+  EXPECT_THAT(texts_of("a.JSONL.ZST", zstd(lines[0]) + zstd(lines[1])), ElementsAre("a", "b"));
   EXPECT_THAT(texts_of("a.txt.gz", gzip("plain")), ElementsAre("plain"));
+  EXPECT_THAT(texts_of("unpacked.txt.gz", "plain"), ElementsAre("plain"));
 }
 
 TEST_F(Documents, FoldersAndGlobsAreReadInNameOrder) {
@@ -72,24 +133,25 @@ TEST_F(Documents, FoldersAndGlobsAreReadInNameOrder) {
   EXPECT_THAT(texts_in(folder.path()), ElementsAre("a.txt", "b/inner.txt", "c.txt", "d"));
   EXPECT_THAT(texts_in(folder / "*.txt"), ElementsAre("a.txt", "c.txt"));
   EXPECT_THAT(texts_in(folder / "{c.txt,b,c*}"), ElementsAre("b/inner.txt", "c.txt"));
+  EXPECT_THAT(texts_in(folder / "**/*.txt"), ElementsAre("a.txt", "b/inner.txt", "c.txt"));
   EXPECT_THAT(texts_in(folder / "README.md"), ElementsAre("README.md"));
   EXPECT_THAT(texts_of("odd[1].txt", "literal"), ElementsAre("literal"));
 
-  write_file(folder, "e.parquet", "PAR1");
-  expect_refusal([&] { texts_in(folder.path()); }, {"e.parquet", "JSON Lines"});
+  write_file(folder, "e.csv", "text");
+  expect_refusal([&] { texts_in(folder.path()); }, {"e.csv", "JSON"});
 }
 
 TEST_F(Documents, TheDefaultIsTheProjectsOwnText) {
-  const Dataset dataset = find_dataset(JobConfig().training);
+  const Dataset dataset = find_training_data({}).at(0);
   EXPECT_THAT(dataset.files.front().path, EndsWith(".md"));
   EXPECT_THAT(dataset.files.back().path, ::testing::HasSubstr("/torchtitan_cpp/"));
-  EXPECT_GT(tokenize_dataset(JobConfig(), *bytes, nullptr).tokens, dataset.bytes);
+  EXPECT_EQ(tokenize_ahead(dataset, {.cache_dir = cache.path()}, *bytes).documents, dataset.files.size());
 }
 
 TEST_F(Documents, MissingDataIsRefused) {
   expect_refusal([&] { texts_in("no/such.jsonl"); }, {"training.dataset_path", "no/such.jsonl"});
   expect_refusal([&] { texts_in(folder.path()); }, {folder.path(), "holds no data"});
-  expect_refusal([] { find_dataset({.dataset = "c4"}); }, {"\"c4\"", "training.dataset_path"});
+  expect_refusal([] { find_training_data({.dataset = "pile"}); }, {"\"pile\"", "training.dataset_path"});
   expect_bad("empty.jsonl", "", {"empty.jsonl", "empty"});
   expect_bad("blank.jsonl", "\n{\"text\": \"\"}\n", {"blank.jsonl", "no text"});
   expect_bad("empty.txt", "", {"empty.txt", "no text"});
@@ -104,24 +166,55 @@ TEST_F(Documents, DamageIsRefusedWithItsLine) {
   expect_bad("a.jsonl", good + R"({"text": null})", {"a.jsonl:3", "must be a string"});
   expect_bad("a.jsonl", good + "\"bare\"", {"a.jsonl:3", "object"});
   expect_bad("a.jsonl", good + "{\"text\": \"caf\xE9\"}", {"a.jsonl:3", "UTF-8"});
-  expect_bad("a.json", "[\n  {\"text\": \"a\"}\n]", {"a.json:1", "jq"});
   expect_bad("a.txt", "one\ntwo\ncaf\xE9\nfour", {"a.txt:3", "UTF-8"});
 }
 
-TEST_F(Documents, OtherFormatsAreRefusedByName) {
-  expect_bad("a.csv", "text\na\n", {"a.csv", "JSON Lines"});
-  expect_bad("a.txt", "\xFF\xFEh", {"a.txt", "UTF-16"});
-  expect_bad("a.txt", std::string("a\0b", 3), {"a.txt", "binary"});
-  expect_bad("a.json.gz", "version https://git-lfs.github.com/spec/v1\n", {"a.json.gz", "Git LFS"});
+TEST_F(Documents, DamageInAnArrayIsRefusedWithItsLine) {
+  const std::string good = "[\n{\"text\": \"a\"},\n";
+  expect_bad("a.json", good + "{\"text\": \"b\n}]", {"a.json:3", "not closed"});
+  expect_bad("a.json", good + R"({"text": "b")", {"a.json:3", "cut short"});
+  expect_bad("a.json", good + R"({"text": "b"})", {"a.json:3", "cut short"});
+  expect_bad("a.json", good + R"({"text": b}])", {"a.json:3", "not valid JSON"});
+  expect_bad("a.json", good + R"({"text": "b"} {"text": "c"}])", {"a.json:3", "comma"});
+  expect_bad("a.json", good + "\"b\"]", {"a.json:3", "object"});
+  expect_bad("a.json", good + "{\"text\": \"b\"}]\n[]", {"a.json:4", "after the array"});
+  expect_bad("a.json", "[]", {"a.json", "empty"});
 }
 
-TEST_F(Documents, ACutOrCorruptGzipIsRefused) {
+TEST_F(Documents, TheLimitsAreThoseStated) {
+  const auto nested = [](size_t levels) {
+    return R"({"text": "a", "b": )" + std::string(levels - 1, '[') + "0" + std::string(levels - 1, ']') + "}";
+  };
+  EXPECT_THAT(texts_of("a.jsonl", nested(1023)), ElementsAre("a"));
+  expect_bad("a.jsonl", nested(1024), {"a.jsonl:1", "1023 levels"});
+  expect_bad("a.json", "[" + nested(1'000'000) + "]", {"a.json:1", "1023 levels"});
+
+  std::string endless = zstd("{\"text\": \"a\"}\n{\"text\": \"");
+  const std::string more = zstd(std::string(kMostRecordBytes / 64, 'a'));
+  for (int i = 0; i < 1000; ++i) endless += more;
+  expect_bad("a.jsonl.zst", endless, {"a.jsonl.zst:2", "256"});
+}
+
+TEST_F(Documents, OtherFormatsAreRefusedByName) {
+  expect_bad("a.csv", "text\na\n", {"a.csv", "JSON"});
+  expect_bad("a.txt", "\xFF\xFEh", {"a.txt", "UTF-16"});
+  expect_bad("a.txt", std::string("a\0b", 3), {"a.txt", "binary"});
+  expect_bad("a.json.gz", "version https://git-lfs.github.com/spec/v1\n", {"a.json.gz:1", "Git LFS"});
+  expect_bad("a.parquet", "version https://git-lfs.github.com/spec/v1\n", {"a.parquet", "Git LFS"});
+  expect_bad("a.txt.gz", gzip(gzip("a")), {"a.txt.gz", "twice"});
+}
+
+TEST_F(Documents, ACutOrCorruptArchiveIsRefused) {
   std::mt19937 random(1);
-  std::string whole = gzip(random_text(random, {"a", "b", " "}, 10000));
-  expect_bad("cut.txt.gz", whole.substr(0, whole.size() / 2), {"cut.txt.gz", "cut short"});
-  expect_bad("cut.txt.gz", whole.substr(0, whole.size() - 1), {"cut.txt.gz", "cut short"});
-  whole[whole.size() - 6] ^= 1;  // in the checksum
-  expect_bad("bad.txt.gz", whole, {"bad.txt.gz", "corrupt"});
+  const std::string text = random_text(random, {"a", "b", " "}, 10000);
+  for (auto [name, whole] : {std::pair{"a.txt.gz", gzip(text)}, std::pair{"a.txt.zst", zstd(text)}}) {
+    expect_bad(name, "", {name, "archive is empty"});
+    expect_bad(name, whole.substr(0, whole.size() / 2), {name, "cut short"});
+    expect_bad(name, whole.substr(0, whole.size() - 1), {name, "cut short"});
+    expect_bad(name, whole + "more", {name, "corrupt"});
+    whole[whole.size() - 2] ^= 1;  // in the trailer
+    expect_bad(name, whole, {name, "corrupt"});
+  }
 }
 
 }  // namespace

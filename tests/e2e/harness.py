@@ -68,8 +68,8 @@ def read_metrics(dump_folder: Path) -> list[dict]:
     return [json.loads(line) for line in (dump_folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def titan(*arguments: object, cwd: Path = ROOT) -> str:
-    result = run(TITAN, *arguments, cwd=cwd)
+def titan(*arguments: object, cwd: Path = ROOT, **variables: object) -> str:
+    result = run(TITAN, *arguments, cwd=cwd, **variables)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -110,5 +110,6 @@ class Workspace:
         return Job(result.stderr, read_metrics(self.folder / dump_folder))
 
     def tokenize(self, *flags: str) -> list[list[int]]:
-        printed = titan("tokenize", "--job.config_file=job.toml", *flags, "--print", cwd=self.folder)
+        flags = ("--job.config_file=job.toml", *flags, "--print")
+        printed = titan("tokenize", *flags, cwd=self.folder, **self.variables)
         return [json.loads(line) for line in printed.splitlines()]

@@ -100,7 +100,7 @@ def test_version_1_still_resumes(tmp_path):
     """Never regenerate this fixture. Four ranks wrote it, and `metrics.jsonl` is how their run went on."""
     fixture = Path(__file__).with_name("checkpoint_v1")
     shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
-    result = run(TITAN, "train", "--job.config_file=job.toml", cwd=tmp_path)
+    result = run(TITAN, "train", "--job.config_file=job.toml", cwd=tmp_path, XDG_CACHE_HOME=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "changed" not in result.stderr
     job, expected = Job("", read_metrics(tmp_path / "run")), Job("", read_metrics(fixture))

@@ -3,12 +3,11 @@
 import fcntl
 import os
 import re
-import shutil
 import signal
 
 import pytest
 
-from tests.e2e.harness import TITAN
+from tests.e2e.harness import SEQ_LEN, TITAN, write_corpus
 from tests.e2e.running import (
     CRASHED,
     ENDLESS,
@@ -77,16 +76,13 @@ def test_a_refusal_is_not_restarted(workspace):
 
 
 def test_the_error_of_ranks_that_do_not_log_is_shown_once(workspace):
-    copy = workspace.folder / "copy.jsonl"
-    shutil.copy(workspace.folder / "corpus.jsonl", copy)
-    others_read_it = '[ "${PMIX_RANK:-$PMI_RANK}" = 0 ] || set -- "$@" --training.dataset_path=copy.jsonl'
-    rank = ("sh", "-c", f'{others_read_it}; exec "$@"', "sh", TITAN, "train", "--job.config_file=job.toml")
-    with running(workspace, 3, command=(MPIRUN, 3, *rank), LOG_RANK=0) as job:
-        copy.unlink()  # which they notice at their next pass over the data
-        result = job.end()
+    # Rank 0's sample is one document, and those of the others have too many.
+    write_corpus(workspace.folder / "corpus.jsonl", ["a" * (SEQ_LEN - 1), *["b"] * SEQ_LEN])
+    flags = ("--training.document_masking", "--training.max_documents_per_sequence=2")
+    result = workspace.launch(3, *ENDLESS, *flags, LOG_RANK=0)
     assert result.returncode == CRASHED
     (error,) = errors_in(result.stderr)
-    assert "copy.jsonl" in error
+    assert "max_documents_per_sequence" in error
     (report,) = workspace.folder.glob("run/comm_traces/failure-*.txt")
     assert error in report.read_text()
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.processes import ROOT, finish, run, started
 
-UTILITIES = "bash cat chmod dirname env flock grep mkdir nproc readlink rm sed setsid sleep touch true"
+UTILITIES = "bash cat chmod dirname env flock grep mkdir nproc readlink rm sed setsid sleep test touch true"
 
 DEPENDENCIES = """
 # group  probe       apt            conda-forge
@@ -178,6 +178,27 @@ def test_an_old_program_does_not_run_after_a_failed_build(ready):
     ready.launch()
     result = ready.launch(BUILD_STATUS=1)
     assert (result.returncode, result.stdout) == (1, "")
+
+
+def test_arrow_is_fetched_only_for_a_job_that_reads_parquet(ready):
+    ready.add("ninja", '[[ $3 != -t ]] || exec test -e "$2/arrow"' + STAND_INS["ninja"])
+    ready.add("cmake", 'if [[ $* == *-G* ]]; then touch "$4/build.ninja"; fi')
+    ready.add("python3", '[[ $* == *--version ]]')  # it has pip, but does not reach PyPI
+    assert ready.launch().returncode == 0
+    assert not ready.calls("python3")
+
+    ready.add("titan", "[[ $1 != tokenize ]] || printf 'json\\ta.json\\nparquet\\tb.parquet\\n'")
+    shutil.copy(ready.folder / "bin" / "titan", ready.checkout / "build" / "bin")
+    result = ready.launch()
+    assert result.returncode == 1
+    assert "pyarrow==" in ready.calls("python3")[-1]
+    assert "CMAKE_PREFIX_PATH" in result.stderr
+
+    ready.add("conda", CONDA)
+    assert ready.launch().returncode == ready.launch().returncode == 0
+    (call,) = ready.calls("conda")
+    assert call.endswith("build/arrow --override-channels --channel conda-forge libparquet")
+    assert ready.calls("ninja")[-1].endswith(" titan-parquet")
 
 
 def test_racing_launches_build_one_at_a_time(ready):

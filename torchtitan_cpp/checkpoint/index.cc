@@ -40,14 +40,20 @@ void fields(auto& field, LlamaArgs& model) {
   field("tie_embeddings", model.tie_embeddings);
 }
 
+void fields(auto& field, CorpusPosition& position) {
+  field("epoch", position.epoch);
+  field("file", position.file);
+  field("token", position.token);
+  field("file_tokens", position.file_tokens);
+  field("file_bytes", position.file_bytes);
+  field("window_taken", position.window_taken);
+  field("samples", position.samples);
+}
+
 void fields(auto& field, DataPosition& position) {
   field("samples_consumed", position.samples_consumed);
-  field("window_first_sample", position.window_first_sample);
-  field("epoch", position.window.text.epoch);
-  field("file", position.window.text.file);
-  field("offset", position.window.text.offset);
-  field("line", position.window.text.line);
-  field("skip_tokens", position.window.skip);
+  field("samples_to_skip", position.samples_to_skip);
+  field("corpora", position.corpora);
 }
 
 void fields(auto& field, Progress& progress) {
@@ -60,10 +66,16 @@ void fields(auto& field, Progress& progress) {
   field("unlogged_loss", progress.unlogged_loss);
 }
 
+void fields(auto& field, CorpusSource& corpus) {
+  field("name", corpus.name);
+  field("weight", corpus.weight);
+  field("files", corpus.files);
+  field("names_digest", corpus.names_digest);
+  field("sizes_digest", corpus.sizes_digest);
+}
+
 void fields(auto& field, DataSource& data) {
-  field("name", data.name);
-  field("files", data.files);
-  field("fingerprint", data.fingerprint);
+  field("corpora", data.corpora);
   field("seq_len", data.seq_len);
   field("global_batch", data.global_batch);
   field("shuffle_seed", data.shuffle_seed);

@@ -59,18 +59,6 @@ struct Progress {
   bool operator==(const Progress&) const = default;
 };
 
-// What gives a DataPosition its meaning.
-struct DataSource {
-  std::string name;
-  int64_t files = 0;
-  std::string fingerprint;  // of the files' names and sizes
-  int64_t seq_len = 0;
-  int64_t global_batch = 0;
-  std::optional<int64_t> shuffle_seed;
-
-  bool operator==(const DataSource&) const = default;
-};
-
 struct CheckpointIndex {
   bool weights_only = false;
   Progress progress;

@@ -4,7 +4,6 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/base/numbers.h"
 
 namespace titan {
 namespace {
@@ -14,7 +13,7 @@ constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value .
   train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
   doctor     Check devices and collectives (--all: more cases), or time a job's kernels (--kernels).
   config     Print the resolved config as TOML.
-  tokenize   Count the dataset's tokens; with --print, print each document's ids.
+  tokenize   Tokenize the data ahead of training. --print shows each document's ids, --list only the files.
   download   With REPO: fetch a model from the Hugging Face hub, or with --tokenizer only its tokenizer.
   generate   With FOLDER: continue a --prompt with a checkpoint or a Hugging Face model. It has its own --help.
   export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model.
@@ -48,16 +47,6 @@ bool asks_for_help(Arguments arguments) {
 
 int config_command(Arguments arguments) {
   fmt::print("{}", to_toml(load_job_config(arguments)));
-  return 0;
-}
-
-int tokenize_command(Arguments arguments) {
-  std::vector<std::string> flags(arguments.begin(), arguments.end());
-  const bool print = std::erase(flags, "--print") > 0;
-  const JobConfig config = load_job_config(flags);
-  const DatasetTotals totals =
-      tokenize_dataset(config, *load_tokenizer(config.model.tokenizer_path), print ? stdout : nullptr);
-  log_info("{} documents, {} tokens", format_count(totals.documents), format_count(totals.tokens));
   return 0;
 }
 

@@ -124,6 +124,11 @@ void add_training(Table& table, JobConfig& c) {
      "builtin is this project's docs and source. Any other name needs training.dataset_path."},
     {MEMBER(training.dataset_path), kWorks,
      "A file, folder or glob. When set it is what is read, whatever training.dataset says."},
+    {MEMBER(training.dataset_mixture), kWorks, "Corpora to mix instead, each as \"WEIGHT:PATH\". A corpus's share "
+     "of the samples is its weight over the sum."},
+    {MEMBER(training.text_field), kWorks, "The JSON member or Parquet column that holds a document; dots go deeper."},
+    {MEMBER(training.token_cache_dir), kWorks,
+     "Where tokenized text is kept, for all ranks and runs. Empty: under XDG_CACHE_HOME."},
     {MEMBER(training.shuffle), kWorks, "Permute the files, and the samples within windows, by seed and epoch."},
     {MEMBER(training.batch_size), kWorks, "Sequences in one pass of one data-parallel rank.", kCount,
      "training.local_batch_size"},

@@ -1,9 +1,7 @@
 #include "torchtitan_cpp/data/data_loader.h"
 
-#include <fmt/format.h>
-#include <sched.h>
-
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -12,173 +10,181 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/data/sample_stream.h"
+#include "torchtitan_cpp/data/corpus_stream.h"
+#include "torchtitan_cpp/data/encode_file.h"
+#include "torchtitan_cpp/data/token_supply.h"
 
 namespace titan {
 namespace {
 
 constexpr size_t kStepsAhead = 4;
 
-// Parsing this much takes milliseconds, and finds what is wrong with a corpus as a whole before training
-// starts.
-constexpr int64_t kBytesCheckedAtStart = int64_t{8} << 20;
+struct LoadedStep {
+  std::vector<int32_t> tokens;
+  DataPosition end;
+  std::vector<int64_t> epochs;  // by corpus
+  int64_t samples_in_first_pass = 0;
+};
 
-// A host is taken to run up to eight ranks, all of which encode the same text.
-int encoding_threads(int64_t ranks) {
-  constexpr int64_t kRanksPerHost = 8;
-  constexpr int64_t kMostThreads = 16;
-  cpu_set_t cores{};
-  const int64_t available = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  return static_cast<int>(std::clamp<int64_t>(available / std::min(ranks, kRanksPerHost), 1, kMostThreads));
-}
-
-void check_start_of(const Dataset& dataset, const Tokenizer& tokenizer) {
-  constexpr int64_t kCostOfOpening = int64_t{1}
-                                     << 15;  // in bytes, so that many small files end the check too
-  int64_t cost = 0;
-  bool has_text = false;
-  for (const DataFile& file : dataset.files) {
-    DocumentReader reader(file, tokenizer, {});
-    cost += kCostOfOpening;
-    while (const std::optional<TextPiece> piece = reader.next()) {
-      has_text = has_text || !piece->text.empty();
-      cost += std::ssize(piece->text);
-      if (has_text && cost >= kBytesCheckedAtStart) return;
+// The job's one sequence of samples, cut into steps.
+class StepReader {
+ public:
+  StepReader(const LoaderOptions& options, const Tokenizer& tokenizer, const DataPosition& start,
+             const std::stop_token& stop)
+      : options_(options),
+        stop_(stop),
+        supply_(options.tokens, tokenizer, options.local_ranks),
+        samples_consumed_(start.samples_consumed) {
+    const SampleOrder order{options.seq_len + 1, options.shuffle_seed};
+    for (size_t i = 0; i < options.corpora.size(); ++i) {
+      streams_.emplace_back(options.corpora[i], order,
+                            start.corpora.empty() ? CorpusPosition() : start.corpora[i], supply_, stop);
     }
+    for (int64_t i = 0; i < start.samples_to_skip; ++i) next_sample({});
   }
-  if (!has_text) refuse("training.dataset_path: {} is empty: it holds no text", dataset.name);
-}
 
-std::string describe(const Dataset& dataset) {
-  const size_t files = dataset.files.size();
-  return fmt::format("{} ({} file{}, {})", dataset.name, files, files == 1 ? "" : "s",
-                     format_bytes(dataset.bytes));
-}
+  LoadedStep next_step() {
+    const int64_t share = options_.sharding.global_batch / options_.sharding.dp_size;
+    const int64_t length = options_.seq_len + 1;
+    LoadedStep step{std::vector<int32_t>(share * length)};
+    for (int64_t i = 0; i < options_.sharding.global_batch; ++i) {
+      std::span<int32_t> out;
+      if (i / share == options_.sharding.dp_rank)
+        out = std::span(step.tokens).subspan(i % share * length, length);
+      if (next_sample(out).epoch() == 0) ++step.samples_in_first_pass;
+    }
+    step.end.samples_consumed = samples_consumed_;
+    for (const CorpusStream& stream : streams_) {
+      step.end.corpora.push_back(stream.position());
+      step.epochs.push_back(stream.epoch());
+    }
+    return step;
+  }
+
+ private:
+  // Sainte-Laguë's rule: corpus i is due for its n-th sample at time (n - 1/2) / weight. Of those due at
+  // once, the first goes first.
+  CorpusStream& next_corpus() {
+    const auto due = [&](size_t i) {
+      return (static_cast<double>(streams_[i].samples()) + 0.5) / options_.corpora[i].weight;
+    };
+    size_t best = 0;
+    for (size_t i = 1; i < streams_.size(); ++i) {
+      if (due(i) < due(best)) best = i;
+    }
+    return streams_[best];
+  }
+
+  const CorpusStream& next_sample(std::span<int32_t> out) {
+    if (stop_.stop_requested()) throw Cancelled();
+    CorpusStream& stream = next_corpus();
+    stream.next(out);
+    ++samples_consumed_;
+    return stream;
+  }
+
+  const LoaderOptions& options_;
+  std::stop_token stop_;
+  TokenSupply supply_;
+  std::vector<CorpusStream> streams_;
+  int64_t samples_consumed_;
+};
 
 }  // namespace
 
 class DataLoader::Prefetcher {
  public:
-  struct Step {
-    std::vector<int32_t> tokens;
-    DataPosition end;
-  };
+  Prefetcher(const LoaderOptions& options, const Tokenizer& tokenizer, const DataPosition& start)
+      : thread_([=, this, &options, &tokenizer](const std::stop_token& stop) {
+          run(options, tokenizer, start, stop);
+        }) {}
 
-  Prefetcher(SampleStream samples, const Sharding& sharding, int64_t first_sample)
-      : samples_(std::move(samples)),
-        sharding_(sharding),
-        thread_([this, first_sample](const std::stop_token& stop) { run(first_sample, stop); }) {}
-
-  Step take() {
+  State wait(double seconds) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !steps_.empty() || fault_; });
+    changed_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return is_settled(); });
+    if (!is_settled()) return State::kBusy;
+    return steps_.empty() ? State::kFailed : State::kReady;
+  }
+
+  LoadedStep take() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return is_settled(); });
     if (steps_.empty()) std::rethrow_exception(fault_);
-    Step step = std::move(steps_.front());
+    LoadedStep step = std::move(steps_.front());
     steps_.pop_front();
     changed_.notify_all();
     return step;
   }
 
  private:
-  Step read_step(const std::stop_token& stop) {
-    const int64_t share = sharding_.global_batch / sharding_.dp_size;
-    Step step;
-    for (int64_t i = 0; i < sharding_.global_batch && !stop.stop_requested(); ++i) {
-      const std::span<const int32_t> sample = samples_.next();
-      if (i / share == sharding_.dp_rank) step.tokens.insert(step.tokens.end(), sample.begin(), sample.end());
-    }
-    step.end = samples_.position();
-    return step;
-  }
+  bool is_settled() const { return !steps_.empty() || fault_; }
 
-  void run(int64_t first_sample, const std::stop_token& stop) {
+  void run(const LoaderOptions& options, const Tokenizer& tokenizer, const DataPosition& start,
+           const std::stop_token& stop) {
     try {
-      while (samples_.position().samples_consumed < first_sample && !stop.stop_requested()) samples_.next();
+      StepReader reader(options, tokenizer, start, stop);
       while (!stop.stop_requested()) {
-        Step step = read_step(stop);
+        LoadedStep step = reader.next_step();
         std::unique_lock lock(mutex_);
         steps_.push_back(std::move(step));
         changed_.notify_all();
         changed_.wait(lock, stop, [&] { return steps_.size() < kStepsAhead; });
       }
     } catch (...) {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       fault_ = std::current_exception();
       changed_.notify_all();
     }
   }
 
-  SampleStream samples_;
-  Sharding sharding_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  std::deque<Step> steps_;
+  std::deque<LoadedStep> steps_;
   std::exception_ptr fault_;
   std::jthread thread_;  // last, so that it stops before the rest is destroyed
 };
 
-DataLoader::DataLoader(const JobConfig& config, const Tokenizer& tokenizer, Sharding sharding,
-                       int64_t samples_consumed)
-    : DataLoader(config, tokenizer, sharding, DataPosition{.samples_consumed = samples_consumed}) {}
-
-DataLoader::DataLoader(const JobConfig& config, const Tokenizer& tokenizer, Sharding sharding,
-                       const DataPosition& position)
-    : position_(position) {
+DataLoader::DataLoader(LoaderOptions options, const Tokenizer& tokenizer, DataPosition start)
+    : options_(std::move(options)),
+      tokenizer_(&tokenizer),
+      description_(describe(options_.corpora)),
+      position_(std::move(start)),
+      epochs_(options_.corpora.size()) {
+  const Sharding& sharding = options_.sharding;
   check(sharding.dp_rank >= 0 && sharding.dp_rank < sharding.dp_size && sharding.global_batch > 0 &&
             sharding.global_batch % sharding.dp_size == 0,
         "rank {} of {} cannot take a share of {} samples", sharding.dp_rank, sharding.dp_size,
         sharding.global_batch);
-  Dataset dataset = find_dataset(config.training);
-  check_start_of(dataset, tokenizer);
-  description_ = describe(dataset);
-
-  SampleOrder order{.sample_tokens = config.training.seq_len + 1};
-  if (config.training.shuffle) order.shuffle_seed = config.debug.seed;
-  const int64_t ranks = sharding.dp_size * config.parallelism.tensor_parallel_degree *
-                        config.parallelism.context_parallel_degree *
-                        config.parallelism.pipeline_parallel_degree;
-  prefetcher_ = std::make_unique<Prefetcher>(
-      SampleStream(std::move(dataset), tokenizer, order, encoding_threads(ranks), position), sharding,
-      position.samples_consumed);
+  check(!epochs_.empty() && (position_.corpora.empty() || position_.corpora.size() == epochs_.size()),
+        "a position in {} corpora does not suit {}", position_.corpora.size(), epochs_.size());
+  for (size_t i = 0; i < position_.corpora.size(); ++i) epochs_[i] = position_.corpora[i].epoch;
+  prefetcher_ = std::make_unique<Prefetcher>(options_, tokenizer, position_);
 }
 
 DataLoader::~DataLoader() = default;
 
+DataLoader::State DataLoader::wait(double seconds) { return prefetcher_->wait(seconds); }
+
 std::vector<int32_t> DataLoader::next_step() {
-  Prefetcher::Step step = prefetcher_->take();
-  const int64_t epoch = step.end.window.text.epoch;
-  if (epoch > position_.window.text.epoch) {
-    log_warning("the data has ended and starts again: this is pass {} over {}", epoch + 1, description_);
+  LoadedStep step = prefetcher_->take();
+  for (size_t i = 0; i < epochs_.size(); ++i) {
+    if (!options_.logs_new_passes || step.epochs[i] <= epochs_[i]) continue;
+    log_warning("the data has ended and starts again: this is pass {} over {}", step.epochs[i] + 1,
+                options_.corpora[i].name);
   }
-  position_ = step.end;
+  epochs_ = std::move(step.epochs);
+  position_ = std::move(step.end);
+  samples_in_first_pass_ = step.samples_in_first_pass;
   return std::move(step.tokens);
 }
 
-DatasetTotals tokenize_dataset(const JobConfig& config, const Tokenizer& tokenizer, std::FILE* print_to) {
-  Dataset dataset = find_dataset(config.training);
-  check_start_of(dataset, tokenizer);
-  PieceStream pieces(std::move(dataset), tokenizer, std::nullopt, encoding_threads(1), {});
-
-  DatasetTotals totals;
-  bool within_document = false;
-  std::string printed;
-  while (const std::optional<TokenPiece> piece = pieces.next()) {
-    totals.tokens += std::ssize(piece->ids);
-    totals.documents += piece->ends_document ? 1 : 0;
-    if (print_to == nullptr) continue;
-    printed.clear();
-    for (const int32_t id : piece->ids) {
-      printed += std::exchange(within_document, true) ? ',' : '[';
-      printed += fmt::format_int(id).c_str();
-    }
-    if (piece->ends_document) printed += "]\n";
-    within_document = !piece->ends_document;
-    check(std::fwrite(printed.data(), 1, printed.size(), print_to) == printed.size(),
-          "cannot write the token ids");
-  }
-  check(print_to == nullptr || std::fflush(print_to) == 0, "cannot write the token ids");
-  return totals;
+void DataLoader::restart() {
+  if (position_ == DataPosition()) return;
+  prefetcher_.reset();
+  position_ = {};
+  std::ranges::fill(epochs_, 0);
+  samples_in_first_pass_ = 0;
+  prefetcher_ = std::make_unique<Prefetcher>(options_, *tokenizer_, position_);
 }
 
 }  // namespace titan

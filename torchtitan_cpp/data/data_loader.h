@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "torchtitan_cpp/config/job_config.h"
 #include "torchtitan_cpp/data/data_position.h"
+#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/data/token_cache.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
@@ -19,44 +20,58 @@ struct Sharding {
   int64_t global_batch = 1;  // samples per step; a multiple of dp_size
 };
 
-// Reads ahead on a thread of its own. The tokenizer must outlive it.
+struct LoaderOptions {
+  std::vector<Dataset> corpora;  // several are mixed by their weights
+  TokenOptions tokens;
+  int64_t seq_len = 0;
+  Sharding sharding;
+  std::optional<int64_t> shuffle_seed;
+  bool logs_new_passes = true;
+  int local_ranks = 1;  // the processes that share this host's cores
+};
+
+// Tokenizes and reads ahead on threads of its own. It never talks to other ranks: they meet only in the token
+// cache.
 class DataLoader {
  public:
-  // Refuses data that is missing, empty, or damaged within its first megabytes.
-  DataLoader(const JobConfig& config, const Tokenizer& tokenizer, Sharding sharding,
-             int64_t samples_consumed = 0);
-  // Continues from another loader's position(), without tokenizing what came before.
-  DataLoader(const JobConfig& config, const Tokenizer& tokenizer, Sharding sharding,
-             const DataPosition& position);
+  // Returns at once, and seeks to `start` in the background. The tokenizer must outlive the loader.
+  DataLoader(LoaderOptions options, const Tokenizer& tokenizer, DataPosition start = {});
   ~DataLoader();
   DataLoader(const DataLoader&) = delete;
   DataLoader& operator=(const DataLoader&) = delete;
 
-  // This rank's global_batch / dp_size samples, each of seq_len + 1 tokens. Damage further on in the data is
-  // refused here, on every rank, by the first step that needs it.
+  enum class State : uint8_t { kReady, kBusy, kFailed };
+
+  // Waits at most `seconds` for the next step. Tokenizing a file can take longer than any collective may, and
+  // one rank alone may meet damage, so a job calls await_data() (train/await_data.h) before next_step().
+  State wait(double seconds);
+
+  // This rank's global_batch / dp_size samples, each of seq_len + 1 tokens. Waits while the state is kBusy,
+  // and throws the cause of kFailed. The data never ends: it starts again.
   std::vector<int32_t> next_step();
 
   // Just after the last step returned.
   const DataPosition& position() const { return position_; }
 
-  // "corpus/*.jsonl (12 files, 1.50GiB)"
+  // How many of the last step's global_batch samples lie wholly in the first pass over the data. For one
+  // corpus without shuffling they are its first, and fewer than global_batch means that the pass has ended.
+  int64_t samples_in_first_pass() const { return samples_in_first_pass_; }
+
+  // Goes back to the very beginning.
+  void restart();
+
   const std::string& description() const { return description_; }
 
  private:
   class Prefetcher;
 
+  LoaderOptions options_;
+  const Tokenizer* tokenizer_;
   std::string description_;
   DataPosition position_;
+  std::vector<int64_t> epochs_;  // by corpus, as last logged
+  int64_t samples_in_first_pass_ = 0;
   std::unique_ptr<Prefetcher> prefetcher_;
 };
-
-struct DatasetTotals {
-  int64_t documents = 0;
-  int64_t tokens = 0;  // BOS and EOS included
-};
-
-// Tokenizes the dataset once, in file order. Unless `print_to` is null, writes each document there as one
-// line: a JSON array of ids, BOS and EOS included.
-DatasetTotals tokenize_dataset(const JobConfig& config, const Tokenizer& tokenizer, std::FILE* print_to);
 
 }  // namespace titan

@@ -1,4 +1,4 @@
-// Buffered reading of a file that may be gzip-compressed.
+// Buffered reading of a file that may be compressed with gzip or zstd.
 #pragma once
 
 #include <cstdint>
@@ -6,39 +6,48 @@
 #include <string>
 #include <string_view>
 
-struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib names it
+#include "torchtitan_cpp/data/open_file.h"
 
 namespace titan {
 
-// Views last until the next peek. A file that is damaged or cut short is refused when reading reaches the
-// damage.
+class Decompressor;
+
+// Views last until the next peek. An archive that is damaged or cut short is refused when reading reaches the
+// damage, with the reason, to which the caller adds the file and line.
 class InputFile {
  public:
-  // Starts `offset` bytes into the decompressed content.
-  InputFile(const std::string& path, int64_t offset);
+  explicit InputFile(const std::string& path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
 
   // The next `bytes` bytes, or fewer at the end of the file.
   std::string_view peek(size_t bytes);
 
-  // Through the next newline, or to the end of the file, where it is empty.
-  std::string_view peek_line();
-
   // Moves past bytes that a peek returned.
-  void consume(size_t bytes);
+  void consume(size_t bytes) { begin_ += bytes; }
 
-  int64_t offset() const { return offset_; }
+  bool is_empty_on_disk() const { return size_ == 0; }
+
+  // How much of the file on disk has been read, from 0 to 1.
+  double fraction_read() const;
 
  private:
-  // Appends a block to the buffer; false at the end of the file.
+  // Appends to the buffer; false at the end of the file.
   bool fill();
-  std::string_view buffered() const { return std::string_view(buffer_).substr(begin_); }
+  size_t decompress(std::span<char> out);
 
-  std::string path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  OpenFile file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+  std::unique_ptr<Decompressor> decompressor_;  // null for a plain file
+  std::string packed_;
+  std::string_view unread_;  // of `packed_`
   std::string buffer_;
   size_t begin_ = 0;  // of the bytes not yet consumed
-  int64_t offset_;
-  bool cut_short_ = false;
 };
+
+// Whether a file that starts like this is compressed in a way that InputFile undoes.
+bool is_compressed(std::string_view head);
 
 }  // namespace titan

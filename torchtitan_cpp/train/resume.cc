@@ -10,7 +10,7 @@
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/data/data_changes.h"
 #include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {
@@ -147,18 +147,19 @@ void check_model(const Checkpoint& checkpoint, const LlamaArgs& wanted, bool wei
   log_warning("{}", finding);
 }
 
-std::string fingerprint_of(const Dataset& dataset, int64_t files) {
-  Checksum checksum;
-  for (const DataFile& file : std::span(dataset.files).first(files)) {
-    checksum.add(fmt::format("{} {}\n", fs::path(file.path).filename().string(), fs::file_size(file.path)));
-  }
-  return checksum.hex();
+DataSource describe_corpora(const std::vector<Dataset>& corpora, const JobPlan& plan) {
+  const JobConfig& config = plan.config();
+  return {.corpora = sources_of(corpora),
+          .seq_len = config.training.seq_len,
+          .global_batch = plan.global_batch(),
+          .shuffle_seed = config.training.shuffle ? std::optional(config.debug.seed) : std::nullopt};
 }
 
-// Reports what has changed, and says whether the saved position still means something.
-bool review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
+// Reports what has changed, and returns the position that continues the checkpoint's.
+DataPosition review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
   const DataSource& before = checkpoint.index().data;
-  const DataSource now = describe_data(plan);
+  const std::vector<Dataset> corpora = find_training_data(plan.config().training);
+  const DataSource now = describe_corpora(corpora, plan);
   if (now.global_batch != before.global_batch) {
     log_warning("the global batch size has changed from {} to {}", before.global_batch, now.global_batch);
   }
@@ -169,21 +170,7 @@ bool review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
   if (!checkpoint.has_tokenizer(plan.config().model.tokenizer_path)) {
     log_warning("the tokenizer has changed: model.tokenizer_path is not the one that trained these weights");
   }
-  if (now.shuffle_seed != before.shuffle_seed) {
-    log_warning("training.shuffle or debug.seed has changed, so the data starts from its beginning");
-    return false;
-  }
-  if (now.fingerprint == before.fingerprint) return true;
-  if (!now.shuffle_seed && now.files > before.files &&
-      fingerprint_of(find_dataset(plan.config().training), before.files) == before.fingerprint) {
-    log_warning("the data has changed: {} files now follow the {} that it had", now.files - before.files,
-                before.files);
-    return true;
-  }
-  log_warning(
-      "the data has changed: the files of {} are not those that {} had, so it starts from its beginning",
-      now.name, before.name);
-  return false;
+  return carry_over(checkpoint.index().progress.data, before, corpora, now.shuffle_seed);
 }
 
 void take_training_state(Start& start, const JobPlan& plan, const std::vector<std::string>& excluded) {
@@ -206,7 +193,7 @@ void take_training_state(Start& start, const JobPlan& plan, const std::vector<st
   start.progress = index.progress;
   if (!start.parts.optimizer) start.progress.optimizer_start = index.progress.step;
   if (!takes("lr_scheduler")) start.progress.schedule_start = index.progress.step;
-  if (!takes("dataloader") || !review_data(*start.checkpoint, plan)) start.progress.data = {};
+  start.progress.data = takes("dataloader") ? review_data(*start.checkpoint, plan) : DataPosition();
 }
 
 // The option is the run's total, so that a restart with the same options skips no more.
@@ -215,21 +202,14 @@ void skip_samples(Progress& progress, int64_t total) {
   const int64_t count = std::max<int64_t>(0, total - progress.skipped_samples);
   log_info("Skipping {} samples; the run had skipped {} before", format_count(count),
            format_count(progress.skipped_samples));
-  progress.data.samples_consumed += count;
+  progress.data.samples_to_skip += count;
   progress.skipped_samples += count;
 }
 
 }  // namespace
 
 DataSource describe_data(const JobPlan& plan) {
-  const JobConfig& config = plan.config();
-  const Dataset dataset = find_dataset(config.training);
-  return {.name = dataset.name,
-          .files = std::ssize(dataset.files),
-          .fingerprint = fingerprint_of(dataset, std::ssize(dataset.files)),
-          .seq_len = config.training.seq_len,
-          .global_batch = plan.global_batch(),
-          .shuffle_seed = config.training.shuffle ? std::optional(config.debug.seed) : std::nullopt};
+  return describe_corpora(find_training_data(plan.config().training), plan);
 }
 
 Start find_start(const JobPlan& plan, const CheckpointFolder* folder, ProcessGroup& world) {

@@ -8,8 +8,10 @@
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/data/digest.h"
 #include "torchtitan_cpp/models/llama.h"
 #include "torchtitan_cpp/train/agreement.h"
+#include "torchtitan_cpp/train/await_data.h"
 #include "torchtitan_cpp/train/job_report.h"
 #include "torchtitan_cpp/train/stop_signals.h"
 #include "torchtitan_cpp/train/verify_job.h"
@@ -19,7 +21,7 @@ namespace titan {
 namespace {
 
 // What follows a step. The last that any rank wishes for is done.
-enum Sequel : uint8_t { kGoOn, kSave, kStop };
+enum Sequel : uint8_t { kGoOn, kAwaitData, kSave, kStop };
 
 // Each host chooses for itself, and one whose driver has failed falls back to its CPU.
 void refuse_mixed_devices(ProcessGroup& world, DeviceKind kind) {
@@ -42,7 +44,9 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
   checkpoints_ = std::make_unique<CheckpointManager>(*plan_, world_);
   const Start start = checkpoints_->find_start();
   progress_ = start.progress;
-  agree(world_, [&] { open_data(); });
+  agree_patiently(world_, [&] { open_data(); });
+  const bool trains = !config_.checkpoint.create_seed_checkpoint && progress_.step < config_.training.steps;
+  if (trains && !await_data(world_, *loader_)) throw Stopped("Stopped by a signal during start-up");
   stop_if_requested();
   const Stopwatch verifying;
   verify_job(*plan_, world_);
@@ -83,8 +87,15 @@ void Trainer::plan(const DeviceOpener& open_device) {
 }
 
 void Trainer::open_data() {
-  const Sharding sharding{plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()};
-  loader_ = std::make_unique<DataLoader>(config_, *tokenizer_, sharding, progress_.data);
+  const JobConfig::Training& training = config_.training;
+  LoaderOptions options{
+      .corpora = find_training_data(training),
+      .tokens = {training.text_field, training.token_cache_dir, plan_->model().args.vocab_size},
+      .seq_len = training.seq_len,
+      .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},
+      .shuffle_seed = training.shuffle ? std::optional(config_.debug.seed) : std::nullopt,
+      .local_ranks = world_.local_size()};
+  loader_ = std::make_unique<DataLoader>(std::move(options), *tokenizer_, progress_.data);
   log_info("Data: {}, with the {} tokenizer", loader_->description(), tokenizer_->kind());
 }
 
@@ -136,11 +147,14 @@ void Trainer::train() {
   while (progress_.step < config_.training.steps) {
     enqueue_step();
     if (engine_->steps_in_flight() == Engine::kMaxStepsInFlight) finish_step();
-    Sequel wish = checkpoints_->is_due(progress_.step) ? kSave : kGoOn;
-    if (stop_requested() && progress_.step < config_.training.steps) wish = kStop;
-    const int64_t sequel = largest_over_ranks(world_, wish);
+    const bool goes_on = progress_.step < config_.training.steps;
+    Sequel wish = goes_on && loader_->wait(0) != DataLoader::State::kReady ? kAwaitData : kGoOn;
+    if (checkpoints_->is_due(progress_.step)) wish = kSave;
+    if (goes_on && stop_requested()) wish = kStop;
+    const int64_t sequel = vote(wish);
     if (sequel == kSave) save();
     if (sequel == kStop) save_and_stop();
+    if (goes_on && sequel != kGoOn) await_batch();
   }
   finish_all_steps();
   checkpoints_->export_last_step(progress_);
@@ -148,22 +162,43 @@ void Trainer::train() {
 }
 
 void Trainer::enqueue_step() {
-  engine_->enqueue_step(++progress_.step, next_batch(), tokenizer_->eos(),
+  engine_->enqueue_step(++progress_.step, loader_->next_step(), tokenizer_->eos(),
                         {.optimizer = progress_.optimizer_start, .schedule = progress_.schedule_start});
   progress_.data = loader_->position();
 }
 
-// Every rank reads the same stream, so all meet damaged data at the same step.
-std::vector<int32_t> Trainer::next_batch() {
+// The ranks also compare their places in the data, since nothing else would show that they read different
+// files.
+int64_t Trainer::vote(int64_t wish) {
+  std::string places;
+  for (const CorpusPosition& at : progress_.data.corpora) {
+    places += fmt::format("{} {} {} {}\n", at.epoch, at.file, at.token, at.file_tokens);
+  }
+  const std::vector<std::string> votes = world_.all_gather(fmt::format("{}{:.12}", wish, hex_digest(places)));
+  const auto stray = std::ranges::find_if(
+      votes, [&](std::string_view other) { return other.substr(1) != std::string_view(votes[0]).substr(1); });
+  if (stray == votes.end()) return std::ranges::max(votes).front() - '0';
+  finish_all_steps();
+  throw SharedFailure(
+      fmt::format("ranks 0 and {} read different data at step {}: every rank must see the same "
+                  "files and tokenizer, and they must not change during the run",
+                  stray - votes.begin(), progress_.step),
+      true);
+}
+
+// Damaged data ends the job, but costs none of its steps.
+void Trainer::await_batch() {
+  finish_all_steps();
+  bool is_ready = false;
   try {
-    return loader_->next_step();
-  } catch (const Refusal& damage) {
-    finish_all_steps();
-    // Ranks that could read it are at this step's vote. The fault is then this rank's own.
-    if (largest_over_ranks(world_, -1) >= kGoOn) throw;
-    agree(world_, [&] { throw damage; });
+    is_ready = await_data(world_, *loader_);
+  } catch (const SharedFailure&) {
+    metrics_->flush();
+    save();
+    checkpoints_->wait();
     throw;
   }
+  if (!is_ready) save_and_stop();
 }
 
 void Trainer::finish_step() {
@@ -183,6 +218,7 @@ void Trainer::finish_all_steps() {
 // Finishing the step first is what keeps one that was not finite out of a checkpoint.
 void Trainer::save() {
   finish_all_steps();
+  if (std::exchange(saved_step_, progress_.step) == progress_.step) return;
   progress_.unlogged_steps = metrics_->window().steps;
   progress_.unlogged_loss = metrics_->window().sum;
   checkpoints_->save(progress_);

@@ -29,7 +29,8 @@ class Trainer {
   void open_outputs(int64_t peak_memory_bytes, bool is_resume);
   void stop_if_requested();
   void enqueue_step();
-  std::vector<int32_t> next_batch();
+  int64_t vote(int64_t wish);
+  void await_batch();
   void finish_step();
   void finish_all_steps();
   void save();
@@ -46,6 +47,7 @@ class Trainer {
   std::unique_ptr<MetricsLogger> metrics_;
   std::unique_ptr<CheckpointManager> checkpoints_;
   Progress progress_;  // up to the last step enqueued
+  int64_t saved_step_ = -1;
   bool finished_a_step_ = false;
 };
 

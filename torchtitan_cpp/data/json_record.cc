@@ -1,9 +1,10 @@
-#include "torchtitan_cpp/data/json_line.h"
+#include "torchtitan_cpp/data/json_record.h"
 
 #include <simdjson.h>
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 #include "torchtitan_cpp/base/error.h"
 
@@ -42,7 +43,7 @@ size_t copy_number(std::string_view text, std::string& out) {
     length += 3;
   } else if (digits.starts_with("Infinity")) {
     length += 8;
-  } else if (digits.find_first_of("0123456789") == 0) {
+  } else if (!digits.empty() && digits.front() >= '0' && digits.front() <= '9') {
     length = std::min(text.find_first_not_of("0123456789+-.eE"), text.size());
   } else {
     return 0;
@@ -73,42 +74,64 @@ std::string without_python_extensions(std::string_view line) {
   return out;
 }
 
-[[noreturn]] void refuse_line(std::string_view line, simdjson::error_code error) {
-  if (error == simdjson::UTF8_ERROR) refuse("this line is not UTF-8; convert the file with iconv");
-  const std::string_view start = line.substr(line.find_first_not_of(" \t"));
-  const bool opens_only = start.find_first_not_of("{ \t\r\n") == std::string_view::npos;
-  if (start.starts_with('[') || opens_only) {
-    refuse(
-        "each line must be one whole JSON object; `jq -c '.[]'` turns an array into such lines, and `jq -c "
-        ".` "
-        "indented objects");
+[[noreturn]] void refuse_record(simdjson::error_code error) {
+  if (error == simdjson::SUCCESS) refuse(R"(each record must be a JSON object, such as {{"text": "..."}})");
+  if (error == simdjson::UTF8_ERROR) refuse("this record is not UTF-8; convert the file with iconv");
+  if (error == simdjson::DEPTH_ERROR) {
+    refuse("this record is nested too deeply; the limit is {} levels", simdjson::DEFAULT_MAX_DEPTH - 1);
   }
-  if (error == simdjson::SUCCESS) refuse(R"(each line must be a JSON object, such as {{"text": "..."}})");
-  refuse("this line is not valid JSON: {}", simdjson::error_message(error));
+  refuse("this record is not valid JSON: {}", simdjson::error_message(error));
+}
+
+// Of a name that occurs twice, the last counts, as in Python.
+std::optional<simdjson::dom::element> member_of(simdjson::dom::object object, std::string_view name) {
+  std::optional<simdjson::dom::element> found;
+  for (const auto [key, value] : object) {
+    if (key == name) found = value;
+  }
+  return found;
+}
+
+std::optional<simdjson::dom::element> field_of(simdjson::dom::object object, std::string_view path) {
+  if (const auto whole = member_of(object, path)) return whole;
+  const size_t dot = path.find('.');
+  const auto parent = dot == std::string_view::npos ? std::nullopt : member_of(object, path.substr(0, dot));
+  if (!parent || parent->get(object) != simdjson::SUCCESS) return std::nullopt;
+  return field_of(object, path.substr(dot + 1));
+}
+
+std::string list_fields(simdjson::dom::object object) {
+  constexpr size_t kMostBytes = 400;
+  std::string list;
+  for (const auto [key, value] : object) {
+    if (list.size() > kMostBytes) return list + ", ...";
+    list += fmt::format("{}\"{:.80}\"", list.empty() ? "" : ", ", key);
+  }
+  return list.empty() ? "none" : list;
 }
 
 }  // namespace
 
-std::string text_of_json_line(std::string_view line) {
+std::string text_of_json_record(std::string_view record, std::string_view field) {
   thread_local simdjson::dom::parser parser;
   simdjson::dom::element root;
-  simdjson::error_code error = parser.parse(line.data(), line.size()).get(root);
+  simdjson::error_code error = parser.parse(record.data(), record.size()).get(root);
   if (error != simdjson::SUCCESS) {
-    const std::string repaired = without_python_extensions(line);
+    const std::string repaired = without_python_extensions(record);
     error = parser.parse(repaired.data(), repaired.size()).get(root);
   }
   simdjson::dom::object object;
-  if (error != simdjson::SUCCESS || root.get(object) != simdjson::SUCCESS) refuse_line(line, error);
+  if (error != simdjson::SUCCESS || root.get(object) != simdjson::SUCCESS) refuse_record(error);
 
-  simdjson::dom::element field;
-  if (object["text"].get(field) != simdjson::SUCCESS) {
-    std::string fields;
-    for (const auto [key, value] : object) fields += fmt::format("{}\"{}\"", fields.empty() ? "" : ", ", key);
-    refuse("there is no \"text\" field, only: {}; rename the one that holds the document",
-           fields.empty() ? "none" : fields);
+  const std::optional<simdjson::dom::element> value = field_of(object, field);
+  if (!value) {
+    refuse("there is no \"{}\" field, only: {}; name the one that holds the document in training.text_field",
+           field, list_fields(object));
   }
   std::string_view text;
-  if (field.get(text) != simdjson::SUCCESS) refuse("\"text\" must be a string");
+  if (value->get(text) != simdjson::SUCCESS) {
+    refuse("\"{}\" must be a string, but is {:.40}", field, simdjson::minify(*value));
+  }
   return std::string(text);
 }
 

@@ -1,0 +1,150 @@
+"""Corpora in whole jobs: other formats, waiting for the token cache, and damage."""
+
+import fcntl
+import json
+import random
+import shutil
+import signal
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.e2e.harness import GLOBAL_BATCH, SEQ_LEN, TITAN, documents, read_metrics, titan, write_corpus
+from tests.e2e.running import REFUSED, SAVE, STOPPED, errors_in, running
+from tests.processes import MPIRUN, run, started, wait_until
+
+BOS, EOS = 256, 257
+
+
+def tokenize(workspace, path, *flags, program=TITAN):
+    flags = (f"--training.dataset_path={path}", "--print", *flags)
+    return run(program, "tokenize", *flags, cwd=workspace.folder, **workspace.variables)
+
+
+def texts_in(result):
+    assert result.returncode == 0, result.stderr
+    return [bytes(json.loads(line)[1:-1]).decode() for line in result.stdout.splitlines()]
+
+
+def refusal_of(result):
+    assert result.returncode == REFUSED, result.stderr
+    (error,) = errors_in(result.stderr)
+    return error
+
+
+@pytest.mark.parametrize(
+    ("field", "options"),
+    [
+        (pa.field("text", pa.string()), {}),
+        (pa.field("text", pa.large_string()), {"compression": "zstd", "row_group_size": 7}),
+        (pa.field("text", pa.string(), nullable=False), {"compression": "gzip", "data_page_version": "2.0"}),
+        (pa.field("text", pa.binary()), {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+    ],
+)
+def test_parquet_as_pyarrow_writes_it(workspace, field, options):
+    texts = documents() * 3
+    table = pa.table([[f"#{i}" for i in range(len(texts))], texts], pa.schema([("id", pa.string()), field]))
+    pq.write_table(table, workspace.folder / "My Data.PARQUET", data_page_size=500, **options)
+    assert texts_in(tokenize(workspace, "My Data.PARQUET")) == texts
+
+
+def test_parquet_columns_and_damage(workspace):
+    path = workspace.folder / "a.parquet"
+    columns = {"n": [1, 2], "page": [{"body": "a"}, {"body": "b"}], "gap": ["a", None], "list": [["a"], []]}
+    pq.write_table(pa.table(columns), path)
+    assert texts_in(tokenize(workspace, path, "--training.text_field=page.body")) == ["a", "b"]
+    assert '"n", "page.body", "gap"' in refusal_of(tokenize(workspace, path))
+    for field, cause in (("gap", "a.parquet, row 2"), ("n", "one string"), ("list", "one string")):
+        assert cause in refusal_of(tokenize(workspace, path, f"--training.text_field={field}"))
+    path.write_bytes(path.read_bytes()[:-20])
+    assert "a.parquet: the Parquet file is damaged or cut short" in refusal_of(tokenize(workspace, path))
+
+
+def test_parquet_without_the_helper_says_how_to_get_it(workspace):
+    pq.write_table(pa.table({"text": ["a"]}), workspace.folder / "a.parquet")
+    alone = shutil.copy(TITAN, workspace.folder)
+    assert "scripts/enable_parquet.sh" in refusal_of(tokenize(workspace, "a.parquet", program=alone))
+
+
+def test_parquet_and_tokens_train_like_the_text(workspace, baseline):
+    pq.write_table(pa.table({"text": documents()}), workspace.folder / "corpus.parquet")
+    ids = np.array([token for text in documents() for token in (BOS, *text.encode(), EOS)], "<u2")
+    (workspace.folder / "tokens").mkdir()
+    for number, part in enumerate(np.split(ids, [100, 700])):
+        header = np.zeros(256, "<i4")
+        header[:3] = 20240520, 1, len(part)
+        (workspace.folder / "tokens" / f"{number}.bin").write_bytes(header.tobytes() + part.tobytes())
+    for path in ("corpus.parquet", "tokens"):
+        assert workspace.train(1, f"--training.dataset_path={path}").curve == baseline.curve
+
+
+def test_a_shuffled_mixture_resumes_on_another_layout(workspace):
+    (workspace.folder / "other.txt").write_text("0123456789" * 50)
+    mixture = ("--training.dataset_path=", "--training.dataset_mixture=2:corpus.jsonl,1:other.txt")
+    flags = (*mixture, "--training.shuffle", SAVE, "--checkpoint.interval=3")
+    whole = workspace.train(1, *flags)
+    assert "66.7% corpus.jsonl" in whole.log
+    rest = workspace.launch(3, *flags, "--job.dump_folder=run-0", "--checkpoint.load_step=3")
+    assert rest.returncode == 0, rest.stderr
+    assert "changed" not in rest.stderr
+    again = [row["loss"] for row in read_metrics(workspace.folder / "run-0")[6:]]
+    assert again == pytest.approx(whole.column("loss")[3:], abs=1e-5)
+
+
+def write_first_part(workspace, samples):
+    (workspace.folder / "parts").mkdir()
+    write_corpus(workspace.folder / "parts" / "1.jsonl", ["a" * (samples * (SEQ_LEN + 1) - 2)])
+
+
+def test_waiting_for_a_file_outlasts_the_timeout_and_hears_a_signal(workspace):
+    write_first_part(workspace, samples=8)
+    write_corpus(workspace.folder / "parts" / "2.jsonl", documents())
+    tokenize(workspace, "parts/2.jsonl")
+    cache = workspace.folder / "cache" / "torchtitan_cpp" / "tokens" / "v1"
+    next(cache.glob("*.tokens")).unlink()
+    flags = ("--training.dataset_path=parts", SAVE, "--comm.train_timeout_seconds=3")
+    with next((cache / "locks").iterdir()).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # as a process that is tokenizing the file does
+        with running(workspace, 2, *flags) as job:
+            job.reach(4)
+            time.sleep(5.5)
+            job.process.terminate()
+            result = job.end()
+    assert (result.returncode, job.saved()) == (STOPPED, [4]), result.stderr
+    assert "Tokenizing 2.jsonl [" in result.stderr
+
+
+def test_late_damage_saves_the_job_which_goes_on_once_it_is_mended(workspace):
+    write_first_part(workspace, samples=3 * GLOBAL_BATCH)
+    second = workspace.folder / "parts" / "2.jsonl"
+    second.write_text('{"text": "fine"}\n{"text": \n')
+    flags = ("--training.dataset_path=parts", SAVE, "--job.dump_folder=run")
+    assert "2.jsonl:2" in refusal_of(workspace.launch(2, *flags))
+    assert [path.name for path in workspace.folder.glob("run/checkpoint/step-*")] == ["step-3"]
+
+    write_corpus(second, documents())
+    assert workspace.launch(2, *flags).returncode == 0
+    expected = workspace.train(2, flags[0]).column("loss")
+    assert [row["loss"] for row in read_metrics(workspace.folder / "run")] == expected
+
+
+def test_ranks_that_read_different_data_are_refused(workspace):
+    write_corpus(workspace.folder / "stale.jsonl", documents()[:-1])
+    script = '[ "${PMIX_RANK:-$PMI_RANK}" = 0 ] || set -- "$@" --training.dataset_path=stale.jsonl; exec "$@"'
+    rank = ("sh", "-c", script, "sh", TITAN, "train", "--job.config_file=job.toml")
+    result = run(MPIRUN, 2, *rank, cwd=workspace.folder, **workspace.variables)
+    assert "ranks 0 and 1 read different data" in refusal_of(result)
+
+
+def test_a_kill_while_tokenizing_does_no_harm(workspace):
+    line = json.dumps({"text": random.Random(0).randbytes(500).hex()}) + "\n"
+    (workspace.folder / "big.jsonl").write_text(line * 30_000)
+    flags = ("tokenize", "--training.dataset_path=big.jsonl", "--training.token_cache_dir=kept")
+    with started(TITAN, *flags, cwd=workspace.folder) as process:
+        wait_until(lambda: any(workspace.folder.glob("kept/v1/drafts/*")) or process.poll() is not None)
+        process.send_signal(signal.SIGKILL)
+    assert "30,000 documents, 30,060,000 tokens" in run(TITAN, *flags, cwd=workspace.folder).stderr
+    assert titan(*flags, "--list", cwd=workspace.folder) == "json\tbig.jsonl\n"

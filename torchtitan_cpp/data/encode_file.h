@@ -1,0 +1,33 @@
+// One file of text to token ids, on several threads and in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
+
+namespace titan {
+
+// Thrown by long work that was asked to stop.
+class Cancelled : public Error {
+ public:
+  Cancelled() : Error("reading the data was cancelled") {}
+};
+
+// The next ids, and how much of the file they complete, from 0 to 1. Called on one thread at a time.
+using IdSink = std::function<void(std::span<const int32_t> ids, double fraction)>;
+
+// Gives `sink` each document as BOS, its ids and EOS, in order, and returns their number. Refuses the first
+// damage, naming the file and line. The number of threads changes neither.
+int64_t encode_file(const DataFile& file, const std::string& text_field, const Tokenizer& tokenizer,
+                    int threads, const std::stop_token& stop, const IdSink& sink);
+
+// The cores that this process may run on.
+int usable_cores();
+
+}  // namespace titan

@@ -1,0 +1,58 @@
+#include "torchtitan_cpp/data/open_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "torchtitan_cpp/base/error.h"
+
+namespace titan {
+
+std::string system_error_text() { return std::generic_category().message(errno); }
+
+OpenFile::OpenFile(std::string path, int flags)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) refuse("cannot open {}: {}", path_, system_error_text());
+}
+
+OpenFile::~OpenFile() { close(descriptor_); }
+
+int64_t OpenFile::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) refuse("cannot read {}: {}", path_, system_error_text());
+  return status.st_size;
+}
+
+size_t OpenFile::read_at(int64_t offset, std::span<char> out) const {
+  size_t done = 0;
+  while (done < out.size()) {
+    const ssize_t count = pread(descriptor_, &out[done], out.size() - done, offset + done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) refuse("cannot read {}: {}", path_, system_error_text());
+    if (count > 0) done += count;
+  }
+  return done;
+}
+
+std::string OpenFile::read_at(int64_t offset, size_t bytes) const {
+  std::string content(bytes, '\0');
+  content.resize(read_at(offset, std::span(content)));
+  return content;
+}
+
+void OpenFile::write_at(int64_t offset, std::string_view bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = pwrite(descriptor_, &bytes[done], bytes.size() - done, offset + done);
+    if (count < 0 && errno != EINTR) refuse("cannot write {}: {}", path_, system_error_text());
+    if (count > 0) done += count;
+  }
+}
+
+void OpenFile::sync() const {
+  if (fsync(descriptor_) != 0) refuse("cannot write {}: {}", path_, system_error_text());
+}
+
+}  // namespace titan

@@ -1,0 +1,38 @@
+// A file descriptor that closes itself.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace titan {
+
+// Every failure is refused, naming the file.
+class OpenFile {
+ public:
+  OpenFile(std::string path, int flags);  // open(2)'s
+  ~OpenFile();
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+
+  const std::string& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  int64_t size() const;
+
+  // Returns the count, which is short only at the end of the file.
+  size_t read_at(int64_t offset, std::span<char> out) const;
+  std::string read_at(int64_t offset, size_t bytes) const;
+
+  void write_at(int64_t offset, std::string_view bytes) const;
+  void sync() const;
+
+ private:
+  std::string path_;
+  int descriptor_;
+};
+
+// What errno says.
+std::string system_error_text();
+
+}  // namespace titan

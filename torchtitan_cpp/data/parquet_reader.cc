@@ -1,0 +1,145 @@
+#include "torchtitan_cpp/data/parquet_reader.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/data/json_record.h"
+#include "torchtitan_cpp/data/open_file.h"
+#include "torchtitan_cpp/data/parquet/protocol.h"
+
+namespace titan {
+namespace {
+
+// Beside this program.
+std::string parquet_helper() {
+  std::array<char, PATH_MAX> path{};
+  check(readlink("/proc/self/exe", path.data(), path.size() - 1) > 0, "cannot find this program's file");
+  const std::string program = path.data();
+  return program.substr(0, program.rfind('/')) + "/titan-parquet";
+}
+
+// A child process, and its standard output.
+class Helper {
+ public:
+  explicit Helper(std::vector<std::string> arguments) {
+    std::array<int, 2> ends{};
+    check(pipe2(ends.data(), O_CLOEXEC) == 0, "cannot create a pipe: {}", system_error_text());
+    output_.reset(fdopen(ends[0], "rb"));
+    posix_spawn_file_actions_t actions{};
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    // A stop signal to the rank's process group is for the rank, which then ends the helper.
+    posix_spawnattr_t attributes{};
+    posix_spawnattr_init(&attributes);
+    sigset_t blocked{};
+    sigemptyset(&blocked);
+    for (const int number : {SIGTERM, SIGUSR1, SIGINT}) sigaddset(&blocked, number);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+    std::vector<char*> words(arguments.size() + 1);
+    for (size_t i = 0; i < arguments.size(); ++i) words[i] = arguments[i].data();
+    const int error = posix_spawn(&process_, words[0], &actions, &attributes, words.data(), environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    errno = error;
+    if (error != 0) refuse("cannot start {}: {}", arguments[0], system_error_text());
+  }
+
+  ~Helper() {
+    kill(process_, SIGKILL);
+    while (waitpid(process_, nullptr, 0) < 0 && errno == EINTR) {
+    }
+  }
+  Helper(const Helper&) = delete;
+  Helper& operator=(const Helper&) = delete;
+
+  size_t read(void* out, size_t bytes) { return std::fread(out, 1, bytes, output_.get()); }
+
+ private:
+  pid_t process_ = 0;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_{nullptr, std::fclose};
+};
+
+class ParquetReader final : public RecordReader {
+ public:
+  ParquetReader(const std::string& path, const std::string& column)
+      : helper_({parquet_helper(), path, column}) {}
+
+  std::optional<Record> next() override {
+    if (finished_) return std::nullopt;
+    if (row_ == 0) {
+      if (next_frame() != parquet_protocol::kRows) refuse_mismatch();
+      read(&rows_, sizeof(rows_));
+    }
+    ++row_;
+    const int64_t length = next_frame();
+    finished_ = length == parquet_protocol::kEnd;
+    if (finished_ && row_ - 1 != rows_) refuse("the Parquet file is damaged: it should have {} rows", rows_);
+    if (finished_) return std::nullopt;
+    if (length < 0) refuse_mismatch();
+    if (length > int64_t{kMostRecordBytes}) {
+      refuse("this text is longer than the limit of {}", format_bytes(kMostRecordBytes));
+    }
+    Record record{std::string(length, '\0'), row_};
+    read(record.bytes.data(), length);
+    if (!is_valid_utf8(record.bytes)) refuse("this text is not UTF-8");
+    return record;
+  }
+
+  int64_t line() const override { return row_; }
+  double fraction_read() const override {
+    return row_ >= rows_ ? 1 : static_cast<double>(row_) / static_cast<double>(rows_);
+  }
+
+ private:
+  [[noreturn]] static void refuse_mismatch() {
+    refuse("{} belongs to another release; build it again with scripts/enable_parquet.sh", parquet_helper());
+  }
+
+  void read(void* out, size_t bytes) {
+    if (helper_.read(out, bytes) == bytes) return;
+    refuse("{} ended early: the file is damaged, or the helper cannot run here", parquet_helper());
+  }
+
+  int64_t next_frame() {
+    int64_t frame = 0;
+    read(&frame, sizeof(frame));
+    if (frame != parquet_protocol::kRefusal) return frame;
+    constexpr size_t kMostReasonBytes = 2000;
+    std::string reason(kMostReasonBytes, '\0');
+    reason.resize(helper_.read(reason.data(), reason.size()));
+    throw Refusal(reason);
+  }
+
+  Helper helper_;
+  int64_t rows_ = 0;
+  int64_t row_ = 0;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<RecordReader> open_parquet(const std::string& path, const std::string& column) {
+  refuse_placeholder(path, OpenFile(path, O_RDONLY).read_at(0, 64));
+  if (access(parquet_helper().c_str(), X_OK) != 0) {
+    refuse(
+        "{} is Parquet, which needs {}. Run scripts/enable_parquet.sh in the source tree: it gets Apache "
+        "Arrow from PyPI or conda-forge, or uses one that is installed. Or convert the file to JSON Lines",
+        path, parquet_helper());
+  }
+  return std::make_unique<ParquetReader>(path, column);
+}
+
+}  // namespace titan

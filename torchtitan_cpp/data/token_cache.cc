@@ -1,0 +1,314 @@
+#include "torchtitan_cpp/data/token_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <mutex>
+
+#include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/data/digest.h"
+#include "torchtitan_cpp/data/encode_file.h"
+#include "torchtitan_cpp/data/input_file.h"
+
+namespace titan {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Raise it when an entry's layout changes, or the ids that a file gives.
+constexpr uint32_t kCacheVersion = 1;
+
+// The ids follow.
+struct EntryHeader {
+  std::array<char, 8> magic = {'T', 'I', 'T', 'A', 'N', 'T', 'O', 'K'};
+  uint32_t version = kCacheVersion;
+  uint32_t id_bytes = 0;
+  int64_t tokens = 0;
+  int64_t documents = 0;
+};
+
+IdType id_type_for(const Tokenizer& tokenizer) {
+  return tokenizer.vocab_size() <= UINT16_MAX + 1 ? IdType::kUint16 : IdType::kInt32;
+}
+
+bool is_present(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+// What the file system knows of a file, which changes whenever its content does.
+struct Stamp {
+  explicit Stamp(const std::string& path) {
+    struct stat status{};
+    std::error_code error;
+    const std::string real = fs::canonical(path, error);
+    if (error) refuse("cannot read {}: {}", path, error.message());
+    if (stat(real.c_str(), &status) != 0) refuse("cannot read {}: {}", path, system_error_text());
+    name = hex_digest(fmt::format("{}\n{} {}.{} {}.{}", real, status.st_size, status.st_mtim.tv_sec,
+                                  status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+    constexpr int64_t kCoarsestClockSeconds = 2;
+    is_settled = std::abs(std::time(nullptr) - status.st_ctim.tv_sec) > kCoarsestClockSeconds;
+  }
+
+  std::string name;
+  bool is_settled;  // else the file could change again within the same tick of the clock
+};
+
+std::string digest_of_content(const std::string& path, const TokenCache::Work& work) {
+  const OpenFile file(path, O_RDONLY);
+  std::string block(size_t{1} << 18, '\0');
+  int64_t offset = 0;
+  return hex_digest_of_parts([&] {
+    if (work.stop.stop_requested()) throw Cancelled();
+    work.progress(0);
+    const size_t count = file.read_at(offset, std::span(block));
+    offset += static_cast<int64_t>(count);
+    return std::string_view(block).substr(0, count);
+  });
+}
+
+// The right to tokenize one file, which ends with its holder's process. It only saves duplicate work: entries
+// appear whole, so a folder without locks is still safe. The file holds the holder's progress.
+class Claim {
+ public:
+  explicit Claim(const std::string& path) {
+    try {
+      create_folder(fs::path(path).parent_path());
+      file_.emplace(path, O_RDWR | O_CREAT);
+    } catch (const Refusal&) {
+      return;  // a folder that is read-only may still have the entry
+    }
+    if (flock(file_->descriptor(), LOCK_EX | LOCK_NB) == 0) return;
+    is_held_elsewhere_ = errno == EWOULDBLOCK;
+    static std::atomic<bool> has_warned = false;
+    if (!is_held_elsewhere_ && !has_warned.exchange(true)) {
+      log_warning("cannot lock {}, so every rank tokenizes every file; run `titan tokenize` first", path);
+    }
+  }
+
+  bool is_held_elsewhere() const { return is_held_elsewhere_; }
+
+  double read_progress() const {
+    const std::string byte = file_->read_at(0, 1);
+    return byte.empty() ? 0 : static_cast<uint8_t>(byte.front()) / double{UINT8_MAX};
+  }
+
+  void write_progress(double fraction) {
+    const auto byte = static_cast<uint8_t>(fraction * UINT8_MAX);
+    if (!file_ || std::exchange(written_, byte) == byte) return;
+    [[maybe_unused]] const ssize_t ignored = pwrite(file_->descriptor(), &byte, 1, 0);
+  }
+
+ private:
+  std::optional<OpenFile> file_;
+  bool is_held_elsewhere_ = false;
+  int written_ = -1;
+};
+
+// An entry while it is written.
+class Draft {
+ public:
+  Draft(const std::string& folder, IdType type) : type_(type) {
+    blaming_the_cache([&] {
+      create_folder(folder);
+      remove_abandoned(folder);
+      uint64_t random = 0;
+      check(getentropy(&random, sizeof(random)) == 0, "cannot get random bytes");
+      file_.emplace(fmt::format("{}/{:016x}", folder, random), O_WRONLY | O_CREAT | O_EXCL);
+    });
+  }
+  ~Draft() { unlink(file_->path().c_str()); }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  void append(std::span<const int32_t> ids) {
+    const int64_t width = bytes_of(type_);
+    const void* data = ids.data();
+    if (type_ == IdType::kUint16) {
+      narrow_.assign(ids.begin(), ids.end());
+      data = narrow_.data();
+    }
+    write(sizeof(EntryHeader) + tokens_ * width, data, ids.size() * width);
+    tokens_ += std::ssize(ids);
+  }
+
+  // An entry that is there already stays: on NFS, replacing it would fail those who have it open.
+  void publish(int64_t documents, const std::string& path) {
+    const EntryHeader header{
+        .id_bytes = static_cast<uint32_t>(bytes_of(type_)), .tokens = tokens_, .documents = documents};
+    write(0, &header, sizeof(header));
+    blaming_the_cache([&] {
+      file_->sync();
+      if (link(file_->path().c_str(), path.c_str()) == 0 || errno == EEXIST) return;
+      if (rename(file_->path().c_str(), path.c_str()) != 0)
+        refuse("cannot create {}: {}", path, system_error_text());
+    });
+  }
+
+ private:
+  static void blaming_the_cache(const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const Refusal& cause) {
+      refuse("{}; make room, or name another folder in training.token_cache_dir", cause.what());
+    }
+  }
+
+  static void remove_abandoned(const std::string& folder) {
+    const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(24);
+    std::error_code error;
+    for (fs::directory_iterator draft(folder, error), end; draft != end; draft.increment(error)) {
+      if (const auto written = draft->last_write_time(error); !error && written < long_ago)
+        fs::remove(*draft, error);
+    }
+  }
+
+  void write(int64_t offset, const void* data, size_t bytes) {
+    blaming_the_cache([&] { file_->write_at(offset, {static_cast<const char*>(data), bytes}); });
+  }
+
+  IdType type_;
+  std::optional<OpenFile> file_;
+  int64_t tokens_ = 0;
+  std::vector<uint16_t> narrow_;
+};
+
+}  // namespace
+
+TokenCache::TokenCache(TokenOptions options, const Tokenizer& tokenizer)
+    : options_(std::move(options)), tokenizer_(&tokenizer) {
+  if (options_.vocab_size == 0) options_.vocab_size = tokenizer.vocab_size();
+}
+
+std::string TokenCache::folder() const {
+  if (!options_.cache_dir.empty()) return fmt::format("{}/v{}", options_.cache_dir, kCacheVersion);
+  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, std::pair{"HOME", "/.cache"}}) {
+    const char* root = std::getenv(variable);
+    if (root != nullptr && *root != '\0')
+      return fmt::format("{}{}/torchtitan_cpp/tokens/v{}", root, below, kCacheVersion);
+  }
+  refuse("neither XDG_CACHE_HOME nor HOME is set; name a folder for tokens in training.token_cache_dir");
+}
+
+bool TokenCache::keeps(const Dataset& dataset, const DataFile& file) {
+  constexpr size_t kManyFiles = 64;
+  constexpr int64_t kSmallBytes = int64_t{64} << 10;
+  if (file.format == DataFormat::kTokenFile) return false;
+  if (dataset.files.size() <= kManyFiles || file.bytes >= kSmallBytes) return true;
+  return file.fetch || file.format == DataFormat::kParquet ||
+         is_compressed(OpenFile(file.path, O_RDONLY).read_at(0, 4));
+}
+
+std::string TokenCache::key_of(const DataFile& file, const std::string& identity) const {
+  return hex_digest(fmt::format("{:x} {} {}\n{}", tokenizer_->fingerprint(), name_of(file.format),
+                                file.format == DataFormat::kPlainText ? "" : options_.text_field, identity));
+}
+
+std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
+                                                        const std::string& content) const {
+  const std::string path = fmt::format("{}/{}.tokens", folder(), key_of(file, content));
+  if (!is_present(path)) return nullptr;
+  auto entry = std::make_unique<OpenFile>(path, O_RDONLY);
+  EntryHeader header;
+  const size_t count = entry->read_at(0, std::span(reinterpret_cast<char*>(&header), sizeof(header)));
+  const IdArray ids{sizeof(header), id_type_for(*tokenizer_), header.tokens, header.documents};
+  const int64_t width = bytes_of(ids.type);
+  if (count != sizeof(header) || header.magic != EntryHeader().magic || header.version != kCacheVersion ||
+      header.id_bytes != width || header.tokens != (entry->size() - ids.offset) / width ||
+      header.documents < 0 || header.documents > header.tokens) {
+    log_warning("{} is damaged, so {} is tokenized again", path, file.path);
+    unlink(path.c_str());
+    return nullptr;
+  }
+  return std::make_shared<TokenFile>(std::move(entry), ids, tokenizer_->vocab_size());
+}
+
+// A stamp remembers the digest of a file's content, so that finding its entry does not take reading it.
+std::shared_ptr<const TokenFile> TokenCache::find_by_stamp(const DataFile& file) const {
+  if (file.fetch && !is_present(file.path)) return nullptr;
+  const std::string path = fmt::format("{}/stamps/{}", folder(), Stamp(file.path).name);
+  return is_present(path) ? find_entry(file, read_file(path)) : nullptr;
+}
+
+void TokenCache::build_entry(const DataFile& file, const std::string& content, const std::string& stamp,
+                             const Work& work) const {
+  Draft draft(folder() + "/drafts", id_type_for(*tokenizer_));
+  const int64_t documents = encode_file(file, options_.text_field, *tokenizer_, work.threads, work.stop,
+                                        [&](std::span<const int32_t> ids, double fraction) {
+                                          draft.append(ids);
+                                          work.progress(fraction);
+                                        });
+  if (Stamp(file.path).name != stamp && digest_of_content(file.path, work) != content) {
+    refuse("{} changed while it was being tokenized; start again once it is complete", file.path);
+  }
+  draft.publish(documents, fmt::format("{}/{}.tokens", folder(), key_of(file, content)));
+}
+
+std::shared_ptr<const TokenFile> TokenCache::find_or_build(const DataFile& file, const Work& work) const {
+  if (file.fetch && !is_present(file.path)) file.fetch(work.stop);
+  const Stamp stamp(file.path);
+  const std::string content = digest_of_content(file.path, work);
+  std::shared_ptr<const TokenFile> tokens = find_entry(file, content);
+  if (!tokens) {
+    build_entry(file, content, stamp.name, work);
+    tokens = find_entry(file, content);
+    check(tokens != nullptr, "the tokens of {} have vanished from {}", file.path, folder());
+  }
+  if (!stamp.is_settled) return tokens;
+  try {
+    create_folder(folder() + "/stamps");
+    write_file_atomically(fmt::format("{}/stamps/{}", folder(), stamp.name), content);
+  } catch (const Error&) {
+    return tokens;  // from a folder that is read-only
+  }
+  return tokens;
+}
+
+std::shared_ptr<const TokenFile> TokenCache::try_open(const Dataset& dataset, const DataFile& file,
+                                                      const Work& work) const {
+  if (file.format == DataFormat::kTokenFile)
+    return std::make_shared<TokenFile>(open_token_file(file.path, options_.vocab_size));
+  if (!keeps(dataset, file)) {
+    std::vector<int32_t> all;
+    const int64_t documents = encode_file(
+        file, options_.text_field, *tokenizer_, 1, work.stop,
+        [&](std::span<const int32_t> ids, double) { all.insert(all.end(), ids.begin(), ids.end()); });
+    return std::make_shared<TokenFile>(std::move(all), documents);
+  }
+  if (auto tokens = find_by_stamp(file)) return tokens;
+  Claim claim(fmt::format("{}/locks/{}", folder(), key_of(file, fs::absolute(file.path).lexically_normal())));
+  if (claim.is_held_elsewhere()) {
+    work.progress(claim.read_progress());
+    return nullptr;
+  }
+  if (auto tokens = find_by_stamp(file)) return tokens;
+  return find_or_build(file, {work.threads, work.stop, [&](double fraction) {
+                                claim.write_progress(fraction);
+                                work.progress(fraction);
+                              }});
+}
+
+std::shared_ptr<const TokenFile> TokenCache::open(const Dataset& dataset, const DataFile& file,
+                                                  const Work& work) const {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  for (const Stopwatch waited; !work.stop.stop_requested();) {
+    if (auto tokens = try_open(dataset, file, work)) return tokens;
+    // Thousands of ranks may be asking one file server.
+    const std::chrono::duration<double> pause(std::clamp(waited.seconds() / 10, 0.002, 2.0));
+    std::condition_variable_any().wait_for(lock, work.stop, pause, [] { return false; });
+  }
+  throw Cancelled();
+}
+
+}  // namespace titan

@@ -1,0 +1,63 @@
+// Every kind of data file as tokens. Text is tokenized once, into a folder that ranks and runs share
+// (docs/data.md).
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/data/token_file.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
+
+namespace titan {
+
+// How files become tokens.
+struct TokenOptions {
+  std::string text_field = "text";
+  std::string cache_dir;   // empty: under XDG_CACHE_HOME
+  int64_t vocab_size = 0;  // the model's, which bounds the ids of token files; 0: the tokenizer's
+};
+
+// Safe to use from several threads, processes and hosts at once.
+class TokenCache {
+ public:
+  // Touches no file. The tokenizer must outlive the cache.
+  TokenCache(TokenOptions options, const Tokenizer& tokenizer);
+
+  struct Work {
+    int threads = 1;
+    std::stop_token stop;  // ends the work with Cancelled
+    // From 0 to 1, while the file is being tokenized, here or elsewhere.
+    std::function<void(double)> progress = [](double) {};
+  };
+
+  // The tokens of one of `dataset`'s files, which is fetched and tokenized if need be. Null if another thread
+  // or process is doing that.
+  std::shared_ptr<const TokenFile> try_open(const Dataset& dataset, const DataFile& file,
+                                            const Work& work) const;
+
+  // Waits for the other, and takes over if it dies.
+  std::shared_ptr<const TokenFile> open(const Dataset& dataset, const DataFile& file, const Work& work) const;
+
+  // Not token files, nor the small files of a corpus that has many: those take longer to look up than to
+  // tokenize.
+  static bool keeps(const Dataset& dataset, const DataFile& file);
+
+  std::string folder() const;
+
+ private:
+  std::string key_of(const DataFile& file, const std::string& identity) const;
+  std::shared_ptr<const TokenFile> find_entry(const DataFile& file, const std::string& content) const;
+  std::shared_ptr<const TokenFile> find_by_stamp(const DataFile& file) const;
+  std::shared_ptr<const TokenFile> find_or_build(const DataFile& file, const Work& work) const;
+  void build_entry(const DataFile& file, const std::string& content, const std::string& stamp,
+                   const Work& work) const;
+
+  TokenOptions options_;
+  const Tokenizer* tokenizer_;
+};
+
+}  // namespace titan
