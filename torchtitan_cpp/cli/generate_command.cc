@@ -11,7 +11,7 @@
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/cli/commands.h"
-#include "torchtitan_cpp/data/json_line.h"
+#include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/generate/decoder.h"
 #include "torchtitan_cpp/generate/sampler.h"
 #include "torchtitan_cpp/generate/saved_model.h"
