@@ -37,13 +37,20 @@ std::vector<int> group_calls(std::span<const UnitCall> calls, const Grouping& gr
   return residency_of;
 }
 
-// Room for every rank's shard. `name` tells it from the unit's other arrays.
-Array whole_array(const Residency& residency, const std::string& name, MemoryKind kind, const Array& shard,
+// Room for every rank's shard of a weight or its gradient.
+Array whole_array(const Residency& residency, int shard, MemoryKind kind, const Array& own,
                   const Round& round, ProgramBuilder& builder) {
-  const Matrix shape{1, shard.shape.elements() * builder.catalog().ranks(Channel::kGather),
-                     shard.shape.dtype};
-  if (round.carried == nullptr) return builder.temporary(shape, kind);
-  const std::string key = fmt::format("fsdp.{}.{}", residency.unit->name, name);
+  const Matrix shape{1, own.shape.elements() * builder.catalog().ranks(Channel::kGather), own.shape.dtype};
+  const ParallelUnit& unit = *residency.unit;
+  const std::string& name =
+      std::ranges::find_if(unit.shards, [&](const auto& entry) { return entry.second == shard; })->first;
+  const bool is_gradient = kind == MemoryKind::kGradients;
+  if (round.carried == nullptr) {
+    const Array whole = builder.temporary(shape, kind);
+    builder.set_name(whole.region, unit.prefix + name + (is_gradient ? ", whole gradient" : ", gathered"));
+    return whole;
+  }
+  const std::string key = fmt::format("fsdp.{}.{}{}", unit.name, name, is_gradient ? ".grad" : "");
   return round.carried->arrays().contains(key) ? round.carried->at(key) : round.carried->add(key, shape);
 }
 
@@ -96,7 +103,7 @@ void WeightGatherer::gather(Residency& residency) {
   SegmentList list;
   for (const auto& [name, shard] : residency.unit->shards) {
     const Array& own = shards_[shard].compute;
-    const Array whole = whole_array(residency, name, MemoryKind::kGatheredWeights, own, round_, builder_);
+    const Array whole = whole_array(residency, shard, MemoryKind::kGatheredWeights, own, round_, builder_);
     residency.arrays[shard] = whole;
     list.add(own, own.region, whole.region);
   }
@@ -137,10 +144,7 @@ Binding GradientReducer::gradient(int shard, const Matrix& shape) {
   Residency& residency = residencies_.at(current_);
   const auto [found, is_new] = residency.arrays.try_emplace(shard);
   Array& whole = found->second;
-  if (is_new) {
-    whole =
-        whole_array(residency, fmt::format("{}.grad", shard), MemoryKind::kGradients, own, round_, builder_);
-  }
+  if (is_new) whole = whole_array(residency, shard, MemoryKind::kGradients, own, round_, builder_);
   const bool starts = is_new && (round_.first || round_.carried == nullptr);
   if (starts) builder_.zero(whole.elements(shape.elements(), whole.shape.elements() - shape.elements()));
   return {whole.region.part(0, shape.bytes()), !starts};

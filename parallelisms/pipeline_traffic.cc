@@ -28,7 +28,12 @@ PipelineTraffic::PipelineTraffic(const Pipeline& pipeline, int pp_rank, const Ma
 
 Region PipelineTraffic::buffer(const Boundary& boundary) {
   const auto [found, is_new] = buffers_.try_emplace(boundary);
-  if (is_new) found->second = builder_.temporary(hidden_.bytes());
+  if (is_new) {
+    found->second = builder_.temporary(hidden_.bytes());
+    builder_.set_name(found->second, fmt::format("{} {} of microbatch {}",
+                                                 boundary.is_gradient ? "hidden gradient" : "hidden state",
+                                                 boundary.position, boundary.microbatch));
+  }
   return found->second;
 }
 

@@ -33,7 +33,7 @@ struct Task {
 struct Temporary {
   PlannedBuffer place;  // its clock counts the program's tasks
   MemoryKind kind = MemoryKind::kActivations;
-  int label = -1;  // in Program::labels: what first asked for it
+  std::string name;  // for people; by default, the label of the tasks that asked for it
 };
 
 // The host issues the tasks in order, each to its channel's stream. A program starts after, and ends before,

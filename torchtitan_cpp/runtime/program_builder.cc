@@ -13,8 +13,12 @@ void ProgramBuilder::set_label(const std::string& label) { program_.labels.push_
 
 Region ProgramBuilder::temporary(int64_t bytes, MemoryKind kind) {
   buffers_.push_back({.bytes = bytes});
-  program_.temporaries.push_back({.kind = kind, .label = static_cast<int>(program_.labels.size()) - 1});
+  program_.temporaries.push_back({.kind = kind, .name = label()});
   return {static_cast<int>(buffers_.size()) - 1, 0, bytes};
+}
+
+void ProgramBuilder::set_name(const Region& temporary, std::string name) {
+  program_.temporaries.at(temporary.buffer).name = std::move(name);
 }
 
 void ProgramBuilder::keep_alive(const Region& region) {

@@ -21,12 +21,16 @@ class ProgramBuilder {
 
   // Names the tasks that follow.
   void set_label(const std::string& label);
+  const std::string& label() const { return program_.labels.back(); }
 
   // Alive from the first task that touches it to the last.
   Region temporary(int64_t bytes, MemoryKind kind = MemoryKind::kActivations);
   Array temporary(const Matrix& shape, MemoryKind kind = MemoryKind::kActivations) {
     return {temporary(shape.bytes(), kind), shape};
   }
+
+  // Names a temporary, for the memory snapshot.
+  void set_name(const Region& temporary, std::string name);
 
   // Keeps a temporary from being reused before this point. Reuse is always safe, but the task that reuses a
   // buffer waits for any collective that still reads it.

@@ -132,7 +132,11 @@ void UnitTemplate::emit(Phase phase, UnitMemory& memory, const Binder& bind, Pro
   const auto binding_of = [&](const Place& place) -> Binding {
     if (place.port < 0) {
       std::optional<Region>& area = memory.at(place.area);
-      if (!area) area = builder.temporary(area_bytes_.at(place.area));
+      if (!area) {
+        area = builder.temporary(area_bytes_.at(place.area));
+        const bool is_saved = place.area / kPhaseCount != place.area % kPhaseCount;
+        builder.set_name(*area, builder.label() + (is_saved ? ", saved activations" : ", scratch"));
+      }
       return {*area};
     }
     std::optional<Binding>& binding = bindings[place.port];

@@ -35,7 +35,7 @@ MemoryBreakdown memory_breakdown(const JobPlan& plan, int64_t workspace_bytes) {
   for (const auto& [name, array] : plan.state().arrays()) memory[kind_of_state(name)] += array.region.bytes;
   const Program& largest = *std::ranges::max_element(plan.programs(), {}, &Program::scratch_bytes);
   const int task = fullest_task(largest);
-  for (const auto& [place, kind, label] : largest.temporaries) {
+  for (const auto& [place, kind, name] : largest.temporaries) {
     if (place.first_use <= task && task <= place.last_use) memory[kind] += place.bytes;
   }
   const int64_t gaps = plan.state().bytes() + plan.scratch_bytes() - memory.total();
