@@ -121,6 +121,14 @@ TEST_F(Sizes, MoreDocumentsThanPromisedStopTheJob) {
   EXPECT_DEATH(run_operation(*open(), spec, arguments, cached().run), "trapped");
 }
 
+TEST_F(Sizes, CudnnGetsNoLargerBatchThanItCanLaunch) {
+  for (const int64_t documents : {65535, 65536}) {
+    const int64_t before = counters().cudnn_launches;
+    EXPECT_TRUE(matches_reference(*open(), AttentionSpec{1, 8, 8, 1, 1, 16, kBFloat16, documents}, cached()));
+    EXPECT_EQ(counters().cudnn_launches - before, documents == 65535 ? 1 : 0);
+  }
+}
+
 TEST_F(Sizes, EveryFloat8ValueWidensExactly) {
   for (const DType dtype : {kFloat8E4M3, kFloat8E5M2}) {
     const MatmulSpec spec{256, 1, 1, dtype, kFloat8E4M3, kFloat32, false, true, MatmulScaling::kTensorwise};

@@ -184,6 +184,7 @@ class Library final : public Cudnn {
     require_no_capture("building a cuDNN plan");
     ++counters().plans;
     require(problem.capability == settings().capability, "the graph is for another GPU");
+    require(problem.q.dims[0] <= 65535, "cuDNN cannot launch a batch of {}", problem.q.dims[0]);
     require(problem.stats.dims ==
                 std::array<int64_t, 4>{problem.q.dims[0], problem.q.dims[1], problem.q.dims[2], 1},
             "the stats have the wrong shape");

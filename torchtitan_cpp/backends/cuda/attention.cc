@@ -19,6 +19,8 @@ constexpr int64_t kTensorAlignment = 16;
 constexpr int64_t kCudnnTile = 128;  // its backward may touch whole tiles of its workspace
 // On Hopper that workspace grows with the square of the sequence.
 constexpr int64_t kMostDeterministicBytes = int64_t{8} << 30;
+constexpr int64_t kLargestBatch = 65535;  // beyond it cuDNN builds a plan, which then fails to launch
+constexpr size_t kOldestCudnnForDocuments = 90600;  // the first with ragged stats
 
 SdpaLayout token_major(int64_t batch, int64_t heads, int64_t length, int64_t features) {
   return {{batch, heads, length, features}, {length * heads * features, features, heads * features, 1}};
@@ -45,7 +47,14 @@ SdpaProblem problem_of(const AttentionSpec& s, const Gpu& gpu) {
 // Empty if cuDNN is worth asking.
 std::string why_not_cudnn(const AttentionSpec& spec, const Gpu& gpu) {
   if (spec.dtype != DType::kBFloat16) return "cuDNN has no float32 attention";
+  if (spec.batch > kLargestBatch) return fmt::format("cuDNN takes at most {} sequences", kLargestBatch);
   if (spec.max_documents == 0) return "";
+  if (spec.max_documents > kLargestBatch) {
+    return fmt::format(
+        "cuDNN takes at most {} documents; set training.max_documents_per_sequence to {} or less",
+        kLargestBatch, kLargestBatch / spec.batch);
+  }
+  if (cudnnGetVersion() < kOldestCudnnForDocuments) return "cuDNN packs documents only from version 9.6 on";
   // In these cases cuDNN refuses packed stats, or sizes its workspace as if every document had full length.
   const int generation = gpu.capability() / 10;
   if (generation != 9 && generation != 10) return "cuDNN packs documents only on Hopper and B200-class GPUs";
