@@ -23,6 +23,9 @@ readonly refused=2 stopped=3
 
 default() { export "$1=${!1-$2}"; }
 
+# The ranks write to a pipe, and cannot see that it ends in a terminal.
+if [[ -t 2 && ${TERM-} != dumb && -z ${NO_COLOR-} ]]; then default CLICOLOR_FORCE 1; fi
+
 # Ranks may outnumber cores, and each has several threads: nothing is bound, and waiting yields.
 open_mpi=(--oversubscribe --bind-to none --host "localhost:$ranks")
 default OMPI_ALLOW_RUN_AS_ROOT 1

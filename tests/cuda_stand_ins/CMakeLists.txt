@@ -31,3 +31,9 @@ target_link_libraries(stand_in_plugin PRIVATE titan_cuda_stand_ins)
 target_link_options(stand_in_plugin PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/torchtitan_cpp/backends/cuda/plugin.map)
 set_target_properties(stand_in_plugin PROPERTIES OUTPUT_NAME titan_cuda LIBRARY_OUTPUT_DIRECTORY lib)
+
+if(EXISTS ${TITAN_CUDA_cudart_HEADERS}/nvtx3/nvToolsExt.h)
+  add_library(nvtx_tool MODULE nvtx_tool.cc)
+  target_link_libraries(nvtx_tool PRIVATE titan_cuda_headers)
+  set_target_properties(nvtx_tool PROPERTIES LIBRARY_OUTPUT_DIRECTORY lib)
+endif()

@@ -26,7 +26,8 @@ struct ReportedCounters : Counters {
     std::ofstream(path, std::ios::app) << fmt::format(
         R"({{"waits": {}, "allocations": {}, "plans": {}, "launches": {}, "float8_products": {}, )"
         R"("cudnn_launches": {}, "graph_launches": {}, "timestamps": {}}}{})",
-        waits, allocations, plans, launches, float8_products, cudnn_launches, graph_launches, timestamps, '\n');
+        waits, allocations, plans, launches, float8_products, cudnn_launches, graph_launches, timestamps,
+        '\n');
   }
 };
 

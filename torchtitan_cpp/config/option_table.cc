@@ -355,31 +355,32 @@ void add_validation(Table& table, JobConfig& c) {
 void add_metrics(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(metrics.log_freq), kWorks, "Steps between lines of the log and of metrics.jsonl.", kCount},
-    {MEMBER(metrics.enable_color_printing), kWorks, "Color the log.", kAny, "!metrics.disable_color_printing"},
+    {MEMBER(metrics.enable_color_printing), kWorks, "Color the log, on a terminal and unless NO_COLOR is set.", kAny,
+     "!metrics.disable_color_printing"},
     {MEMBER(metrics.enable_wandb), kNoEffect,
      "There is no Weights & Biases logger; metrics.jsonl and TensorBoard get the metrics."},
     {MEMBER(metrics.disable_logging_from_checkpoint), kNoEffect, "Nothing but the trainer writes metrics."},
-    {MEMBER(metrics.enable_tensorboard), kNotBuilt, "Write TensorBoard files."},
+    {MEMBER(metrics.enable_tensorboard), kWorks, "Write TensorBoard files."},
   });
   table.add_under("metrics.enable_tensorboard", {
-    {MEMBER(metrics.save_tb_folder), kNotBuilt, "Where they go, under the dump folder."},
-    {MEMBER(metrics.rank_0_only), kNotBuilt, "Only one rank writes them.", kAny, "!metrics.save_for_all_ranks"},
+    {MEMBER(metrics.save_tb_folder), kWorks, "Where they go, under the dump folder."},
+    {MEMBER(metrics.rank_0_only), kWorks, "Only rank 0 writes them.", kAny, "!metrics.save_for_all_ranks"},
   });
 }
 
 void add_profiling(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(profiling.enable_profiling), kNotBuilt, "Write traces of some steps.", kAny, "profiling.run_profiler"},
-    {MEMBER(profiling.enable_memory_snapshot), kNotBuilt, "Write what occupies the device's memory."},
+    {MEMBER(profiling.enable_profiling), kWorks, "Write each rank's Chrome trace of some steps.", kAny, "profiling.run_profiler"},
+    {MEMBER(profiling.enable_memory_snapshot), kWorks, "Write the buffers that a step uses, by name."},
   });
   table.add_under("profiling.enable_profiling", {
-    {MEMBER(profiling.save_traces_folder), kNotBuilt, "Where traces go, under the dump folder."},
-    {MEMBER(profiling.profile_freq), kNotBuilt, "Steps between traces.", kCount, "profiling.profile_every_x_iter"},
-    {MEMBER(profiling.profiler_active), kNotBuilt, "Steps in each trace.", kCount},
-    {MEMBER(profiling.profiler_warmup), kNotBuilt, "Unrecorded steps before each trace.", kCountOrZero},
+    {MEMBER(profiling.save_traces_folder), kWorks, "Where traces go, under the dump folder."},
+    {MEMBER(profiling.profile_freq), kWorks, "Steps between traces.", kCount, "profiling.profile_every_x_iter"},
+    {MEMBER(profiling.profiler_active), kWorks, "Steps in each trace.", kCount},
+    {MEMBER(profiling.profiler_warmup), kNoEffect, "A trace needs no warm-up.", kCountOrZero},
   });
   table.add_under("profiling.enable_memory_snapshot", {
-    {MEMBER(profiling.save_memory_snapshot_folder), kNotBuilt, "Where snapshots go, under the dump folder."},
+    {MEMBER(profiling.save_memory_snapshot_folder), kWorks, "Where snapshots go, under the dump folder."},
   });
 }
 

@@ -126,6 +126,12 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
         "no effect while float8.enable_fsdp_float8_all_gather = false: "
         "float8.precompute_float8_dynamic_scale_for_fsdp");
   }
+  const auto& profiling = config.profiling;
+  if (profiling.enable_profiling && profiling.profiler_active > profiling.profile_freq) {
+    refusals.push_back(
+        fmt::format("profiling.profiler_active is {}, but must not exceed profiling.profile_freq, {}",
+                    profiling.profiler_active, profiling.profile_freq));
+  }
   if (!config.model.config_path.empty() && config.model.flavor != JobConfig::Model().flavor) {
     notes.emplace_back("no effect while model.config_path gives the shape: model.flavor");
   }

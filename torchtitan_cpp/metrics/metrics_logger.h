@@ -1,31 +1,36 @@
-// The log line and the line of metrics.jsonl for each logged step.
+// What a logged step leaves behind: a line of the log, a line of metrics.jsonl and TensorBoard's scalars.
 #pragma once
 
 #include <cstdint>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <string>
 
-#include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/config/job_config.h"
+#include "torchtitan_cpp/metrics/tensorboard.h"
 #include "torchtitan_cpp/runtime/program.h"
 
 namespace titan {
 
 struct RunFacts {
-  int ranks = 1;
-  bool writes_file = true;
+  int64_t first_step = 1;       // of this launch
   int64_t tokens_per_step = 0;  // of the whole job
   double flops_per_token = 0;
-  double peak_flops = 0;  // of one device; 0 when unknown, and then no MFU is shown
-  int64_t peak_memory_bytes = 0;
+  double peak_flops = 0;          // of one device; 0 when unknown, and then no MFU is shown
+  int64_t peak_memory_bytes = 0;  // the largest rank's
+  int64_t own_memory_bytes = 0;
+  int64_t available_bytes = 0;     // to this rank, before it allocated
+  std::string tensorboard_folder;  // from tensorboard_folder()
 };
 
 struct StepMetrics {
   int64_t step = 0;
   double loss = 0;
+  double own_loss = 0;  // the mean over this rank's tokens; 0 on a stage that has no loss
   double grad_norm = 0;
   double lr = 0;
+  double seconds = 0;  // since the step before it ended
   Traffic traffic;
 };
 
@@ -37,36 +42,55 @@ struct LossWindow {
 
 class MetricsLogger {
  public:
-  // Starts the clock. A resumed run appends to metrics.jsonl; a new one keeps the old file as
+  // Talks to no other rank. A resumed run appends to metrics.jsonl; a new one keeps the old file as
   // metrics.N.jsonl.
-  MetricsLogger(const JobConfig& config, const RunFacts& facts, std::optional<LossWindow> resumed = {});
+  MetricsLogger(const JobConfig& config, ProcessGroup& world, RunFacts facts,
+                std::optional<LossWindow> resumed = {});
 
-  // Logs the first step, the last, and every metrics.log_freq-th.
-  void record(const StepMetrics& metrics);
+  // Adds to how long the host waited for a step's batch, before that step's record().
+  void record_loading(int64_t step, double seconds) { loading_seconds_[step] += seconds; }
 
   // Call just before record() of the same step. That step is then logged, with the loss in its one line.
   void record_validation(int64_t step, double loss);
 
-  // Logs the latest step, unless that has been done.
+  // Logs the first step, the last, and every metrics.log_freq-th. Collective.
+  void record(const StepMetrics& metrics);
+
+  // Logs the latest step, unless that has been done. Collective.
   void flush();
 
   const LossWindow& window() const { return window_; }
 
  private:
-  void write_line(const StepMetrics& metrics, double tokens_per_second);
-  void log_line(const StepMetrics& metrics, double tokens_per_second) const;
+  // The part of the window that this launch ran.
+  struct Stretch {
+    int64_t steps = 0;
+    double seconds = 0;
+    double loading_seconds = 0;
+    double largest_own_loss = 0;
+  };
 
+  double mean_loss() const { return window_.sum / static_cast<double>(window_.steps); }
+  double tokens_per_second() const;
+  double flops_per_device() const;
+  void write_line();
+  void write_events();
+  void log_line() const;
+
+  ProcessGroup& world_;
   RunFacts facts_;
   JobConfig::Metrics options_;
+  bool colours_;
   int64_t last_step_;
   std::string path_;
   std::ofstream file_;
+  std::optional<EventFile> events_;
+  std::map<int64_t, double> loading_seconds_;  // by step
   StepMetrics latest_;
   int64_t validated_step_ = -1;
   double validation_loss_ = 0;
   LossWindow window_;
-  Stopwatch clock_;
-  int64_t clocked_steps_ = 0;
+  Stretch stretch_;
 };
 
 }  // namespace titan

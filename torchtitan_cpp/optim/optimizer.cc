@@ -63,7 +63,11 @@ Optimizer::Scalars Optimizer::scalars_for(int64_t step, double learning_rate) co
 
 StepReport Optimizer::parse_report(std::span<const float> report) const {
   const std::span<const float> fields = report.subspan(parameters_);
-  return {fields[kLoss], fields[kNorm], fields[kHalted] != 0, {report.begin(), report.begin() + parameters_}};
+  return {fields[kLoss],
+          fields[kNorm],
+          fields[kHalted] != 0,
+          {report.begin(), report.begin() + parameters_},
+          fields[kLossShare]};
 }
 
 void Optimizer::emit_clip(ProgramBuilder& builder) const {
@@ -78,13 +82,14 @@ void Optimizer::emit_clip(ProgramBuilder& builder) const {
   builder.all_reduce(Channel::kWorld, {sums}, Reduction::kSum);
   builder.rows("gradient_norm", {report_.elements(0, parameters_)}, {field(kNorm)},
                [](RowBuilder& b) { b.store(sqrt(row_sum(b.input(0))), DType::kFloat32); });
-  builder.rows("clip_factor", {field(kLossSum), loss_weight_, field(kNorm), field(kHalted)},
-               {field(kLoss), field(kClipFactor), field(kHalted)}, [this](RowBuilder& b) {
+  builder.rows("clip_factor", {field(kLossSum), loss_weight_, field(kNorm), field(kHalted), loss_sum()},
+               {field(kLoss), field(kClipFactor), field(kHalted), field(kLossShare)}, [this](RowBuilder& b) {
                  const Expr loss = b.input(0) * b.input(1);
                  const Expr norm = b.input(2);
                  b.store(loss, DType::kFloat32);
                  b.store(min(static_cast<float>(max_norm_) / (norm + kClipEpsilon), 1), DType::kFloat32);
                  b.store(select(is_finite(loss) * is_finite(norm), b.input(3), 1), DType::kFloat32);
+                 b.store(b.input(4) * b.input(1), DType::kFloat32);
                });
 }
 

@@ -21,13 +21,14 @@ struct OptimizedShard {
   bool decays = true;
 };
 
-// What a step found, the same on every rank.
+// What a step found. All but `loss_share` is the same on every rank.
 struct StepReport {
   float loss = 0;
   float gradient_norm = 0;
   // From the first step whose loss or norm is not finite on, no weight changes.
   bool halted = false;
   std::vector<float> squared_norms;  // of each parameter's gradient
+  float loss_share = 0;              // what this rank's tokens add to `loss`
 };
 
 class Optimizer {
@@ -61,6 +62,7 @@ class Optimizer {
     kNorm,
     kClipFactor,
     kHalted,
+    kLossShare,
     kFieldCount
   };  // after the squared norms
   Array field(Field which) const { return report_.element(parameters_ + which); }

@@ -39,7 +39,9 @@ void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t w
 }
 
 Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
-    : plan_(plan), executor_(device, plan.catalog(), executor_options(plan)) {
+    : plan_(plan),
+      step_clock_(device, kMaxStepsInFlight),
+      executor_(device, plan.catalog(), executor_options(plan)) {
   refuse_unless_fits(plan, device.info(), executor_.workspace_bytes());
   if (recorder != nullptr) executor_.record_to(*recorder, plan.programs());
   executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
@@ -81,6 +83,7 @@ void Engine::connect(ProcessGroup& world) {
 void Engine::start(bool has_float8_history) {
   has_float8_history_ = has_float8_history;
   executor_.run(plan_.refresh_program(!has_float8_history));
+  step_clock_.mark(executor_.stream());
   executor_.stream().synchronize();
   executor_.take_traffic();
 }
@@ -111,6 +114,7 @@ void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_
   executor_.run(plan_.update_program());
   stream.copy_to_host(mailbox.report->data(), executor_.address(optimizer.report().region),
                       optimizer.report().region.bytes);
+  step_clock_.mark(stream);
   stream.record(*mailbox.done);
 
   has_float8_history_ = true;
@@ -124,6 +128,7 @@ StepResult Engine::finish_step() {
   mailbox.done->synchronize();
   StepResult result = std::move(in_flight_.front());
   in_flight_.pop_front();
+  result.seconds = step_clock_.take_lap();
   const Optimizer& optimizer = plan_.optimizer();
   result.report = optimizer.parse_report(
       std::span(reinterpret_cast<const float*>(mailbox.report->data()), optimizer.report().shape.elements()));

@@ -14,6 +14,7 @@ namespace titan {
 struct StepResult {
   int64_t step = 0;
   double learning_rate = 0;
+  double seconds = 0;  // since the step before it ended, or since start(), by the device's clock
   StepReport report;
   Traffic traffic;
 };
@@ -76,6 +77,7 @@ class Engine {
   std::array<Mailbox, kMaxStepsInFlight> mailboxes_;
   std::unique_ptr<Memory> validation_batch_;  // on the host
   std::deque<StepResult> in_flight_;
+  LapClock step_clock_;
   size_t steps_enqueued_ = 0;
   bool has_float8_history_ = false;
   Executor executor_;  // last, so that its streams stop before the mailboxes go

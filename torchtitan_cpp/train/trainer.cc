@@ -13,6 +13,8 @@
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
 #include "torchtitan_cpp/train/job_report.h"
+#include "torchtitan_cpp/train/memory_snapshot.h"
+#include "torchtitan_cpp/train/run_record.h"
 #include "torchtitan_cpp/train/stop_signals.h"
 #include "torchtitan_cpp/train/verify_job.h"
 #include "torchtitan_cpp/train/weights.h"
@@ -58,11 +60,10 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
   stop_if_requested();
   agree_patiently(world_, [&] { load_state(start); });
   checkpoints_->prepare_to_save(*device_, engine_->executor());
-  const int64_t peak_memory_bytes = largest_over_ranks(world_, engine_->memory_bytes());
   engine_->connect(world_);
   engine_->start(start.parts.float8_history);
   stop_if_requested();
-  agree(world_, [&] { open_outputs(peak_memory_bytes, start.is_resume); });
+  open_outputs(start.is_resume);
 }
 
 // Everything that can be refused without allocating.
@@ -80,6 +81,9 @@ void Trainer::plan(const DeviceOpener& open_device) {
   device_->set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
   plan_ = std::make_unique<JobPlan>(config_, args, device_->info(), world_.rank(), world_.size());
   log_plan(*plan_, device_->info());
+  // Before the refusal, which it helps to explain.
+  if (config_.profiling.enable_memory_snapshot) write_memory_snapshot(*plan_, world_.rank());
+  available_bytes_ = device_->info().available_bytes;
   refuse_unless_fits(*plan_, device_->info());
   create_folder(config_.job.dump_folder);
   if (!config_.job.save_config_file.empty() && world_.rank() == 0) save_config(config_);
@@ -117,19 +121,25 @@ void Trainer::load_state(const Start& start) {
                                          : "loaded from " + folder);
 }
 
-void Trainer::open_outputs(int64_t peak_memory_bytes, bool is_resume) {
+void Trainer::open_outputs(bool is_resume) {
   std::optional<LossWindow> window;
   if (is_resume) window = {progress_.unlogged_steps, progress_.unlogged_loss};
   const DeviceInfo device = device_->info();
-  metrics_ = std::make_unique<MetricsLogger>(
-      config_,
-      RunFacts{.ranks = world_.size(),
-               .writes_file = world_.rank() == 0,
-               .tokens_per_step = plan_->global_batch() * config_.training.seq_len,
-               .flops_per_token = flops_per_token(plan_->model().args, config_.training.seq_len),
-               .peak_flops = device.peak_flops,
-               .peak_memory_bytes = peak_memory_bytes},
-      window);
+  const RunFacts facts{.first_step = progress_.step + 1,
+                       .tokens_per_step = plan_->global_batch() * config_.training.seq_len,
+                       .flops_per_token = flops_per_token(plan_->model().args, config_.training.seq_len),
+                       .peak_flops = device.peak_flops,
+                       .peak_memory_bytes = largest_over_ranks(world_, engine_->memory_bytes()),
+                       .own_memory_bytes = engine_->memory_bytes(),
+                       .available_bytes = available_bytes_,
+                       .tensorboard_folder = tensorboard_folder(config_, world_, is_resume)};
+  const TracedRank rank{world_.rank(), world_.size(), plan_->dims().pp, device.name};
+  agree(world_, [&] {
+    profiler_ = std::make_unique<Profiler>(config_, facts.first_step, rank, *device_, engine_->executor(),
+                                           plan_->catalog());
+    metrics_ = std::make_unique<MetricsLogger>(config_, world_, facts, window);
+  });
+  write_run_record(*engine_, device, facts.first_step, world_);
 }
 
 void Trainer::stop_if_requested() {
@@ -162,9 +172,19 @@ void Trainer::train() {
 }
 
 void Trainer::enqueue_step() {
-  engine_->enqueue_step(++progress_.step, loader_->next_step(), tokenizer_->eos(),
+  const std::vector<int32_t> batch = next_batch();
+  const Profiler::Span span(*profiler_, "enqueue step", ++progress_.step);
+  engine_->enqueue_step(progress_.step, batch, tokenizer_->eos(),
                         {.optimizer = progress_.optimizer_start, .schedule = progress_.schedule_start});
   progress_.data = loader_->position();
+}
+
+std::vector<int32_t> Trainer::next_batch() {
+  const Profiler::Span span(*profiler_, "load batch", progress_.step + 1);
+  const Stopwatch loading;
+  std::vector<int32_t> batch = loader_->next_step();
+  metrics_->record_loading(progress_.step + 1, loading.seconds());
+  return batch;
 }
 
 // The ranks also compare their places in the data, since nothing else would show that they read different
@@ -191,7 +211,10 @@ void Trainer::await_batch() {
   finish_all_steps();
   bool is_ready = false;
   try {
+    const Profiler::Span span(*profiler_, "wait for data", progress_.step + 1);
+    const Stopwatch waiting;
     is_ready = await_data(world_, *loader_);
+    metrics_->record_loading(progress_.step + 1, waiting.seconds());
   } catch (const SharedFailure&) {
     metrics_->flush();
     save();
@@ -201,11 +224,23 @@ void Trainer::await_batch() {
   if (!is_ready) save_and_stop();
 }
 
+StepResult Trainer::wait_for_step() {
+  const int64_t oldest = progress_.step + 1 - static_cast<int64_t>(engine_->steps_in_flight());
+  const Profiler::Span span(*profiler_, "wait for step", oldest);
+  return engine_->finish_step();
+}
+
 void Trainer::finish_step() {
-  const StepResult result = engine_->finish_step();
+  const StepResult result = wait_for_step();
+  profiler_->finish_step(result.step);
   if (result.report.halted) stop_for_divergence(result);
-  metrics_->record(
-      {result.step, result.report.loss, result.report.gradient_norm, result.learning_rate, result.traffic});
+  metrics_->record({.step = result.step,
+                    .loss = result.report.loss,
+                    .own_loss = double{result.report.loss_share} * plan_->dims().dp() * plan_->dims().cp,
+                    .grad_norm = result.report.gradient_norm,
+                    .lr = result.learning_rate,
+                    .seconds = result.seconds,
+                    .traffic = result.traffic});
   if (std::exchange(finished_a_step_, true)) return;
   world_.set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
   device_->set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));

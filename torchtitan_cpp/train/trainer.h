@@ -6,6 +6,7 @@
 
 #include "torchtitan_cpp/data/data_loader.h"
 #include "torchtitan_cpp/metrics/metrics_logger.h"
+#include "torchtitan_cpp/metrics/profiler.h"
 #include "torchtitan_cpp/train/checkpoint_manager.h"
 #include "torchtitan_cpp/train/engine.h"
 
@@ -26,11 +27,13 @@ class Trainer {
   void plan(const DeviceOpener& open_device);
   void open_data();
   void load_state(const Start& start);
-  void open_outputs(int64_t peak_memory_bytes, bool is_resume);
+  void open_outputs(bool is_resume);
   void stop_if_requested();
   void enqueue_step();
+  std::vector<int32_t> next_batch();
   int64_t vote(int64_t wish);
   void await_batch();
+  StepResult wait_for_step();
   void finish_step();
   void finish_all_steps();
   void save();
@@ -41,10 +44,12 @@ class Trainer {
   ProcessGroup& world_;
   std::unique_ptr<Tokenizer> tokenizer_;
   std::unique_ptr<Device> device_;
+  int64_t available_bytes_ = 0;  // on it, before anything was allocated
   std::unique_ptr<JobPlan> plan_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DataLoader> loader_;
   std::unique_ptr<MetricsLogger> metrics_;
+  std::unique_ptr<Profiler> profiler_;
   std::unique_ptr<CheckpointManager> checkpoints_;
   Progress progress_;  // up to the last step enqueued
   int64_t saved_step_ = -1;

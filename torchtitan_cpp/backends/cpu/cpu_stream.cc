@@ -73,7 +73,8 @@ void CpuStream::enqueue(std::function<void()> task) {
 void CpuStream::record(Event& event) { dynamic_cast<CpuEvent&>(event).position_ = end_; }
 
 void CpuStream::stamp(Timestamp& timestamp) {
-  enqueue([time = dynamic_cast<CpuTimestamp&>(timestamp).time_] { *time = std::chrono::steady_clock::now(); });
+  enqueue(
+      [time = dynamic_cast<CpuTimestamp&>(timestamp).time_] { *time = std::chrono::steady_clock::now(); });
 }
 
 void CpuStream::wait(Event& event) {

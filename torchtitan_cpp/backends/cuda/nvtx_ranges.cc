@@ -22,7 +22,8 @@ namespace titan::cuda {
 
 void push_nvtx_range(const char* /*name*/) {
   static bool warned = false;
-  if (!std::exchange(warned, true)) log_warning("No NVTX ranges: the toolkit of this build had no nvtx3 headers");
+  if (!std::exchange(warned, true))
+    log_warning("No NVTX ranges: the toolkit of this build had no nvtx3 headers");
 }
 void pop_nvtx_range() {}
 
