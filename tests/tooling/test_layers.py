@@ -26,6 +26,7 @@ LAYERS = [
     "torchtitan_cpp/data",
     "torchtitan_cpp/checkpoint",
     "torchtitan_cpp/metrics",
+    "torchtitan_cpp/report",
     "torchtitan_cpp/train",
     "torchtitan_cpp/generate",
     "torchtitan_cpp/plan",

@@ -12,6 +12,7 @@ constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value .
 
   train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
   doctor     Check devices and collectives (--all: more cases), or time a job's kernels (--kernels).
+  report     With RUN... [--output=FILE.html]: draw the runs in these dump folders on one HTML page.
   config     Print the resolved config as TOML.
   tokenize   Tokenize the data ahead of training. --print shows each document's ids, --list only the files.
   download   With REPO: fetch a model from the Hugging Face hub, or with --tokenizer only its tokenizer.
@@ -31,6 +32,7 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
   const Arguments rest = arguments.subspan(1);
   if (command == "train") return train_command(rest, open_device);
   if (command == "doctor") return doctor_command(rest, open_device);
+  if (command == "report") return report_command(rest);
   if (command == "config") return config_command(rest);
   if (command == "tokenize") return tokenize_command(rest);
   if (command == "download") return download_command(rest);

@@ -20,6 +20,7 @@ int config_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
 int download_command(Arguments arguments);
 int export_command(Arguments arguments);
+int report_command(Arguments arguments);
 int generate_command(Arguments arguments, const DeviceOpener& open_device);
 
 bool asks_for_help(Arguments arguments);

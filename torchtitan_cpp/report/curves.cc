@@ -1,0 +1,115 @@
+#include "torchtitan_cpp/report/curves.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <span>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/metrics/json_text.h"
+
+namespace titan {
+namespace {
+
+constexpr int64_t kMostPoints = 2000;
+constexpr std::array kKeys = {"loss", "validation_loss",   "grad_norm",
+                              "lr",   "tokens_per_second", "peak_memory_bytes"};
+
+struct Sample {
+  int64_t step = 0;
+  double value = 0;
+};
+
+// [last step, mean, least, greatest], so that a spike survives.
+std::string merged_point(std::span<const Sample> samples) {
+  double mean = 0;
+  for (const Sample& sample : samples) mean += sample.value / static_cast<double>(samples.size());
+  const auto [least, greatest] = std::ranges::minmax(samples, {}, &Sample::value);
+  return fmt::format("[{},{:.6g},{:.6g},{:.6g}]", samples.back().step, mean, least.value, greatest.value);
+}
+
+std::string curve_json(std::vector<Sample> samples) {
+  const int64_t merged = ceil_div(std::ssize(samples), kMostPoints);
+  std::string points = "[";
+  for (std::span<const Sample> rest = samples; !rest.empty();) {
+    const auto count = std::min<size_t>(merged, rest.size());
+    append_item(points, merged_point(rest.first(count)));
+    rest = rest.subspan(count);
+  }
+  const double last = samples.back().value;
+  const auto middle = samples.begin() + std::ssize(samples) / 2;
+  std::ranges::nth_element(samples, middle, {}, &Sample::value);
+  return fmt::format(R"({{"last": {}, "median": {}, "merged": {}, "points": {}]}})", last, middle->value,
+                     merged, points);
+}
+
+class CurveReader {
+ public:
+  // Returns whether it was a line of metrics.
+  bool add(const std::string& line) {
+    simdjson::dom::object object;
+    int64_t step = 0;
+    if (parser_.parse(line).get(object) != simdjson::SUCCESS) return false;
+    if (object["step"].get(step) != simdjson::SUCCESS || step < 1) return false;
+    if (step <= last_step_) rewind_to(step);
+    last_step_ = step;
+    for (size_t key = 0; key < kKeys.size(); ++key) {
+      double value = 0;
+      if (object[kKeys.at(key)].get(value) == simdjson::SUCCESS) samples_.at(key).push_back({step, value});
+    }
+    return true;
+  }
+
+  Curves finish() && {
+    if (last_step_ == 0) return {};
+    std::string json = fmt::format(R"({{"last_step": {}, "rewinds": [)", last_step_);
+    for (const int64_t step : rewinds_) append_item(json, std::to_string(step));
+    json += ']';
+    for (size_t key = 0; key < kKeys.size(); ++key) {
+      if (samples_.at(key).empty()) continue;
+      append_item(json, fmt::format(R"("{}": {})", kKeys.at(key), curve_json(std::move(samples_.at(key)))));
+    }
+    return {json + '}', last_step_};
+  }
+
+ private:
+  void rewind_to(int64_t step) {
+    for (std::vector<Sample>& samples : samples_) {
+      while (!samples.empty() && samples.back().step >= step) samples.pop_back();
+    }
+    while (!rewinds_.empty() && rewinds_.back() >= step) rewinds_.pop_back();
+    rewinds_.push_back(step);
+  }
+
+  simdjson::dom::parser parser_;
+  std::array<std::vector<Sample>, kKeys.size()> samples_;
+  std::vector<int64_t> rewinds_;
+  int64_t last_step_ = 0;
+};
+
+}  // namespace
+
+Curves read_curves(const std::string& path, std::vector<std::string>& notes) {
+  std::ifstream file(path);
+  if (!file) refuse("cannot read {}", path);
+  CurveReader reader;
+  int64_t number = 0;
+  int64_t first_damaged = 0;
+  int64_t damaged = 0;
+  for (std::string line; std::getline(file, line);) {
+    ++number;
+    if (line.empty() || reader.add(line) || file.eof()) continue;
+    if (damaged++ == 0) first_damaged = number;
+  }
+  if (file.bad()) refuse("cannot read {} beyond line {}", path, number);
+  if (damaged > 0) {
+    notes.push_back(fmt::format("Skipped {} damaged {} of {}, from line {} on", format_count(damaged),
+                                damaged == 1 ? "line" : "lines", path, first_damaged));
+  }
+  return std::move(reader).finish();
+}
+
+}  // namespace titan
