@@ -11,7 +11,7 @@ SLACK_NANOSECONDS = 2000  # CUDA's times are floats, and a step on the stand-ins
 
 
 def test_a_replay_is_traced_as_one_and_keeps_its_bits(host):
-    """The first step is launched task by task, the second is traced before any plain replay, the fourth after."""
+    """Step 2 is traced before any plain replay, and step 4 after one."""
     job = (*FLOAT8_GRAPHS, "--training.steps=5")
     plain = host.train(*job)
     assert plain.calls[0]["timestamps"] == 1 + 5  # only the end of each step

@@ -89,7 +89,9 @@ def test_the_last_line_claims_no_more_speed_than_its_step_had(watched):
 
 
 def test_compiled_regions_are_marked(workspace):
-    workspace.train(1, PROFILE, "--profiling.profile_freq=6", "--training.compile", "--compile.components=model")
+    workspace.train(
+        1, PROFILE, "--profiling.profile_freq=6", "--training.compile", "--compile.components=model"
+    )
     spans = read_trace(workspace.folder / "run-0", 6)
     regions = {span.name for span in having(spans, "region", "compiled")}
     assert {"layers.0 F0 (compiled)", "layers.1 B0 (compiled)"} <= regions

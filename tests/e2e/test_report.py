@@ -57,7 +57,11 @@ def pipeline(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("pipeline"))
     job = workspace.train(
         4,
-        *("--parallelism.pipeline_parallel_degree=2", "--training.batch_size=2", f"--job.description={MARKUP}"),
+        *(
+            "--parallelism.pipeline_parallel_degree=2",
+            "--training.batch_size=2",
+            f"--job.description={MARKUP}",
+        ),
         *(PROFILE, "--profiling.profile_freq=3", "--profiling.enable_memory_snapshot"),
     )
     return job, workspace.folder / "run-0"
@@ -72,14 +76,19 @@ def test_the_page_holds_the_run_and_nothing_from_elsewhere(tmp_path, pipeline):
     assert shown["notes"] == []
     assert shown["facts"]["description"] == MARKUP
     for key in ("loss", "grad_norm", "lr", "tokens_per_second"):
-        assert [point[1] for point in shown["curves"][key]["points"]] == pytest.approx(job.column(key), rel=1e-5)
+        assert [point[1] for point in shown["curves"][key]["points"]] == pytest.approx(
+            job.column(key), rel=1e-5
+        )
     stages = [sum(kinds.values()) for kinds in shown["facts"]["memory"]]
     assert (len(stages), max(stages)) == (2, job.metrics[0]["peak_memory_bytes"])
     assert [(rank["rank"], rank["step"]) for rank in shown["timeline"]] == [(0, STEPS), (2, STEPS)]
     for rank in shown["timeline"]:
         matmuls = having(read_trace(folder, STEPS, rank["rank"]), "matmul")
         (total,) = (total for total in rank["totals"] if shown["texts"][total[1]] == "matmul")
-        assert total[3:] == [len(matmuls), pytest.approx(sum(s.end - s.begin for s in matmuls) / 1e3, abs=0.1)]
+        assert total[3:] == [
+            len(matmuls),
+            pytest.approx(sum(s.end - s.begin for s in matmuls) / 1e3, abs=0.1),
+        ]
 
 
 @pytest.mark.skipif(shutil.which("chromium") is None, reason="Chromium is not installed")
@@ -88,7 +97,11 @@ def test_a_browser_draws_every_section_and_users_text_stays_text(tmp_path, pipel
     other.mkdir()
     write_metrics(other, [{"step": 1, "loss": 0, "validation_loss": 2.5}])
     report(tmp_path, pipeline[1], other)
-    offline = ("--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND")
+    offline = (
+        "--disable-background-networking",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    )
     browser = ("chromium", "--headless", "--no-sandbox", *offline, "--dump-dom")
     result = run(*browser, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "report.html").as_uri())
     page = Page(result.stdout)
@@ -103,7 +116,11 @@ def test_only_the_lines_that_a_resume_kept_count(tmp_path, seed):
     generator = random.Random(seed)
     lines, kept, step = [], {}, 0
     for _ in range(300):
-        step = generator.randint(1, step) if step and generator.random() < 0.03 else step + generator.randint(1, 9)
+        step = (
+            generator.randint(1, step)
+            if step and generator.random() < 0.03
+            else step + generator.randint(1, 9)
+        )
         lines.append({"step": step, "loss": generator.randrange(1000)})
         if generator.random() < 0.2:
             lines[-1]["validation_loss"] = generator.choice([None, 1, 2.5])
@@ -117,7 +134,9 @@ def test_only_the_lines_that_a_resume_kept_count(tmp_path, seed):
 
 
 def test_a_long_run_makes_a_small_page_that_keeps_its_spike(tmp_path):
-    write_metrics(tmp_path, [{"step": step, "loss": 99 if step == 54_321 else 2} for step in range(1, 100_000)])
+    write_metrics(
+        tmp_path, [{"step": step, "loss": 99 if step == 54_321 else 2} for step in range(1, 100_000)]
+    )
     (shown,) = report(tmp_path, "metrics.jsonl").runs
     assert (tmp_path / "report.html").stat().st_size < 100_000
     points = shown["curves"]["loss"]["points"]

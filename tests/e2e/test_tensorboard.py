@@ -18,7 +18,9 @@ def scalars(folder: Path) -> dict[str, list[tuple[int, float]]]:
     reader = event_accumulator.EventAccumulator(str(folder)).Reload()
     found = {tag: [(e.step, e.value) for e in reader.Scalars(tag)] for tag in reader.Tags()["scalars"]}
     server = plugin_event_accumulator.EventAccumulator(str(folder)).Reload()
-    assert found == {tag: [(e.step, e.tensor_proto.float_val[0]) for e in server.Tensors(tag)] for tag in found}
+    assert found == {
+        tag: [(e.step, e.tensor_proto.float_val[0]) for e in server.Tensors(tag)] for tag in found
+    }
     return found
 
 
