@@ -57,6 +57,8 @@ foreach(target titan titan_cuda)
   endif()
 endforeach()
 
+include(cmake/Install.cmake)
+
 if(TITAN_BENCHMARKS)
   add_subdirectory(benchmarks)
 endif()

@@ -10,7 +10,7 @@ prepare_lint() {
   if ((${#python[@]})); then
     install_python_packages "$root/tests/requirements.txt" "$root/scripts/lint-requirements.txt"
   fi
-  configure TITAN_TESTS=ON
+  configure TITAN_TESTS=ON TITAN_BENCHMARKS=ON
   build_targets build.ninja # lists new sources in compile_commands.json
 }
 
@@ -26,7 +26,7 @@ while read -r file; do
   case $file in
     *.cc) cpp+=("$file") sources+=("$file") ;;
     *.h | *.cu | *.cuh) cpp+=("$file") ;;
-    *.sh | *.slurm | .ci/run) shell+=("$file") ;;
+    *.sh | *.slurm | .ci/run | scripts/titan-train.in) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac

@@ -5,7 +5,7 @@
 
 root=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=$root/build
-conda_environment=$build/conda
+conda_environment=$(readlink -m -- "$build/conda")
 python_environment=$build/venv
 arrow_prefix=$build/arrow
 arrow_version=24.0.0

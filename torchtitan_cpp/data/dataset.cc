@@ -167,14 +167,15 @@ Dataset dataset_at(const std::string& path) {
   return dataset;
 }
 
-// The checkout that holds this program, or else the one that it was built from.
-fs::path source_folder() {
+// The text installed with this program, or else the checkout that holds it or that it was built from.
+fs::path builtin_folder() {
   std::error_code ignored;
   const auto is_checkout = [&](const fs::path& folder) {
     return fs::exists(folder / "torchtitan_cpp/data/dataset.cc", ignored);
   };
-  for (fs::path folder = fs::read_symlink("/proc/self/exe", ignored); folder.has_relative_path();
-       folder = folder.parent_path()) {
+  const fs::path prefix = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+  if (fs::exists(prefix / "share/titan/text", ignored)) return prefix / "share/titan/text";
+  for (fs::path folder = prefix; folder.has_relative_path(); folder = folder.parent_path()) {
     if (is_checkout(folder)) return folder;
   }
   if (is_checkout(TITAN_SOURCE_DIR)) return TITAN_SOURCE_DIR;
@@ -182,14 +183,18 @@ fs::path source_folder() {
          TITAN_SOURCE_DIR);
 }
 
+// An installed file has ".txt" after its name.
 Dataset builtin_dataset() {
-  const fs::path root = source_folder();
+  const fs::path root = builtin_folder();
   Dataset dataset{"this project's docs and source"};
-  if (fs::exists(root / "README.md")) add_file(dataset, root / "README.md", DataFormat::kPlainText);
+  for (const char* readme : {"README.md", "README.md.txt"}) {
+    if (fs::exists(root / readme)) add_file(dataset, root / readme, DataFormat::kPlainText);
+  }
   for (const char* folder : {"docs", "torchtitan_cpp"}) {
     if (!fs::is_directory(root / folder)) continue;
     for (const std::string& file : files_under(root / folder)) {
-      if (has_suffix(file, {".md", ".h", ".cc"})) add_file(dataset, file, DataFormat::kPlainText);
+      if (has_suffix(file, {".md", ".h", ".cc", ".md.txt", ".h.txt", ".cc.txt"}))
+        add_file(dataset, file, DataFormat::kPlainText);
     }
   }
   return dataset;
