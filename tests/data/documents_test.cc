@@ -113,7 +113,7 @@ TEST_F(Documents, TheTextFieldIsANameOrAPath) {
 }
 
 TEST_F(Documents, APlainFileIsOneDocument) {
-  EXPECT_THAT(texts_of("My Notes.TXT", "\xEF\xBB\xBFone\r\n\ntwo\r "), ElementsAre("one\n\ntwo\r "));
+  EXPECT_THAT(texts_of("My Notes.TXT", "\xEF\xBB\xBFone\r\n\ntwo\r "), ElementsAre("one\n\ntwo\n "));
 }
 
 TEST_F(Documents, TextMayBeCompressedInSeveralStreams) {
@@ -176,6 +176,7 @@ TEST_F(Documents, DamageInAnArrayIsRefusedWithItsLine) {
   expect_bad("a.json", good + R"({"text": "b"})", {"a.json:3", "cut short"});
   expect_bad("a.json", good + R"({"text": b}])", {"a.json:3", "not valid JSON"});
   expect_bad("a.json", good + R"({"text": "b"} {"text": "c"}])", {"a.json:3", "comma"});
+  expect_bad("a.json", good + "]", {"a.json:3", "comma follows"});
   expect_bad("a.json", good + "\"b\"]", {"a.json:3", "object"});
   expect_bad("a.json", good + "{\"text\": \"b\"}]\n[]", {"a.json:4", "after the array"});
   expect_bad("a.json", "[]", {"a.json", "empty"});

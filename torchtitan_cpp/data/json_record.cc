@@ -74,13 +74,15 @@ std::string without_python_extensions(std::string_view line) {
   return out;
 }
 
-[[noreturn]] void refuse_record(simdjson::error_code error) {
+[[noreturn]] void refuse_record(std::string_view record, simdjson::error_code error) {
   if (error == simdjson::SUCCESS) refuse(R"(each record must be a JSON object, such as {{"text": "..."}})");
   if (error == simdjson::UTF8_ERROR) refuse("this record is not UTF-8; convert the file with iconv");
   if (error == simdjson::DEPTH_ERROR) {
     refuse("this record is nested too deeply; the limit is {} levels", simdjson::DEFAULT_MAX_DEPTH - 1);
   }
-  refuse("this record is not valid JSON: {}", simdjson::error_message(error));
+  refuse("the record that starts `{:.30}` is not valid JSON: {}",
+         record.substr(0, std::min<size_t>(record.find_first_of("\r\n"), 200)),
+         simdjson::error_message(error));
 }
 
 // Of a name that occurs twice, the last counts, as in Python.
@@ -121,7 +123,7 @@ std::string text_of_json_record(std::string_view record, std::string_view field)
     error = parser.parse(repaired.data(), repaired.size()).get(root);
   }
   simdjson::dom::object object;
-  if (error != simdjson::SUCCESS || root.get(object) != simdjson::SUCCESS) refuse_record(error);
+  if (error != simdjson::SUCCESS || root.get(object) != simdjson::SUCCESS) refuse_record(record, error);
 
   const std::optional<simdjson::dom::element> value = field_of(object, field);
   if (!value) {

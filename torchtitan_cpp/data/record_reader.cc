@@ -105,7 +105,7 @@ class PlainTextReader final : public TextReader {
     return record;
   }
 
-  // Appends to `text_`, with LF for CRLF; false at the end of the file.
+  // Appends to `text_`, with LF for CRLF and for CR, as Python reads text; false at the end of the file.
   bool read_block() {
     std::string_view block = peek(kScanBytes);
     if (block.size() == kScanBytes) {  // so that no character and no CRLF is cut
@@ -116,9 +116,10 @@ class PlainTextReader final : public TextReader {
     if (!is_valid_utf8(block)) refuse_first_bad_line(block);
     consume(block);
     const bool has_more = !block.empty();
-    for (size_t at = block.find("\r\n"); at != kNowhere; at = block.find("\r\n")) {
+    for (size_t at = block.find('\r'); at != kNowhere; at = block.find('\r')) {
       text_ += block.substr(0, at);
       block.remove_prefix(at + 1);
+      if (!block.starts_with('\n')) text_ += '\n';
     }
     text_ += block;
     return has_more;
@@ -264,6 +265,7 @@ class JsonReader final : public TextReader {
     if (std::exchange(has_elements_, true) && !at_end_) {
       if (next != ',') refuse("this is not valid JSON: a comma or ] must follow each record of the array");
       consume(",");
+      if (skip_space() == ']') refuse("this is not valid JSON: a comma follows the array's last record");
     }
     return next_object();
   }
