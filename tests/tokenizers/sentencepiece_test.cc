@@ -8,13 +8,13 @@
 namespace titan::testing {
 namespace {
 
-// A small model with Llama 2's settings, but for `changes`.
+// A small model with Llama 2's settings, but for `changes`: the trainer takes a flag's first value.
 std::string train_model(const TemporaryFolder& folder, const std::string& text, const std::string& changes) {
   const std::string arguments = fmt::format(
-      "--input={} --model_prefix={} --model_type=bpe --vocab_size=300 --byte_fallback=true "
+      "{} --input={} --model_prefix={} --model_type=bpe --vocab_size=300 --byte_fallback=true "
       "--normalization_rule_name=identity --remove_extra_whitespaces=false --hard_vocab_limit=false "
-      "--allow_whitespace_only_pieces=true --num_threads=1 --minloglevel=2 {}",
-      write_file(folder, "training", text), folder / "tokenizer", changes);
+      "--allow_whitespace_only_pieces=true --num_threads=1 --minloglevel=2",
+      changes, write_file(folder, "training", text), folder / "tokenizer");
   check(sentencepiece::SentencePieceTrainer::Train(arguments).ok(), "cannot train a SentencePiece model");
   return folder / "tokenizer.model";
 }
@@ -51,14 +51,25 @@ TEST_P(SentencePieceModel, ACutChangesNoIds) {
 
 INSTANTIATE_TEST_SUITE_P(Settings, SentencePieceModel,
                          ::testing::Values("--add_dummy_prefix=true", "--add_dummy_prefix=false",
-                                           "--split_by_whitespace=false", "--user_defined_symbols=cats"));
+                                           "--split_by_whitespace=false", "--user_defined_symbols=cats",
+                                           "--byte_fallback=false",
+                                           "--byte_fallback=false --model_type=unigram"));
+
+// The library alone would take minutes.
+TEST(SentencePieceFile, JoinsAMillionUnknownCharacters) {
+  std::mt19937 random(1);
+  const TemporaryFolder folder;
+  const auto tokenizer =
+      load_tokenizer(train_model(folder, "the cat sat", "--byte_fallback=false --model_type=unigram"));
+  EXPECT_EQ(tokenizer->encode(random_text(random, {"中"}, 1'000'000)), tokenizer->encode("中"));
+}
 
 TEST(SentencePieceFile, IsRefusedWhereverItIsCut) {
   const TemporaryFolder folder;
   const std::string file = read_file(train_model(folder, "the cat sat", "--byte_fallback=false"));
   for (size_t size = 0; size < file.size(); ++size) {
-    expect_refusal([&] { load_tokenizer(write_file(folder, "cut.model", file.substr(0, size))); },
-                   {"cut.model"});
+    expect_refusal([&] { load_content(file.substr(0, size)); },
+                   {"tokenizer.model"});
   }
 }
 

@@ -65,11 +65,10 @@ inline std::string damaged(std::mt19937& random, std::string file) {
 // Each damaged copy of `file` is refused, or works and keeps within its vocabulary. Both must happen.
 inline void fuzz_tokenizer(const std::string& file, int trials) {
   std::mt19937 random(1);
-  const TemporaryFolder folder;
   int refused = 0;
   for (int trial = 0; trial < trials; ++trial) {
     try {
-      const auto tokenizer = load_tokenizer(write_file(folder, "damaged", damaged(random, file)));
+      const auto tokenizer = load_content(damaged(random, file));
       const Ids ids = framed(*tokenizer, "ab  the cat's 12 <s> é中\n\nabab<t>a");
       for (const int32_t id : ids) ASSERT_TRUE(id >= 0 && id < tokenizer->vocab_size()) << trial;
       static_cast<void>(tokenizer->decode(ids));

@@ -54,6 +54,10 @@ class SentencePiece final : public Tokenizer {
     if (!processor_.LoadFromSerializedProto(content).ok()) return false;
     const std::optional<SentencePieceBpe> model = read_plain_bpe(content);
     if (model && std::ssize(model->pieces) == vocab_size()) take_over_encoding(*model);
+    if (!processor_.IsByte(processor_.PieceToId(fallback_token(0)))) {
+      if (!with_bytes_.emplace().LoadFromSerializedProto(with_byte_fallback(content)).ok())
+        with_bytes_.reset();
+    }
     return true;
   }
 
@@ -63,13 +67,9 @@ class SentencePiece final : public Tokenizer {
   std::string_view kind() const override { return "SentencePiece"; }
 
   std::vector<int32_t> encode(std::string_view text) const override {
+    if (!bpe_) return encode_by_library(text);
     std::vector<int32_t> ids;
-    if (!bpe_) {
-      const auto status = processor_.Encode(text, &ids);
-      if (!status.ok()) refuse("the SentencePiece model cannot encode a text: {}", status.ToString());
-    } else if (!text.empty()) {
-      bpe_->encode(prefix_ + replace_all(text, " ", kSpaceMark), ids);
-    }
+    if (!text.empty()) bpe_->encode(prefix_ + replace_all(text, " ", kSpaceMark), ids);
     return ids;
   }
 
@@ -89,6 +89,20 @@ class SentencePiece final : public Tokenizer {
   }
 
  private:
+  // The library makes one unknown piece of a run of unknown characters, in quadratic time. So it is asked for
+  // their bytes, and the run is joined here.
+  std::vector<int32_t> encode_by_library(std::string_view text) const {
+    std::vector<int32_t> ids;
+    const auto status = (with_bytes_ ? *with_bytes_ : processor_).Encode(text, &ids);
+    if (!status.ok()) refuse("the SentencePiece model cannot encode a text: {}", status.ToString());
+    const auto is_added = [size = vocab_size()](int32_t id) { return id >= size; };
+    const auto repeats =
+        std::ranges::unique(ids, [&](int32_t a, int32_t b) { return is_added(a) && is_added(b); });
+    ids.erase(repeats.begin(), repeats.end());
+    std::ranges::replace_if(ids, is_added, processor_.unk_id());
+    return ids;
+  }
+
   // The library merges over a whole text at once, which is many times slower than a word at a time.
   void take_over_encoding(const SentencePieceBpe& model) {
     Bpe::Definition bpe{.tokens = pieces(), .starts_from_bytes = false};
@@ -104,6 +118,7 @@ class SentencePiece final : public Tokenizer {
   }
 
   sentencepiece::SentencePieceProcessor processor_;
+  std::optional<sentencepiece::SentencePieceProcessor> with_bytes_;  // for a model that has none
   std::optional<Bpe> bpe_;
   std::string prefix_;
 };

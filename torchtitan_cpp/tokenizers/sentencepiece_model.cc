@@ -5,15 +5,31 @@
 #include <map>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/tokenizers/spelling.h"
 
 namespace titan {
 namespace {
+
+enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kSized = 2, kFixed32 = 5 };
+
+std::string varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
+  return bytes + static_cast<char>(value);
+}
+
+std::string number_field(uint64_t field, uint64_t value) {
+  return varint((field * 8) + kVarint) + varint(value);
+}
+
+std::string blob_field(uint64_t field, const std::string& bytes) {
+  return varint((field * 8) + kSized) + varint(bytes.size()) + bytes;
+}
 
 // A protocol buffer's fields, by number.
 class Message {
  public:
   explicit Message(std::string_view bytes) {
-    enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kSized = 2, kFixed32 = 5 };
     while (!bytes.empty()) {
       const uint64_t key = take_varint(bytes);
       const uint64_t type = key % 8;
@@ -59,15 +75,32 @@ class Message {
 enum ModelField : uint8_t { kPieces = 1, kTrainerSpec = 2, kNormalizerSpec = 3 };
 enum TrainerField : uint8_t { kModelType = 3, kWhitespaceAsSuffix = 24, kByteFallback = 35 };
 enum NormalizerField : uint8_t { kRules = 2, kAddDummyPrefix, kRemoveExtraWhitespace, kEscapeWhitespace };
-enum PieceField : uint8_t { kScore = 2, kPieceType = 3 };
+enum PieceField : uint8_t { kText = 1, kScore = 2, kPieceType = 3 };
 enum ModelType : uint8_t { kUnigram = 1, kBpe };
-enum PieceType : uint8_t { kNormalPiece = 1, kUnknownPiece, kControlPiece, kUserDefinedPiece, kUnusedPiece };
+enum PieceType : uint8_t {
+  kNormalPiece = 1,
+  kUnknownPiece,
+  kControlPiece,
+  kUserDefinedPiece,
+  kUnusedPiece,
+  kBytePiece
+};
 
 }  // namespace
 
 bool has_all_sections(std::string_view model) {
   const Message message(model);
   return !message.blobs(kTrainerSpec).empty() && !message.blobs(kNormalizerSpec).empty();
+}
+
+// Fields that follow a message are merged into it.
+std::string with_byte_fallback(std::string_view model) {
+  std::string extended(model);
+  for (int byte = 0; byte < 256; ++byte) {
+    extended +=
+        blob_field(kPieces, blob_field(kText, fallback_token(byte)) + number_field(kPieceType, kBytePiece));
+  }
+  return extended + blob_field(kTrainerSpec, number_field(kByteFallback, 1));
 }
 
 std::optional<SentencePieceBpe> read_plain_bpe(std::string_view model) {
