@@ -18,8 +18,9 @@ Result = subprocess.CompletedProcess[str]
 
 @contextlib.contextmanager
 def started(*command: object, cwd: Path = ROOT, **variables: object) -> Iterator[subprocess.Popen[str]]:
-    """Keywords are environment variables; None removes one."""
-    environment = {name: str(value) for name, value in (os.environ | variables).items() if value is not None}
+    """Keywords are environment variables; None removes one. The real Hugging Face hub is out of reach."""
+    variables = os.environ | {"HF_HUB_OFFLINE": 1} | variables
+    environment = {name: str(value) for name, value in variables.items() if value is not None}
     with subprocess.Popen(
         list(map(str, command)),
         cwd=cwd,

@@ -75,11 +75,15 @@ class LoopbackHub:
 
     def transfers(self, name=""):
         """The GETs that reached the content of the files whose names end so."""
-        return [r for r in self.requests if r.method == "GET" and "/content/" in r.path and r.path.endswith(name)]
+        return [
+            r for r in self.requests if r.method == "GET" and "/content/" in r.path and r.path.endswith(name)
+        ]
 
     def serve(self, client):
         path, role, token = unquote(client.path), client.server.role, client.headers["Authorization"]
-        self.requests.append(Request(role, client.command, path, token, client.headers["Range"], time.monotonic()))
+        self.requests.append(
+            Request(role, client.command, path, token, client.headers["Range"], time.monotonic())
+        )
         if role == "hub" and self.required_token and token != f"Bearer {self.required_token}":
             return client.answer(401, b"no", {"X-Error-Message": "This repository is gated"})
         if (match := re.fullmatch("/api/models/(.+)/revision/.+", path)) and match[1] in self.repositories:
@@ -94,7 +98,11 @@ class LoopbackHub:
         large = path.endswith(LARGE)
         digest = hashlib.sha256(content) if large else hashlib.sha1(b"blob %d\0%s" % (len(content), content))
         location = (self.url("storage") if large else "") + quote(path.replace("/resolve/", "/content/"))
-        headers = {"Location": location, "X-Repo-Commit": self.commit, "X-Linked-Etag": f'"{digest.hexdigest()}"'}
+        headers = {
+            "Location": location,
+            "X-Repo-Commit": self.commit,
+            "X-Linked-Etag": f'"{digest.hexdigest()}"',
+        }
         return client.answer(302 if large else 307, b"moved", headers)
 
     def send_content(self, client, name, content):

@@ -35,13 +35,18 @@ def files_in(folder):
 class Downloads:
     def __init__(self, hub, folder):
         self.hub, self.folder = hub, folder
-        self.files = hub.repositories[REPO] = MODEL | {"README.md": b"hi", "consolidated.safetensors": b"again"}
+        self.files = hub.repositories[REPO] = MODEL | {
+            "README.md": b"hi",
+            "consolidated.safetensors": b"again",
+        }
 
     def start(self):
         return started(TITAN, "download", REPO, cwd=self.folder, **self.hub.variables(self.folder))
 
     def run(self, *arguments, **variables):
-        return run(TITAN, "download", *arguments, cwd=self.folder, **self.hub.variables(self.folder) | variables)
+        return run(
+            TITAN, "download", *arguments, cwd=self.folder, **self.hub.variables(self.folder) | variables
+        )
 
     def fetch(self, *flags, **variables):
         result = self.run(REPO, *flags, **variables)
@@ -117,7 +122,12 @@ def test_the_token_goes_to_the_hub_alone(downloads, hub):
 def test_a_broken_transfer_goes_on_from_where_it_ended(downloads, hub):
     hub.faults[SHARD] = ["cut", (503, {}), "cut"]
     assert files_in(downloads.fetch()) == MODEL
-    assert [r.range for r in hub.transfers(SHARD)] == [None, "bytes=200000-", "bytes=200000-", "bytes=300000-"]
+    assert [r.range for r in hub.transfers(SHARD)] == [
+        None,
+        "bytes=200000-",
+        "bytes=200000-",
+        "bytes=300000-",
+    ]
 
 
 @pytest.mark.parametrize("fault", ["no ranges", (416, {})])
@@ -215,7 +225,9 @@ def test_a_hub_that_cannot_be_reached(downloads):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         endpoint = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        assert f"{endpoint}/api/models/{REPO}/revision/main in 3 tries" in downloads.error(REPO, HF_ENDPOINT=endpoint)
+        assert f"{endpoint}/api/models/{REPO}/revision/main in 3 tries" in downloads.error(
+            REPO, HF_ENDPOINT=endpoint
+        )
 
 
 def test_the_program_does_not_link_libcurl():

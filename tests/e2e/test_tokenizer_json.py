@@ -23,7 +23,9 @@ def texts_of(generator, count, fragments=TRICKY):
 
 
 def byte_level(*steps, prefix=False, regex=False):
-    return pre_tokenizers.Sequence([*steps, pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=regex)])
+    return pre_tokenizers.Sequence(
+        [*steps, pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=regex)]
+    )
 
 
 def split(pattern, behavior="isolated", invert=False):
@@ -48,11 +50,16 @@ STYLES = {
         **FALLBACK,
     },
     "Metaspace": {"pre": pre_tokenizers.Metaspace(), "unk_token": "<unk>"},
-    "no prefix": {"pre": pre_tokenizers.Metaspace(prepend_scheme="never", split=False), "ignore_merges": True},
+    "no prefix": {
+        "pre": pre_tokenizers.Metaspace(prepend_scheme="never", split=False),
+        "ignore_merges": True,
+    },
 }
 
 
-def trained(generator, pre=None, normalizer=None, alphabet=(), trained_on_words=False, fallback_bytes=256, **bpe):
+def trained(
+    generator, pre=None, normalizer=None, alphabet=(), trained_on_words=False, fallback_bytes=256, **bpe
+):
     """The training text lacks some fragments, so that some characters or bytes get no token."""
     tokenizer = Tokenizer(models.BPE(**bpe))
     if normalizer:
@@ -61,7 +68,8 @@ def trained(generator, pre=None, normalizer=None, alphabet=(), trained_on_words=
     trainer = trainers.BpeTrainer(
         vocab_size=700, initial_alphabet=list(alphabet), special_tokens=["<unk>"], show_progress=False
     )
-    tokenizer.train_from_iterator(texts_of(generator, 200, [*TRICKY[:12], *TRICKY[16:]]), trainer)
+    fragments = [fragment for fragment in [*TRICKY[:12], *TRICKY[16:]] if fragment not in (BOS, EOS)]
+    tokenizer.train_from_iterator(texts_of(generator, 200, fragments), trainer)
     tokenizer.pre_tokenizer = pre
 
     file = json.loads(tokenizer.to_str())
@@ -97,7 +105,9 @@ def test_ids_equal_the_librarys(workspace, style):
     assert_same_ids(workspace, tokenizer, texts)
 
 
-@pytest.mark.parametrize("step", [split(r"\p{L}"), split(r"\p{N}"), split(r"\s"), pre_tokenizers.Digits()], ids=str)
+@pytest.mark.parametrize(
+    "step", [split(r"\p{L}"), split(r"\p{N}"), split(r"\s"), pre_tokenizers.Digits()], ids=str
+)
 def test_every_character_is_of_the_librarys_class(workspace, step):
     """The dot merges with the character after it, unless the two are split."""
     vocab = [*ALL_BYTES, *(f".{byte}" for byte in ALL_BYTES), BOS, EOS]

@@ -42,18 +42,23 @@ TEST_P(SentencePieceModel, GivesTheLibrarysIds) {
   }
 }
 
-TEST_P(SentencePieceModel, ACutChangesNoIds) {
+// Not of Unigram, which chooses between equally good splits by how its running score rounds.
+class SentencePieceBpeModel : public SentencePieceModel {};
+
+TEST_P(SentencePieceBpeModel, ACutChangesNoIds) {
   const auto tokenizer = load_tokenizer(model);
   for (int trial = 0; trial < 3; ++trial) {
     expect_cut_to_change_nothing(*tokenizer, random_text(random, alphabet, 50'000));
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Settings, SentencePieceModel,
-                         ::testing::Values("--add_dummy_prefix=true", "--add_dummy_prefix=false",
-                                           "--split_by_whitespace=false", "--user_defined_symbols=cats",
-                                           "--byte_fallback=false",
-                                           "--byte_fallback=false --model_type=unigram"));
+const auto kBpeSettings =
+    ::testing::Values("--add_dummy_prefix=true", "--add_dummy_prefix=false", "--split_by_whitespace=false",
+                      "--user_defined_symbols=cats", "--byte_fallback=false");
+INSTANTIATE_TEST_SUITE_P(Bpe, SentencePieceBpeModel, kBpeSettings);
+INSTANTIATE_TEST_SUITE_P(Bpe, SentencePieceModel, kBpeSettings);
+INSTANTIATE_TEST_SUITE_P(Unigram, SentencePieceModel,
+                         ::testing::Values("--byte_fallback=false --model_type=unigram"));
 
 // The library alone would take minutes.
 TEST(SentencePieceFile, JoinsAMillionUnknownCharacters) {
@@ -68,8 +73,7 @@ TEST(SentencePieceFile, IsRefusedWhereverItIsCut) {
   const TemporaryFolder folder;
   const std::string file = read_file(train_model(folder, "the cat sat", "--byte_fallback=false"));
   for (size_t size = 0; size < file.size(); ++size) {
-    expect_refusal([&] { load_content(file.substr(0, size)); },
-                   {"tokenizer.model"});
+    expect_refusal([&] { load_content(file.substr(0, size)); }, {"tokenizer.model"});
   }
 }
 

@@ -121,7 +121,8 @@ void add_optimizer(Table& table, JobConfig& c) {
 void add_training(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(training.dataset), kWorks,
-     "builtin is this project's docs and source. Any other name needs training.dataset_path."},
+     "builtin (this project's docs and source), c4 or c4_validation (downloaded), or torchtitan's c4_test or c4_mini. "
+     "Any other name needs training.dataset_path."},
     {MEMBER(training.dataset_path), kWorks,
      "A file, folder or glob. When set it is what is read, whatever training.dataset says."},
     {MEMBER(training.dataset_mixture), kWorks, "Corpora to mix instead, each as \"WEIGHT:PATH\". A corpus's share "

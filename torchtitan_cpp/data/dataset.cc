@@ -1,5 +1,6 @@
 #include "torchtitan_cpp/data/dataset.h"
 
+#include <fmt/ranges.h>
 #include <glob.h>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/data/c4.h"
 
 namespace titan {
 namespace {
@@ -200,8 +202,23 @@ Dataset builtin_dataset() {
   return dataset;
 }
 
+// torchtitan's checkout has these, and its jobs run in its root.
+Dataset torchtitan_sample(const std::string& name, const Paths& folders) {
+  for (const std::string& folder : folders) {
+    if (fs::exists(folder)) return dataset_at(folder);
+  }
+  refuse(
+      "{} is a sample in torchtitan's checkout, and the working directory has no {}; give its folder as "
+      "dataset_path, or choose the dataset builtin or c4",
+      name, fmt::join(folders, " or "));
+}
+
 std::optional<Dataset> dataset_called(const std::string& name) {
   if (name == "builtin") return builtin_dataset();
+  if (name == "c4") return c4_on_the_hub("train");
+  if (name == "c4_validation") return c4_on_the_hub("validation");
+  if (name == "c4_test") return torchtitan_sample(name, {"tests/assets/c4_test", "test/assets/c4_test"});
+  if (name == "c4_mini") return torchtitan_sample(name, {"torchtitan/datasets/c4_mini"});
   return std::nullopt;
 }
 
