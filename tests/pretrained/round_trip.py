@@ -122,7 +122,7 @@ def round_trip(original, ranks, work):
         expected, _ = logits_and_loss(model, batches[0])
         logits, loss = logits_and_loss(load(exported), batches[0])
     error, moved = (logits - expected).abs().max(), (expected - logits_before).abs().max()
-    finding = f"the export's logits are within {error:.1e} of those that PyTorch trained, which moved by {moved:.1f}"
+    finding = f"the export's logits are within {error:.1e} of PyTorch's, which training moved by {moved:.1f}"
     require(error < moved / 1000, finding)
 
     flags = [f"--training.batch_size={ranks}", "--training.steps=1", "--optimizer.lr=0"]
