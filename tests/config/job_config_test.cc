@@ -53,6 +53,7 @@ TEST(Flags, ValuesAreReadAsPeopleTypeThem) {
 
 TEST(Flags, MistakesAreNamed) {
   expect_bad_flags({"--training.seq_lenn=32"}, {"--training.seq_lenn", "nearest is --training.seq_len"});
+  expect_bad_flags({"--training.batch=3"}, {"nearest is --training.batch_size"});
   expect_bad_flags({"--lr", "3"}, {"nearest is --optimizer.lr"});
   expect_bad_flags({"--training.seq_len=-4"}, {"--training.seq_len must be from 1", "-4"});
   expect_bad_flags({"--training.steps=1e3"}, {"--training.steps must be an integer"});
