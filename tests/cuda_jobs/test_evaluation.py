@@ -1,12 +1,26 @@
-"""Generation on the stand-ins, against the CPU backend."""
+"""Validation and generation on the stand-ins, against the CPU backend."""
 
 import numpy as np
 import pytest
 
 from tests.cuda_jobs.conftest import STAND_INS
-from tests.e2e.harness import titan
+from tests.cuda_jobs.test_jobs import FLOAT8_GRAPHS, NARROW_ERROR
+from tests.e2e.harness import SEQ_LEN, titan
 from tests.e2e.test_hugging_face import CONFIG, random_weights, write_folder
+from tests.e2e.test_validation import VALIDATE, validations, write_held_out
 from tests.processes import run
+
+
+def test_the_validation_loss_is_the_cpus(host):
+    write_held_out(host.workspace)  # three batches, so a graph is captured and replayed; the last is short
+    sizes = (
+        f"--validation.seq_len={SEQ_LEN}",
+        "--validation.local_batch_size=3",
+    )  # training's, to share kernels
+    job = (*FLOAT8_GRAPHS, *VALIDATE, *sizes, "--training.steps=2")
+    expected = validations(host.workspace.train(*job, "--compile.backend=aot_eager"))
+    assert list(expected) == [1, 2]
+    assert validations(host.train(*job)) == pytest.approx(expected, rel=NARROW_ERROR)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

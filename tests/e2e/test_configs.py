@@ -16,7 +16,11 @@ def test_a_shipped_config_loads_and_its_printed_form_loads_back(path, tmp_path):
 
 
 def test_a_job_saves_its_resolved_config_as_json(workspace):
-    flags = ("--job.save_config_file=notes/config.json", "--training.max_norm=inf", '--job.description=a "b"\t')
+    flags = (
+        "--job.save_config_file=notes/config.json",
+        "--training.max_norm=inf",
+        '--job.description=a "b"\t',
+    )
     workspace.train(2, *flags, "--training.steps=1", "--job.ignore_unknown_keys", "--fork.option=3")
     saved = json.loads((workspace.folder / "run-0/notes/config.json").read_text())
     assert (saved["training"]["max_norm"], saved["job"]["description"]) == (math.inf, 'a "b"\t')

@@ -61,7 +61,9 @@ def test_greedy_tokens_are_those_of_numpy(tmp_path, changes, prompt_bytes, count
 
 
 def test_in_bfloat16_each_token_is_near_the_likeliest(model):
-    ids = generate_ids(model, BYTES, GREEDY, "--prompt=abc", "--bos=false", "--max_tokens=40", "--dtype=bfloat16")
+    ids = generate_ids(
+        model, BYTES, GREEDY, "--prompt=abc", "--bos=false", "--max_tokens=40", "--dtype=bfloat16"
+    )
     logits = next_logits(CONFIG, random_weights(CONFIG, np.float32), [*b"abc", *ids[:-1]])[2:]
     shortfalls = logits.max(axis=-1) - logits[np.arange(len(ids)), ids]
     assert shortfalls.mean() < 0.02 * (logits.max(axis=-1) - logits.mean(axis=-1)).mean()
@@ -84,7 +86,9 @@ def test_a_sharded_checkpoint_and_its_export_write_the_text_of_numpy(workspace):
     ids = greedy_ids(config, load_file(exported / "model.safetensors"), [BOS, *"naïve".encode()], 24)
     expected = "naïve" + bytes(id for id in ids if id < BOS).decode() + "\n"
     for folder in (checkpoint, exported):
-        assert titan("generate", folder, "--prompt=naïve", GREEDY, "--max_tokens=24", "--device=cpu") == expected
+        assert (
+            titan("generate", folder, "--prompt=naïve", GREEDY, "--max_tokens=24", "--device=cpu") == expected
+        )
 
 
 def test_the_end_of_a_document_stops_it(tmp_path):

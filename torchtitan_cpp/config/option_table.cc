@@ -334,7 +334,7 @@ void add_checkpoint(Table& table, JobConfig& c) {
 
 void add_validation(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(validation.enable), kRefused, "Measure the loss on held-out data during training.", kAny,
+    {MEMBER(validation.enable), kWorks, "Measure the loss on held-out data during training.", kAny,
      "validation.enabled"},
   });
   table.add_under("validation.enable", {

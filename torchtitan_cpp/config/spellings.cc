@@ -151,7 +151,8 @@ const Spelling* find_spelling(std::string_view key) {
 std::string_view nearest_key(std::string_view key) {
   // torchtitan's early parser took any unambiguous beginning of a name.
   const auto longer = spellings().lower_bound(key);
-  if (longer != spellings().end() && longer->first.starts_with(key)) return longer->first;
+  const bool has_section = key.find('.') != std::string_view::npos;
+  if (has_section && longer != spellings().end() && longer->first.starts_with(key)) return longer->first;
 
   // A right name in the wrong section is as common as a slip of the finger, so the last part weighs most.
   constexpr size_t kLastPartWeight = 3;

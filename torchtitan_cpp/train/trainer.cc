@@ -48,7 +48,7 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
   progress_ = start.progress;
   agree_patiently(world_, [&] { open_data(); });
   const bool trains = !config_.checkpoint.create_seed_checkpoint && progress_.step < config_.training.steps;
-  if (trains && !await_data(world_, *loader_)) throw Stopped("Stopped by a signal during start-up");
+  if (trains && !await_first_batches()) throw Stopped("Stopped by a signal during start-up");
   stop_if_requested();
   const Stopwatch verifying;
   verify_job(*plan_, world_);
@@ -101,6 +101,12 @@ void Trainer::open_data() {
       .local_ranks = world_.local_size()};
   loader_ = std::make_unique<DataLoader>(std::move(options), *tokenizer_, progress_.data);
   log_info("Data: {}, with the {} tokenizer", loader_->description(), tokenizer_->kind());
+  if (plan_->validation()) validator_ = std::make_unique<Validator>(*plan_, *tokenizer_, world_);
+}
+
+// False if a stop signal ends the wait.
+bool Trainer::await_first_batches() {
+  return await_data(world_, *loader_) && (!validator_ || validator_->check_data());
 }
 
 void Trainer::load_state(const Start& start) {
@@ -157,6 +163,7 @@ void Trainer::train() {
   while (progress_.step < config_.training.steps) {
     enqueue_step();
     if (engine_->steps_in_flight() == Engine::kMaxStepsInFlight) finish_step();
+    if (validates(progress_.step)) finish_all_steps();  // before another step changes its weights
     const bool goes_on = progress_.step < config_.training.steps;
     Sequel wish = goes_on && loader_->wait(0) != DataLoader::State::kReady ? kAwaitData : kGoOn;
     if (checkpoints_->is_due(progress_.step)) wish = kSave;
@@ -234,6 +241,7 @@ void Trainer::finish_step() {
   const StepResult result = wait_for_step();
   profiler_->finish_step(result.step);
   if (result.report.halted) stop_for_divergence(result);
+  if (validates(result.step)) validate(result.step);
   metrics_->record({.step = result.step,
                     .loss = result.report.loss,
                     .own_loss = double{result.report.loss_share} * plan_->dims().dp() * plan_->dims().cp,
@@ -244,6 +252,10 @@ void Trainer::finish_step() {
   if (std::exchange(finished_a_step_, true)) return;
   world_.set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
   device_->set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
+}
+
+void Trainer::validate(int64_t step) {
+  if (const std::optional<double> loss = validator_->measure_loss(*engine_)) metrics_->record_validation(step, *loss);
 }
 
 void Trainer::finish_all_steps() {

@@ -9,6 +9,7 @@
 #include "torchtitan_cpp/metrics/profiler.h"
 #include "torchtitan_cpp/train/checkpoint_manager.h"
 #include "torchtitan_cpp/train/engine.h"
+#include "torchtitan_cpp/train/validator.h"
 
 namespace titan {
 
@@ -26,6 +27,7 @@ class Trainer {
  private:
   void plan(const DeviceOpener& open_device);
   void open_data();
+  bool await_first_batches();
   void load_state(const Start& start);
   void open_outputs(bool is_resume);
   void stop_if_requested();
@@ -35,6 +37,8 @@ class Trainer {
   void await_batch();
   StepResult wait_for_step();
   void finish_step();
+  bool validates(int64_t step) const { return validator_ && validator_->is_due(step); }
+  void validate(int64_t step);
   void finish_all_steps();
   void save();
   [[noreturn]] void save_and_stop();
@@ -48,6 +52,7 @@ class Trainer {
   std::unique_ptr<JobPlan> plan_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DataLoader> loader_;
+  std::unique_ptr<Validator> validator_;  // null unless validation.enable is on
   std::unique_ptr<MetricsLogger> metrics_;
   std::unique_ptr<Profiler> profiler_;
   std::unique_ptr<CheckpointManager> checkpoints_;
