@@ -23,8 +23,7 @@ enum class Type : uint8_t { kBool, kInteger, kNumber, kString, kList, kLists };
 enum Status : uint8_t {
   kWorks,
   kNoEffect,  // it has no meaning here; the help says why, and the log repeats that
-  kNotBuilt,  // the run is the same without the feature, so it goes on and the log says so
-  kRefused,   // the run would not be the one that was asked for
+  kRefused,   // the run would not be the one that was asked for; the refusal repeats the help
 };
 
 // The values that an option allows, beyond its type.

@@ -42,7 +42,6 @@ No option is silently ignored. A value other than the default takes effect, unle
 | Mark | What a run does |
 |---|---|
 | **No effect.** | Goes on, and logs the reason |
-| **Not built.** | Goes on without that feature, and logs that |
 | **Default only.** | Refuses, because the feature is unsupported and the run would differ without it |
 | Needs `x`. | Logs that the option has no effect, while `x` has its default |
 
@@ -74,7 +73,7 @@ std::vector<Section> sections_of(const std::vector<Option>& table) {
 std::string_view key_of(const Option& option) { return option.name.substr(option.name.find('.') + 1); }
 
 std::string_view mark_of(const Option& option) {
-  constexpr std::array kMarks = {"", "No effect.", "Not built.", "Default only."};
+  constexpr std::array kMarks = {"", "No effect.", "Default only."};
   return kMarks.at(option.status);
 }
 

@@ -149,7 +149,6 @@ List review_options(const JobConfig& config) {
 
   List notes;
   List refusals;
-  List not_built;
   std::map<std::string, List> switched_off;
   for (const Option& option : table) {
     if (is_default(option)) continue;
@@ -160,14 +159,11 @@ List review_options(const JobConfig& config) {
       continue;  // the feature's own refusal says it all
     } else if (option.status == options::kNoEffect) {
       notes.push_back(fmt::format("{} has no effect here. {}", option.name, option.help));
-    } else if (option.status == options::kNotBuilt) {
-      not_built.emplace_back(option.name);
     } else if (option.status == options::kRefused) {
       refusals.push_back(fmt::format("{} is not supported; set it to {}. {}", setting_of(option),
                                      options::format_value(default_of(option.name)), option.help));
     }
   }
-  if (!not_built.empty()) notes.push_back("not supported, so no effect: " + absl::StrJoin(not_built, ", "));
   for (const auto& [feature, names] : switched_off) {
     notes.push_back(fmt::format("no effect while {}: {}", feature, absl::StrJoin(names, ", ")));
   }

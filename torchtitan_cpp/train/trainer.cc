@@ -255,7 +255,8 @@ void Trainer::finish_step() {
 }
 
 void Trainer::validate(int64_t step) {
-  if (const std::optional<double> loss = validator_->measure_loss(*engine_)) metrics_->record_validation(step, *loss);
+  if (const std::optional<double> loss = validator_->measure_loss(*engine_))
+    metrics_->record_validation(step, *loss);
 }
 
 void Trainer::finish_all_steps() {
