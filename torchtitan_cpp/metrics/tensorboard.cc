@@ -106,7 +106,7 @@ std::string choose_file_name(const std::string& folder) {
 std::string tensorboard_folder(const JobConfig& config, ProcessGroup& world, bool is_resume) {
   if (!config.metrics.enable_tensorboard) return "";
   const std::string root = std::filesystem::path(config.job.dump_folder) / config.metrics.save_tb_folder;
-  const std::string run = world.rank() == 0 ? root + "/" + choose_run_name(root, is_resume) : "";
+  std::string run = world.rank() == 0 ? root + "/" + choose_run_name(root, is_resume) : "";
   if (config.metrics.rank_0_only) return run;
   return fmt::format("{}/rank_{}", world.all_gather(run).front(), world.rank());
 }

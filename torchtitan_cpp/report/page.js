@@ -278,7 +278,7 @@ function stepCards(run) {
   return [
     traced ? timelineCard(run) : missing("a timeline", "enable_profiling"),
     run.snapshot ? buffersCard(run) : missing("the buffers by name", "enable_memory_snapshot"),
-    element("div", "columns", traced ? kernelsCard(run) : null, run.snapshot && stateCard(run)),
+    element("div", "columns wide", traced ? kernelsCard(run) : null, run.snapshot && stateCard(run)),
   ];
 }
 

@@ -226,6 +226,7 @@ class LinePlot extends Plot {
       trace(points, 3);
       trace([...points].reverse(), 2);
       pen.fill();
+      pen.globalAlpha = 0.45; // a lone spike is all outline
       pen.stroke();
     }
     pen.globalAlpha = 1;
