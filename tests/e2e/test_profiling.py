@@ -126,6 +126,14 @@ def test_a_cycle_that_cannot_work_is_reported(workspace):
     assert "profiling.profiler_active is 11" in result.stderr
 
 
+def test_a_trace_that_cannot_be_written_does_not_end_the_run(workspace):
+    traces = workspace.folder / "run-0" / "profile_traces"
+    traces.mkdir(parents=True)
+    (traces / "iteration_3").touch()
+    assert re.search("warning: .*iteration_3", workspace.train(1, PROFILE, "--profiling.profile_freq=3").log)
+    assert steps_in(read_trace(traces.parent, 6)) == [6]
+
+
 def test_the_snapshot_names_every_byte_that_a_step_touches(watched):
     job, folder = watched
     (path,) = (folder / "memory_snapshot").iterdir()
