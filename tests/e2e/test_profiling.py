@@ -101,11 +101,14 @@ def test_compiled_regions_are_marked(workspace):
 
 def test_traces_that_touch_share_no_step_and_the_last_may_be_short(workspace):
     cycle = ("--profiling.profile_freq=2", "--profiling.profiler_active=2", "--training.steps=5")
-    workspace.train(1, PROFILE, DUMP, *cycle)
+    validation = ("enable", "dataset_path=corpus.jsonl", f"seq_len={SEQ_LEN}", "freq=3", "steps=1")
+    workspace.train(1, PROFILE, DUMP, *cycle, *(f"--validation.{option}" for option in validation))
     folder = workspace.folder / "run-0"
     for last, steps in {2: [1, 2], 4: [3, 4], 5: [5]}.items():
-        assert steps_in(read_trace(folder, last)) == steps
-        check_trace(read_trace(folder, last), dumped_waits(folder))
+        spans = read_trace(folder, last)
+        assert steps_in(spans) == steps
+        assert [run.name for run, _ in runs_in(spans)] == ["round", "update"] * len(steps)
+        check_trace(spans, dumped_waits(folder))
 
 
 def test_a_pipeline_that_accumulates_details_only_its_first_rounds(workspace):

@@ -29,9 +29,13 @@ def values(curve):
 
 
 def test_the_scalars_are_the_metrics_under_torchtitans_tags(workspace):
-    job = workspace.train(2, TENSORBOARD, "--metrics.log_freq=2")
+    validation = ("enable", "dataset_path=corpus.jsonl", f"seq_len={SEQ_LEN}", "freq=4", "steps=1")
+    job = workspace.train(2, TENSORBOARD, "--metrics.log_freq=2", *(f"--validation.{v}" for v in validation))
     (folder,) = (workspace.folder / "run-0" / "tb").iterdir()
     found = scalars(folder)
+    validated = {line["step"]: line["validation_loss"] for line in job.metrics if "validation_loss" in line}
+    assert 4 in validated
+    assert dict(found.pop("validation_metrics/loss")) == pytest.approx(validated, rel=1e-7)
     assert all([step for step, _ in curve] == [1, 2, 4, 6] for curve in found.values())
     speeds = job.column("tokens_per_second")
     gibibytes = [size / 2**30 for size in job.column("peak_memory_bytes")]
