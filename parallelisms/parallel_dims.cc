@@ -42,32 +42,6 @@ std::string find_size_fault(const ParallelDims& dims, const JobConfig& config, c
   return "";
 }
 
-// Why the layout cannot work; empty if it can.
-std::string find_fault(const ParallelDims& dims, const JobConfig& config, const LlamaArgs& model) {
-  const JobConfig::Training& training = config.training;
-  if (model.n_kv_heads % dims.tp != 0) {
-    return fmt::format(
-        "parallelism.tensor_parallel_degree = {} does not divide the model's {} heads and {} key/value heads",
-        dims.tp, model.n_heads, model.n_kv_heads);
-  }
-  if (training.global_batch_size > 0 && training.global_batch_size % (training.batch_size * dims.dp()) != 0) {
-    return fmt::format(
-        "training.global_batch_size = {} is not a multiple of training.batch_size = {} times the {} "
-        "data-parallel ranks",
-        training.global_batch_size, training.batch_size, dims.dp());
-  }
-  std::string fault = find_pipeline_fault(config, model, dims.pp);
-  if (!fault.empty()) return fault;
-  fault = find_size_fault(dims, config,
-                          {training.batch_size / count_microbatches(config, dims.pp), training.seq_len,
-                           "training.batch_size", "training.seq_len"});
-  const JobConfig::Validation& validation = config.validation;
-  if (!fault.empty() || !validation.enable) return fault;
-  return find_size_fault(dims, config,
-                         {validation.local_batch_size / count_validation_microbatches(config, dims.pp),
-                          validation.seq_len, "validation.local_batch_size", "validation.seq_len"});
-}
-
 std::vector<int> divisors(int number) {
   std::vector<int> result;
   for (int candidate = 1; candidate <= number; ++candidate) {
@@ -90,7 +64,7 @@ std::vector<int> divisors(int number) {
         const int dp = world_size / pp / tp / cp;
         for (const int replicas : divisors(dp)) {
           const ParallelDims dims{pp, replicas, dp / replicas, cp, tp};
-          if (!find_fault(dims, config, model).empty()) continue;
+          if (!find_layout_fault(dims, config, model).empty()) continue;
           working.emplace_back(gap(pp, asked.pipeline_parallel_degree) +
                                    gap(tp, asked.tensor_parallel_degree) +
                                    gap(cp, asked.context_parallel_degree) +
@@ -115,6 +89,31 @@ std::vector<int> divisors(int number) {
 std::string describe(const ParallelDims& dims) {
   return fmt::format("pp={} dp_replicate={} dp_shard={} cp={} tp={}", dims.pp, dims.dp_replicate,
                      dims.dp_shard, dims.cp, dims.tp);
+}
+
+std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config, const LlamaArgs& model) {
+  const JobConfig::Training& training = config.training;
+  if (model.n_kv_heads % dims.tp != 0) {
+    return fmt::format(
+        "parallelism.tensor_parallel_degree = {} does not divide the model's {} heads and {} key/value heads",
+        dims.tp, model.n_heads, model.n_kv_heads);
+  }
+  if (training.global_batch_size > 0 && training.global_batch_size % (training.batch_size * dims.dp()) != 0) {
+    return fmt::format(
+        "training.global_batch_size = {} is not a multiple of training.batch_size = {} times the {} "
+        "data-parallel ranks",
+        training.global_batch_size, training.batch_size, dims.dp());
+  }
+  std::string fault = find_pipeline_fault(config, model, dims.pp);
+  if (!fault.empty()) return fault;
+  fault = find_size_fault(dims, config,
+                          {training.batch_size / count_microbatches(config, dims.pp), training.seq_len,
+                           "training.batch_size", "training.seq_len"});
+  const JobConfig::Validation& validation = config.validation;
+  if (!fault.empty() || !validation.enable) return fault;
+  return find_size_fault(dims, config,
+                         {validation.local_batch_size / count_validation_microbatches(config, dims.pp),
+                          validation.seq_len, "validation.local_batch_size", "validation.seq_len"});
 }
 
 ParallelDims resolve_parallel_dims(const JobConfig& config, const LlamaArgs& model, int world_size) {
@@ -144,7 +143,7 @@ ParallelDims resolve_parallel_dims(const JobConfig& config, const LlamaArgs& mod
     return static_cast<int>(degrees.at(axis).second < 0 ? rest : degrees.at(axis).second);
   };
   const ParallelDims dims{degree(0), degree(1), degree(2), degree(3), degree(4)};
-  if (const std::string fault = find_fault(dims, config, model); !fault.empty())
+  if (const std::string fault = find_layout_fault(dims, config, model); !fault.empty())
     refuse_layout(fault, config, model, world_size);
   return dims;
 }

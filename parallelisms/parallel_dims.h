@@ -23,6 +23,9 @@ struct ParallelDims {
 // "pp=1 dp_replicate=1 dp_shard=8 cp=1 tp=1"
 std::string describe(const ParallelDims& dims);
 
+// Why the layout cannot work; empty if it can.
+std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config, const LlamaArgs& model);
+
 // Refuses a layout that cannot run this model, with the numbers and the nearest layouts that can.
 ParallelDims resolve_parallel_dims(const JobConfig& config, const LlamaArgs& model, int world_size);
 

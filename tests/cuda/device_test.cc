@@ -6,6 +6,7 @@
 #include "torchtitan_cpp/backends/cuda/module.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/device/gpu_peaks.h"
 
 namespace titan::testing {
 namespace {
@@ -146,10 +147,10 @@ TEST_F(CudaDevice, RefusesAnOldGpuAndTooMuchMemory) {
 }
 
 TEST_F(CudaDevice, KnowsThePeakOfKnownGpusOnly) {
-  EXPECT_EQ(cuda::peak_flops_of("NVIDIA H100 80GB HBM3"), 989e12);
-  EXPECT_EQ(cuda::peak_flops_of("NVIDIA H100 PCIe"), 756e12);
-  EXPECT_EQ(cuda::peak_flops_of("NVIDIA A100-SXM4-80GB MIG 3g.40gb"), 0);
-  EXPECT_EQ(cuda::peak_flops_of("NVIDIA RTX A1000"), 0);
+  EXPECT_EQ(peak_flops_of("NVIDIA H100 80GB HBM3"), 989e12);
+  EXPECT_EQ(peak_flops_of("NVIDIA H100 PCIe"), 756e12);
+  EXPECT_EQ(peak_flops_of("NVIDIA A100-SXM4-80GB MIG 3g.40gb"), 0);
+  EXPECT_EQ(peak_flops_of("NVIDIA RTX A1000"), 0);
   EXPECT_EQ(open()->info().peak_flops, 0);
 }
 

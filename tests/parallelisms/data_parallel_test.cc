@@ -1,11 +1,8 @@
 // What FSDP2, DDP and float8 put into a rank's programs.
 #include <gmock/gmock.h>
 
-#include <filesystem>
-
 #include "tests/parallelisms/plans.h"
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/train/verify_job.h"
 
 namespace titan::testing {
@@ -208,19 +205,6 @@ TEST(Plan, The405BOn512RanksIsSoundAndFitsAnH100) {
   EXPECT_GT(job->state().bytes(), 405853388800 * 16 / 512);
   EXPECT_LT(job->state().bytes() + job->scratch_bytes(), int64_t{79} << 30);
   for (const Program& program : job->programs()) verify_memory(program, job->catalog(), job->state().bytes());
-}
-
-TEST(Plan, EachShippedConfigFitsTheGpusThatItNames) {
-  for (const auto& file : std::filesystem::directory_iterator(TITAN_SOURCE_DIR "/train_configs")) {
-    const std::string text = read_file(file.path());
-    const std::string_view phrase = "meant for ";
-    if (file.path().stem() == "debug_model") continue;
-    const int ranks = std::stoi(text.substr(text.find(phrase) + phrase.size()));
-    const JobConfig config = load_job_config(std::array{"--job.config_file=" + file.path().string()});
-    const JobPlan job(config, resolve_llama_args(config, 32000), kH100, 0, ranks);
-    // The rest of 80 GB is for the libraries.
-    EXPECT_LT(job.state().bytes() + job.scratch_bytes(), int64_t{70} << 30) << file.path();
-  }
 }
 
 }  // namespace

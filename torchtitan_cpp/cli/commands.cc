@@ -11,7 +11,9 @@ namespace {
 constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value ...]
 
   train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
-  doctor     Check devices and collectives (--all: more cases), or time a job's kernels (--kernels).
+  plan       Show a job's memory and estimated speed on --ranks=N GPUs; with --search, find its best layouts.
+  doctor     Check devices and collectives (--all: more cases), time a job's kernels (--kernels), or measure
+             this hardware for the planner (--profile=FILE).
   report     With RUN... [--output=FILE.html]: draw the runs in these dump folders on one HTML page.
   config     Print the resolved config as TOML.
   tokenize   Tokenize the data ahead of training. --print shows each document's ids, --list only the files.
@@ -31,6 +33,7 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
   const std::string& command = arguments.front();
   const Arguments rest = arguments.subspan(1);
   if (command == "train") return train_command(rest, open_device);
+  if (command == "plan") return plan_command(rest, open_device);
   if (command == "doctor") return doctor_command(rest, open_device);
   if (command == "report") return report_command(rest);
   if (command == "config") return config_command(rest);
@@ -45,6 +48,22 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
 bool asks_for_help(Arguments arguments) {
   return std::ranges::any_of(arguments,
                              [](const std::string& word) { return word == "--help" || word == "-h"; });
+}
+
+std::optional<std::string> take_flag(std::vector<std::string>& flags, std::string_view name) {
+  std::optional<std::string> value;
+  for (auto flag = flags.begin(); flag != flags.end();) {
+    const size_t equals = flag->find('=');
+    if (flag->substr(0, equals) != name) {
+      ++flag;
+      continue;
+    }
+    const bool follows = equals == std::string::npos && flag + 1 != flags.end() && !flag[1].starts_with("--");
+    value = follows ? flag[1] : flag->substr(std::min(name.size() + 1, flag->size()));
+    if (value->empty()) refuse("{} needs a value", name);
+    flag = flags.erase(flag, flag + (follows ? 2 : 1));
+  }
+  return value;
 }
 
 int config_command(Arguments arguments) {

@@ -1,10 +1,12 @@
 #include <optional>
 
 #include "torchtitan_cpp/backends/mpi/world.h"
+#include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/doctor/doctor.h"
 #include "torchtitan_cpp/doctor/kernel_times.h"
+#include "torchtitan_cpp/doctor/measure_profile.h"
 #include "torchtitan_cpp/doctor/rates.h"
 #include "torchtitan_cpp/train/agreement.h"
 
@@ -20,6 +22,9 @@ class Examination {
       std::vector<std::string> flags(arguments.begin(), arguments.end());
       all_operations_ = std::erase(flags, "--all") > 0;
       kernels_only_ = std::erase(flags, "--kernels") > 0;
+      profile_path_ = take_flag(flags, "--profile");
+      if (profile_path_ && (kernels_only_ || all_operations_))
+        refuse("--profile only measures; run it without --kernels and --all");
       config_ = load_job_config(flags);
       const auto timeout = static_cast<double>(config_.comm.init_timeout_seconds);
       world_.set_timeout(timeout);
@@ -35,6 +40,10 @@ class Examination {
   bool run(const NcclLog& nccl_log) {
     if (kernels_only_) {
       agree(world_, [&] { time_job(); });
+      return true;
+    }
+    if (profile_path_) {
+      write_profile();
       return true;
     }
     report_setup(*device_, world_, report_);
@@ -60,6 +69,14 @@ class Examination {
     return {.cache_dir = config_.compile.cache_dir, .fall_back = true};
   }
 
+  void write_profile() {
+    const std::string text = to_json(measure_profile(*device_, world_, compile_options()));
+    agree(world_, [&] {
+      if (world_.rank() == 0) write_file_atomically(*profile_path_, text);
+    });
+    log_info("Wrote the profile; plan with --memory_estimation.hardware={}", *profile_path_);
+  }
+
   void time_job() {
     const LlamaArgs args =
         resolve_llama_args(config_, load_tokenizer(config_.model.tokenizer_path)->vocab_size());
@@ -72,6 +89,7 @@ class Examination {
   JobConfig config_;
   bool all_operations_ = false;
   bool kernels_only_ = false;
+  std::optional<std::string> profile_path_;
   std::unique_ptr<Device> device_;
   std::optional<Connection> connection_;
 };

@@ -57,6 +57,23 @@ DeviceOpener freezing_on_abort(FlightRecorder* recorder, const DeviceOpener& ope
   };
 }
 
+DeviceOpener noting_device(DeviceInfo& info, const DeviceOpener& open_device) {
+  return [&info, open_device](std::string_view choice, const DeviceOptions& options) {
+    std::unique_ptr<Device> device = open_device(choice, options);
+    info = device->info();
+    return device;
+  };
+}
+
+// Rank 0 plans for all.
+int plan_instead(const JobConfig& config, ProcessGroup& world, const DeviceOpener& open_device) {
+  int status = 0;
+  agree_patiently(world, [&] {
+    if (world.rank() == 0) status = plan_job(config, world.size(), world.local_size(), open_device);
+  });
+  return static_cast<int>(largest_over_ranks(world, status));
+}
+
 }  // namespace
 
 int train_command(Arguments arguments, const DeviceOpener& open_device) {
@@ -72,6 +89,7 @@ int train_command(Arguments arguments, const DeviceOpener& open_device) {
   const auto world = join_world_within(static_cast<double>(config.comm.init_timeout_seconds));
   configure_log(world->rank(), true);
 
+  DeviceInfo device;
   std::optional<Watchdog> watchdog;
   // Outside the try block: taking it down waits for its streams, which after a failure may wait for other
   // ranks.
@@ -81,15 +99,21 @@ int train_command(Arguments arguments, const DeviceOpener& open_device) {
       configure_log(world->rank(), !is_logging_rank(world->rank()));
       if (bad_config) std::rethrow_exception(bad_config);
     });
+    if (config.memory_estimation.enabled) return plan_instead(config, *world, open_device);
     FlightRecorder* recorder = watchdog.emplace(config, *world, kExitFailed).recorder();
     warn_if_tensor_groups_span_hosts(config, watchdog->hosts());
-    trainer.emplace(config, watchdog->world(), freezing_on_abort(recorder, open_device), recorder).train();
+    const DeviceOpener opener = noting_device(device, freezing_on_abort(recorder, open_device));
+    trainer.emplace(config, watchdog->world(), opener, recorder).train();
     return 0;
   } catch (const Stopped& cause) {
     log_warning("{}", cause.what());
     return kExitStopped;
   } catch (const SharedFailure& cause) {
     if (world->rank() == 0) write_log(Severity::kError, cause.what());
+    if (std::string_view(cause.what()).find("not enough memory") != std::string_view::npos) {
+      device.available_bytes = -largest_over_ranks(*world, -device.available_bytes);
+      if (world->rank() == 0) log_layout_that_fits(config, device, world->size(), world->local_size());
+    }
     return cause.is_refusal() ? kExitRefused : kExitFailed;
   } catch (const std::exception& cause) {
     if (watchdog) watchdog->abort(cause, kExitFailed);

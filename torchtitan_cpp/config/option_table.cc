@@ -399,10 +399,15 @@ void add_comm(Table& table, JobConfig& c) {
 
 void add_debugging(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(memory_estimation.enabled), kRefused, "Estimate the memory instead of training.", kAny,
+    {MEMBER(memory_estimation.enabled), kWorks, "Plan the job, as titan plan does, instead of training.", kAny,
      "memory_estimation.enable estimate.memory"},
-    {MEMBER(memory_estimation.disable_fake_mode), kNoEffect, "Memory is planned, so there are no fake tensors."},
-
+  });
+  table.add_under("memory_estimation.enabled", {
+    {MEMBER(memory_estimation.hardware), kWorks,
+     "What to plan for: A100, H100, H200, B200, or a profile's file. Empty: H100, or this host if job.device is cpu."},
+    {MEMBER(memory_estimation.disable_fake_mode), kWorks, "Also run one step of one rank, and measure its memory."},
+  });
+  table.add({
     {MEMBER(debug.seed), kWorks, "Seeds the initial weights and the shuffle.", kNotNegative, "training.seed"},
     {MEMBER(debug.deterministic), kWorks, "On CUDA, use only kernels that repeat bit for bit. CPU runs always do.",
      kAny, "training.deterministic"},

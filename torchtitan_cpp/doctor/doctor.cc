@@ -24,17 +24,6 @@ bool is_float8_matmul(const OperationCase& operation) {
   return matmul != nullptr && is_float8(matmul->a_dtype);
 }
 
-// cuDNN has no float32 attention, so the warning about the slow path would appear on every sound GPU.
-class ExpectedWarningsHidden : public Handle {
- public:
-  explicit ExpectedWarningsHidden(const KernelSpec& spec) {
-    const auto* attention = std::get_if<AttentionSpec>(&spec);
-    if (attention != nullptr && attention->dtype == DType::kFloat32)
-      forward_log([](Severity, std::string_view) {});
-  }
-  ~ExpectedWarningsHidden() override { forward_log(nullptr); }
-};
-
 // Adds every rank's faults to the report, and says whether there were none.
 bool share_faults(ProcessGroup& world, const std::vector<std::string>& faults, Report& report) {
   const std::vector<Remark> remarks = gather_remarks(world, faults);
@@ -44,6 +33,14 @@ bool share_faults(ProcessGroup& world, const std::vector<std::string>& faults, R
 }
 
 }  // namespace
+
+ExpectedWarningsHidden::ExpectedWarningsHidden(const KernelSpec& spec) {
+  const auto* attention = std::get_if<AttentionSpec>(&spec);
+  if (attention != nullptr && attention->dtype == DType::kFloat32)
+    forward_log([](Severity, std::string_view) {});
+}
+
+ExpectedWarningsHidden::~ExpectedWarningsHidden() { forward_log(nullptr); }
 
 std::vector<OperationCase> quick_operation_cases() {
   std::vector<OperationCase> cases = operation_cases();

@@ -8,6 +8,13 @@
 
 namespace titan {
 
+// cuDNN has no float32 attention, so the warning about the slow path would appear on every sound GPU.
+class ExpectedWarningsHidden : public Handle {
+ public:
+  explicit ExpectedWarningsHidden(const KernelSpec& spec);
+  ~ExpectedWarningsHidden() override;
+};
+
 // The operation table without most shapes of attention, for each of which cuDNN would compile a kernel.
 std::vector<OperationCase> quick_operation_cases();
 

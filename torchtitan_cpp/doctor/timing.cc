@@ -47,7 +47,7 @@ int64_t id_limit(const KernelSpec& spec) {
 
 }  // namespace
 
-double KernelTimer::seconds(Kernel& kernel, const KernelSpec& spec, double batch_seconds) {
+std::vector<double> KernelTimer::samples(Kernel& kernel, const KernelSpec& spec, double batch_seconds) {
   const Signature signature = signature_of(spec);
   const Buffers buffers(device_, signature);
   const auto workspace = device_.allocate(std::max<int64_t>(kernel.workspace_bytes(), 1));
@@ -61,11 +61,11 @@ double KernelTimer::seconds(Kernel& kernel, const KernelSpec& spec, double batch
   }
   const auto launch = [&] { kernel.launch(*stream_, buffers.args, workspace->data()); };
   seconds_each(*stream_, 1, launch);  // loads code and touches pages
-  double best = seconds_each(*stream_, 1, launch);
-  const int launches = static_cast<int>(std::clamp(batch_seconds / best, 1.0, kMostLaunches));
-  for (int batch = 0; batch < kBatches; ++batch)
-    best = std::min(best, seconds_each(*stream_, launches, launch));
-  return best;
+  std::vector<double> times = {seconds_each(*stream_, 1, launch)};
+  const int launches = static_cast<int>(std::clamp(batch_seconds / times[0], 1.0, kMostLaunches));
+  for (int batch = 0; batch < kBatches; ++batch) times.push_back(seconds_each(*stream_, launches, launch));
+  std::ranges::sort(times);
+  return times;
 }
 
 void KernelTimer::fill_random(std::byte* data, const Matrix& shape) {

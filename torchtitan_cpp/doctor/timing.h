@@ -14,8 +14,11 @@ class KernelTimer {
   explicit KernelTimer(Device& device)
       : device_(device), stream_(device.create_stream(StreamRole::kCompute)) {}
 
-  // One launch, in the fastest of a few batches that each last about `batch_seconds`.
-  double seconds(Kernel& kernel, const KernelSpec& spec, double batch_seconds);
+  // One launch, in each of a few batches that last about `batch_seconds`; fastest first.
+  std::vector<double> samples(Kernel& kernel, const KernelSpec& spec, double batch_seconds);
+  double seconds(Kernel& kernel, const KernelSpec& spec, double batch_seconds) {
+    return samples(kernel, spec, batch_seconds).front();
+  }
 
  private:
   void fill_random(std::byte* data, const Matrix& shape);

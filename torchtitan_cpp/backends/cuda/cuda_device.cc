@@ -1,7 +1,6 @@
 #include "torchtitan_cpp/backends/cuda/cuda_device.h"
 
 #include <algorithm>
-#include <array>
 
 #include "torchtitan_cpp/backends/cuda/cuda_stream.h"
 #include "torchtitan_cpp/backends/cuda/embedded.h"
@@ -11,6 +10,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/overloaded.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/device/gpu_peaks.h"
 
 namespace titan::cuda {
 namespace {
@@ -110,28 +110,6 @@ class CudaDevice final : public Device {
 std::unique_ptr<Device> create_device(int gpu, const DeviceOptions& options) {
   configure_nccl();
   return std::make_unique<CudaDevice>(gpu, options);
-}
-
-double peak_flops_of(std::string_view name) {
-  struct Model {
-    std::string_view prefix;
-    double teraflops;
-  };
-  // The first match counts.
-  constexpr std::array<Model, 9> kModels = {{{"NVIDIA A100", 312},
-                                             {"NVIDIA L40S", 362},
-                                             {"NVIDIA H100 PCIe", 756},
-                                             {"NVIDIA H100 NVL", 835},
-                                             {"NVIDIA H100", 989},
-                                             {"NVIDIA H200 NVL", 835},
-                                             {"NVIDIA H200", 989},
-                                             {"NVIDIA B200", 2250},
-                                             {"NVIDIA GB200", 2500}}};
-  if (name.find("MIG") != std::string_view::npos) return 0;  // a slice of a GPU
-  for (const Model& model : kModels) {
-    if (name.starts_with(model.prefix)) return model.teraflops * 1e12;
-  }
-  return 0;
 }
 
 }  // namespace titan::cuda

@@ -1,0 +1,217 @@
+#include "torchtitan_cpp/plan/forecast.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+
+#include "parallelisms/pipeline_split.h"
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/plan/in_parallel.h"
+#include "torchtitan_cpp/plan/workspace.h"
+#include "torchtitan_cpp/tokenizers/tokenizer.h"
+#include "torchtitan_cpp/train/job_report.h"
+#include "torchtitan_cpp/train/verify_job.h"
+
+namespace titan {
+namespace {
+
+using Plans = std::vector<std::unique_ptr<JobPlan>>;
+
+struct ProgramRuns {
+  const Program* program;
+  int64_t times;
+};
+
+// A step after the first. Every rank's list has the same length.
+std::vector<ProgramRuns> programs_of_a_step(const JobPlan& plan) {
+  const int64_t rounds = plan.rounds();
+  std::vector<ProgramRuns> runs = {{&plan.round_program(0, false), 1}, {&plan.update_program(), 1}};
+  if (rounds > 1) runs.push_back({&plan.round_program(rounds - 1, false), 1});
+  if (rounds > 2) runs.push_back({&plan.round_program(1, false), rounds - 2});
+  return runs;
+}
+
+void count_work(const JobPlan& plan, RankForecast& rank) {
+  const Catalog& catalog = plan.catalog();
+  std::vector<int64_t> launches(catalog.entries().size());
+  for (const auto& [program, times] : programs_of_a_step(plan)) {
+    for (const Task& task : program->tasks) launches[task.entry] += times;
+  }
+  std::map<std::pair<Channel, CollectiveKind>, Flow> flows;
+  for (size_t entry = 0; entry < launches.size(); ++entry) {
+    const Work& work = catalog.entries()[entry].work;
+    if (const auto* spec = std::get_if<KernelSpec>(&work)) {
+      rank.flops += static_cast<double>(launches[entry]) * flops_of(*spec);
+    } else if (launches[entry] > 0) {
+      const auto& [channel, call] = std::get<Collective>(work);
+      Flow& flow = flows.try_emplace({channel, call.kind}, Flow{channel, call.kind}).first->second;
+      const bool is_exchange = call.kind == CollectiveKind::kExchange;
+      flow.bytes += launches[entry] * input_bytes(call, catalog.ranks(channel));
+      flow.calls +=
+          launches[entry] * (is_exchange ? std::ranges::count(call.segments, true, &Segment::send) : 1);
+    }
+  }
+  for (const auto& [key, flow] : flows) rank.traffic.push_back(flow);
+}
+
+std::string units_of(const JobPlan& plan) {
+  const Pipeline& pipeline = plan.pipeline();
+  std::string text;
+  for (int stage = 0; stage < pipeline.schedule.stages(); ++stage) {
+    if (pipeline.schedule.rank_of_stage[stage] != plan.mesh().pp_rank()) continue;
+    text += (text.empty() ? "" : ", ") +
+            describe_units(plan.model().args, pipeline.stage_starts[stage], pipeline.stage_starts[stage + 1]);
+  }
+  return text;
+}
+
+RankForecast forecast_memory(const JobPlan& plan, const Cluster& cluster, int rank) {
+  const Workspace workspace = workspace_of(plan, cluster);
+  return {.rank = rank,
+          .units = units_of(plan),
+          .memory = memory_breakdown(plan, workspace.own_bytes),
+          .library_bytes = workspace.library_bytes + std::llround(cluster.hardware.reserved_bytes)};
+}
+
+// Empty if there is none.
+std::string find_fault(const Plans& plans) {
+  try {
+    std::vector<Trace> traces(plans.size());
+    in_parallel(plans.size(), [&](size_t index) {
+      const JobPlan& plan = *plans[index];
+      for (const Program& program : plan.programs())
+        verify_memory(program, plan.catalog(), plan.state().bytes());
+      traces[index] = trace_of(plan);
+    });
+    verify_communication(traces);
+    return "";
+  } catch (const Error& fault) {
+    return fault.what();
+  }
+}
+
+// Each program is simulated from a common start, as if the ranks waited for each other between programs.
+void estimate_time(const Plans& plans, Forecast& forecast) {
+  Cluster cluster = forecast.cluster;
+  if (forecast.config.float8.emulate && !cluster.is_cpu()) cluster.hardware.float8_flops = 0;
+  const CostModel model(cluster, forecast.dims);
+  std::vector<std::vector<Cost>> costs;
+  for (const auto& plan : plans) costs.push_back(model.of(plan->catalog()));
+  const std::vector<ProgramRuns> runs = programs_of_a_step(*plans.front());
+  std::vector<Timing> timings(runs.size());
+  in_parallel(runs.size(), [&](size_t run) {
+    std::vector<SimulatedRank> ranks;
+    for (int rank = 0; rank < std::ssize(plans); ++rank) {
+      ranks.push_back({*programs_of_a_step(*plans[rank])[run].program, plans[rank]->catalog(), costs[rank],
+                       model.processor_of(rank)});
+    }
+    timings[run] = simulate(ranks, !cluster.is_cpu());
+  });
+  for (size_t run = 0; run < runs.size(); ++run) {
+    const auto times = static_cast<double>(runs[run].times);
+    forecast.step_seconds += times * timings[run].seconds;
+    for (size_t rank = 0; rank < plans.size(); ++rank)
+      forecast.ranks[rank].time.add(timings[run].ranks[rank], times);
+  }
+}
+
+}  // namespace
+
+const RankForecast& Forecast::fullest() const {
+  return *std::ranges::max_element(ranks, {}, &RankForecast::needed_bytes);
+}
+
+int64_t Forecast::peak_memory_bytes() const {
+  int64_t bytes = 0;
+  for (const RankForecast& rank : ranks) bytes = std::max(bytes, rank.memory.total());
+  return bytes;
+}
+
+double Forecast::tokens_per_second() const {
+  return static_cast<double>(global_batch * config.training.seq_len) / step_seconds;
+}
+
+double Forecast::mfu() const {
+  const double peak = cluster.hardware.peak_flops * cluster.ranks;
+  return peak > 0 ? model_flops / step_seconds / peak : 0;
+}
+
+double Forecast::flops() const {
+  double sum = 0;
+  for (const RankForecast& rank : ranks) sum += rank.flops;
+  return sum * cluster.ranks / dims.pp;
+}
+
+RankTime Forecast::mean_time() const {
+  RankTime mean;
+  for (const RankForecast& rank : ranks) mean.add(rank.time, 1.0 / dims.pp);
+  return mean;
+}
+
+LlamaArgs planned_llama_args(const JobConfig& config) {
+  const LlamaArgs args = resolve_llama_args(config, 0);
+  if (args.vocab_size > 0) return args;
+  std::unique_ptr<Tokenizer> tokenizer;
+  try {
+    tokenizer = load_tokenizer(config.model.tokenizer_path);
+  } catch (const Refusal&) {
+    tokenizer = load_tokenizer("");
+    log_warning(
+        "Cannot read the tokenizer {}, so the plan is for a vocabulary of {}; model.vocab_size gives another",
+        config.model.tokenizer_path, tokenizer->vocab_size());
+  }
+  return resolve_llama_args(config, tokenizer->vocab_size());
+}
+
+Forecast forecast_job(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster,
+                      ContextRanks context_ranks) {
+  Forecast forecast{config, cluster, resolve_parallel_dims(config, model, cluster.ranks)};
+  const ParallelDims& dims = forecast.dims;
+  const int per_stage = context_ranks == ContextRanks::kAll ? dims.cp : 1;
+  Plans plans(dims.pp);
+  std::vector<std::vector<RankForecast>> planned(dims.pp, std::vector<RankForecast>(per_stage));
+  in_parallel(plans.size() * per_stage, [&](size_t index) {
+    const int stage = static_cast<int>(index) / per_stage;
+    const int from_last = static_cast<int>(index) % per_stage;
+    const int rank = stage * (cluster.ranks / dims.pp) + (dims.cp - 1 - from_last) * dims.tp;
+    auto plan = std::make_unique<JobPlan>(config, model, cluster.device(), rank, cluster.ranks);
+    planned[stage][from_last] = forecast_memory(*plan, cluster, rank);
+    if (config.debug.dump_programs && plan->mesh().leads_stage()) dump_programs(*plan);
+    if (from_last == 0) plans[stage] = std::move(plan);
+  });
+  for (int stage = 0; stage < dims.pp; ++stage) {
+    const RankForecast& fullest = *std::ranges::max_element(
+        planned[stage], {}, [](const RankForecast& rank) { return rank.memory.total(); });
+    count_work(*plans[stage], forecast.ranks.emplace_back(fullest));
+  }
+  const JobPlan& first = *plans.front();
+  forecast.parameters = first.model().parameter_count();
+  forecast.global_batch = first.global_batch();
+  forecast.rounds = first.rounds();
+  forecast.microbatches = first.pipeline().schedule.microbatches;
+  forecast.stages = first.pipeline().schedule.stages();
+  forecast.model_flops = flops_per_token(model, config.training.seq_len) *
+                         static_cast<double>(first.global_batch() * config.training.seq_len);
+  forecast.notes = first.float8().notes();
+  for (const std::string& note : first.pipeline().notes) {
+    if (note.starts_with("no effect")) forecast.notes.push_back(note);
+  }
+  forecast.fault = find_fault(plans);
+  if (forecast.fault.empty()) estimate_time(plans, forecast);
+  return forecast;
+}
+
+std::string_view dimension_of(Channel channel) {
+  constexpr std::array<std::string_view, kChannelCount> kNames = {
+      "", "dp_shard", "dp_shard", "dp_replicate", "tp", "cp", "pp", "world"};
+  return kNames.at(static_cast<size_t>(channel));
+}
+
+std::string_view traffic_name(CollectiveKind kind) {
+  return kind == CollectiveKind::kExchange ? "send" : name_of(kind);
+}
+
+}  // namespace titan

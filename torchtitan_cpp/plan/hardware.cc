@@ -1,0 +1,149 @@
+#include "torchtitan_cpp/plan/hardware.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+
+#include "torchtitan_cpp/backends/cpu/cpu_device.h"
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/device/gpu_peaks.h"
+
+namespace titan {
+namespace {
+
+// An SXM card in a node of eight, each with a network adapter of its own.
+struct GpuSheet {
+  std::string_view name;
+  double memory_mib;  // as nvidia-smi shows it
+  double memory_bandwidth;
+  double float32_peak;
+  double nvlink_bandwidth;  // each way
+  double network_bits;
+  // Of their peaks, what the best shape of matmul has been measured to reach. The B200's are assumed.
+  double best_bfloat16_share;
+  double best_float8_share;
+};
+
+// clang-format off
+constexpr std::array<GpuSheet, 4> kSheets = {{
+    {"A100",  81920, 2.039e12, 19.5e12, 300e9, 200e9, 0.87, 0},
+    {"H100",  81559, 3.35e12,  67e12,   450e9, 400e9, 0.80, 0.71},
+    {"H200", 143771, 4.8e12,   67e12,   450e9, 400e9, 0.80, 0.71},
+    {"B200", 183359, 7.7e12,   75e12,   900e9, 400e9, 0.80, 0.71},
+}};
+// clang-format on
+
+// docs/planning.md says where each of these comes from.
+constexpr double kSustainedOfBest = 0.72;
+constexpr double kAttentionOfMatmul = 0.7;
+constexpr double kBandwidthOfPeak = 0.8;
+constexpr double kMib = 1 << 20;
+
+std::string driver_name(const GpuSheet& sheet) { return fmt::format("NVIDIA {}", sheet.name); }
+
+HardwareProfile profile_of(const GpuSheet& sheet) {
+  const double peak = peak_flops_of(driver_name(sheet));
+  const double bfloat16 = peak * sheet.best_bfloat16_share * kSustainedOfBest;
+  const double float32 = sheet.float32_peak * sheet.best_bfloat16_share * kSustainedOfBest;
+  return {
+      .name = std::string(sheet.name),
+      .memory_bytes = sheet.memory_mib * kMib,
+      .reserved_bytes = 2048 * kMib,  // half for the driver and its context, half left free by the backend
+      .devices_per_node = 8,
+      .peak_flops = peak,
+      .float32_flops = float32,
+      .bfloat16_flops = bfloat16,
+      .float8_flops = 2 * peak * sheet.best_float8_share * kSustainedOfBest,
+      .float32_attention_flops = float32 * kAttentionOfMatmul,
+      .bfloat16_attention_flops = bfloat16 * kAttentionOfMatmul,
+      .generated_operations = float32 / 2,  // no multiply-add is contracted
+      .interpreted_operations = float32 / 2,
+      .memory_bandwidth = sheet.memory_bandwidth * kBandwidthOfPeak,
+      .launch_seconds = 4e-6,
+      .node_bandwidth = sheet.nvlink_bandwidth * kBandwidthOfPeak,
+      .node_latency = 2e-6,
+      .network_bandwidth = sheet.network_bits / 8 * kBandwidthOfPeak,
+      .network_latency = 10e-6,
+      .collective_share = 0.15};
+}
+
+// Where the cluster needs a link that was never measured, gives it a placeholder.
+void cover_unknown_links(Cluster& cluster) {
+  HardwareProfile& hardware = cluster.hardware;
+  const auto cover = [&](bool is_needed, double& bandwidth, const char* which, const char* remedy) {
+    if (bandwidth > 0) return;
+    bandwidth = hardware.memory_bandwidth / 10;
+    if (!is_needed) return;
+    cluster.why_no_estimate =
+        fmt::format("the profile has no {}; run `titan doctor --profile=FILE` on {}", which, remedy);
+  };
+  cover(cluster.ranks_per_node > 1, hardware.node_bandwidth, "node_bandwidth", "several ranks of a node");
+  cover(cluster.nodes() > 1, hardware.network_bandwidth, "network_bandwidth", "several nodes");
+}
+
+}  // namespace
+
+std::optional<HardwareProfile> builtin_profile(std::string_view name) {
+  for (const GpuSheet& sheet : kSheets) {
+    if (std::ranges::equal(sheet.name, name, {}, {}, [](unsigned char c) { return std::toupper(c); }))
+      return profile_of(sheet);
+  }
+  return std::nullopt;
+}
+
+int64_t Cluster::memory_per_rank() const {
+  return std::llround(hardware.memory_bytes) / (is_cpu() ? ranks_per_node : 1);
+}
+
+DeviceInfo Cluster::device() const {
+  return {.kind = hardware.kind,
+          .name = hardware.name,
+          .available_bytes = memory_per_rank() - std::llround(hardware.reserved_bytes),
+          .peak_flops = hardware.peak_flops,
+          .has_float8 = !is_cpu() && hardware.float8_flops > 0};
+}
+
+Cluster resolve_cluster(const JobConfig& config, int ranks, int ranks_per_node) {
+  ranks_per_node = std::min(ranks, ranks_per_node);
+  const std::string& named = config.memory_estimation.hardware;
+  if (named.empty() && config.job.device == "cpu")
+    return cluster_of(cpu::create_device({.local_size = ranks_per_node})->info(), ranks, ranks_per_node);
+
+  Cluster cluster{load_profile(named.empty() ? "H100" : named), ranks, ranks_per_node};
+  if (config.job.device != "auto" && cluster.is_cpu() != (config.job.device == "cpu")) {
+    refuse(
+        R"(the job's device is {}, but memory_estimation.hardware = "{}" describes {}; change that or job.device)",
+        config.job.device, named, cluster.is_cpu() ? "a CPU" : "a GPU");
+  }
+  if (!cluster.is_cpu())
+    cluster.ranks_per_node = std::min(ranks_per_node, static_cast<int>(cluster.hardware.devices_per_node));
+  cover_unknown_links(cluster);
+  return cluster;
+}
+
+Cluster cluster_of(const DeviceInfo& device, int ranks, int ranks_per_node) {
+  const auto* const known = std::ranges::find_if(kSheets, [&](const GpuSheet& sheet) {
+    return device.name.starts_with(driver_name(sheet)) &&
+           device.peak_flops == peak_flops_of(driver_name(sheet));
+  });
+  Cluster cluster{known == kSheets.end() ? *builtin_profile("H100") : profile_of(*known), ranks,
+                  std::min(ranks, ranks_per_node)};
+  HardwareProfile& hardware = cluster.hardware;
+  hardware.name = device.name;
+  hardware.kind = device.kind;
+  hardware.memory_bytes =
+      static_cast<double>(device.available_bytes) * (cluster.is_cpu() ? cluster.ranks_per_node : 1);
+  hardware.reserved_bytes = 0;
+  hardware.peak_flops = device.peak_flops;
+  hardware.devices_per_node = cluster.ranks_per_node;
+  if (!cluster.is_cpu() && !device.has_float8) hardware.float8_flops = 0;
+  if (known != kSheets.end()) return cluster;
+  hardware.launch_seconds = hardware.node_latency = hardware.network_latency = 0;
+  cluster.why_no_estimate =
+      "this device has no built-in profile; measure one with `titan doctor --profile=FILE`, and pass it as "
+      "memory_estimation.hardware";
+  return cluster;
+}
+
+}  // namespace titan

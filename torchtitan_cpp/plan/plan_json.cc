@@ -1,0 +1,196 @@
+#include "torchtitan_cpp/plan/plan_json.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/files.h"
+
+namespace titan {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kPlanVersion = 1;
+constexpr int kProfileVersion = 1;
+
+struct ProfileField {
+  const char* key;
+  double HardwareProfile::* member;
+  double least;  // 0 where that means none, or unknown
+  double most;
+};
+
+constexpr std::array<ProfileField, 18> kProfileFields = {{
+    {"memory_bytes", &HardwareProfile::memory_bytes, 1, 1e18},
+    {"reserved_bytes", &HardwareProfile::reserved_bytes, 0, 1e18},
+    {"devices_per_node", &HardwareProfile::devices_per_node, 1, 1e5},
+    {"peak_flops", &HardwareProfile::peak_flops, 0, 1e20},
+    {"float32_flops", &HardwareProfile::float32_flops, 1, 1e20},
+    {"bfloat16_flops", &HardwareProfile::bfloat16_flops, 1, 1e20},
+    {"float8_flops", &HardwareProfile::float8_flops, 0, 1e20},
+    {"float32_attention_flops", &HardwareProfile::float32_attention_flops, 1, 1e20},
+    {"bfloat16_attention_flops", &HardwareProfile::bfloat16_attention_flops, 1, 1e20},
+    {"generated_operations", &HardwareProfile::generated_operations, 1, 1e20},
+    {"interpreted_operations", &HardwareProfile::interpreted_operations, 1, 1e20},
+    {"memory_bandwidth", &HardwareProfile::memory_bandwidth, 1, 1e20},
+    {"launch_seconds", &HardwareProfile::launch_seconds, 0, 10},
+    {"node_bandwidth", &HardwareProfile::node_bandwidth, 0, 1e20},
+    {"node_latency", &HardwareProfile::node_latency, 0, 10},
+    {"network_bandwidth", &HardwareProfile::network_bandwidth, 0, 1e20},
+    {"network_latency", &HardwareProfile::network_latency, 0, 10},
+    {"collective_share", &HardwareProfile::collective_share, 0, 1},
+}};
+
+// A path or a device's name need not be UTF-8.
+std::string text_of(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json json_of(const HardwareProfile& profile) {
+  Json json;
+  json["version"] = kProfileVersion;
+  json["name"] = profile.name;
+  json["device"] = profile.kind == DeviceKind::kCpu ? "cpu" : "cuda";
+  for (const ProfileField& field : kProfileFields) json[field.key] = profile.*field.member;
+  return json;
+}
+
+// With a base, the file need list only what differs from that built-in profile.
+Json with_base(Json json) {
+  if (!json.contains("base")) return json;
+  const auto base =
+      json["base"].is_string() ? builtin_profile(json["base"].get<std::string>()) : std::nullopt;
+  if (!base) refuse("its base is {}, but must be A100, H100, H200 or B200", json["base"].dump());
+  json.erase("base");
+  Json whole = json_of(*base);
+  whole.update(json);
+  return whole;
+}
+
+HardwareProfile parse_profile(const std::string& text) {
+  Json json = Json::parse(text, nullptr, false);
+  if (!json.is_object()) refuse("it is not a JSON object");
+  if (json["version"] != kProfileVersion)
+    refuse("its version is {}, and this build reads {}", json["version"].dump(), kProfileVersion);
+  json = with_base(std::move(json));
+  const Json known = json_of(HardwareProfile());
+  for (const auto& item : json.items()) {
+    if (!known.contains(item.key())) refuse("it has the unknown key \"{}\"", item.key());
+  }
+  if (!json["name"].is_string()) refuse("it needs a name");
+  if (json["device"] != "cpu" && json["device"] != "cuda") refuse(R"(its device must be "cpu" or "cuda")");
+  HardwareProfile profile{json["name"].get<std::string>(),
+                          json["device"] == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda};
+  for (const auto& [key, member, least, most] : kProfileFields) {
+    const Json& value = json[key];
+    if (!value.is_number() || value.get<double>() < least || value.get<double>() > most)
+      refuse("{} must be a number from {:g} to {:g}, not {}", key, least, most,
+             value.is_null() ? "missing" : value.dump());
+    profile.*member = value.get<double>();
+  }
+  return profile;
+}
+
+Json json_of(const RankTime& time) {
+  Json json;
+  json["compute"] = time.compute;
+  json["contention"] = time.contention;
+  json["exposed_communication"] = time.all_exposed();
+  json["bubble"] = time.bubble;
+  Json& by_dimension = json["exposed_by_dimension"] = Json::object();
+  for (int channel = 1; channel < kChannelCount; ++channel) {
+    const std::string dimension(dimension_of(static_cast<Channel>(channel)));
+    by_dimension[dimension] = by_dimension.value(dimension, 0.0) + time.exposed.at(channel);
+  }
+  return json;
+}
+
+Json json_of(const RankForecast& rank, bool has_estimate) {
+  Json json;
+  json["units"] = rank.units;
+  json["peak_memory_bytes"] = rank.memory.total();
+  for (int kind = 0; kind < kMemoryKindCount; ++kind)
+    json["memory_bytes"][std::string(name_of(static_cast<MemoryKind>(kind)))] = rank.memory.bytes.at(kind);
+  json["library_allowance_bytes"] = rank.library_bytes;
+  json["flops"] = rank.flops;
+  json["communication"] = Json::array();
+  for (const Flow& flow : rank.traffic) {
+    Json& entry = json["communication"].emplace_back();
+    entry["dimension"] = dimension_of(flow.channel);
+    entry["collective"] = traffic_name(flow.kind);
+    entry["bytes"] = flow.bytes;
+    entry["calls"] = flow.calls;
+  }
+  json["estimated_seconds"] = has_estimate ? json_of(rank.time) : Json();
+  return json;
+}
+
+Json estimate_of(const Forecast& forecast) {
+  Json json;
+  if (!forecast.has_estimate()) return json;
+  json["step_seconds"] = forecast.step_seconds;
+  json["tokens_per_second"] = forecast.tokens_per_second();
+  json["mfu"] = forecast.mfu() > 0 ? Json(forecast.mfu()) : Json();
+  json["seconds"] = json_of(forecast.mean_time());
+  return json;
+}
+
+Json mesh_of(const ParallelDims& dims) {
+  Json json;
+  json["pp"] = dims.pp;
+  json["dp_replicate"] = dims.dp_replicate;
+  json["dp_shard"] = dims.dp_shard;
+  json["cp"] = dims.cp;
+  json["tp"] = dims.tp;
+  return json;
+}
+
+}  // namespace
+
+HardwareProfile load_profile(const std::string& name_or_path) {
+  if (const auto builtin = builtin_profile(name_or_path)) return *builtin;
+  try {
+    return parse_profile(read_file(name_or_path));
+  } catch (const Refusal& cause) {
+    refuse(
+        "memory_estimation.hardware = \"{}\" is not A100, H100, H200, B200 or a profile such as `titan "
+        "doctor "
+        "--profile=FILE` writes: {}",
+        name_or_path, cause.what());
+  }
+}
+
+std::string to_json(const HardwareProfile& profile) { return text_of(json_of(profile)); }
+
+std::string to_json(const Forecast& forecast, const PlanExtras& extras) {
+  Json json;
+  json["version"] = kPlanVersion;
+  json["parameters"] = forecast.parameters;
+  json["peak_memory_bytes"] = forecast.peak_memory_bytes();
+  if (extras.measured_memory_bytes) json["measured_memory_bytes"] = *extras.measured_memory_bytes;
+  json["memory_per_rank_bytes"] = forecast.cluster.memory_per_rank();
+  json["fits"] = forecast.fits();
+  json["verified"] = forecast.fault.empty();
+  json["hardware"] = forecast.cluster.hardware.name;
+  json["ranks"] = forecast.cluster.ranks;
+  json["ranks_per_node"] = forecast.cluster.ranks_per_node;
+  json["mesh"] = mesh_of(forecast.dims);
+  json["global_batch_size"] = forecast.global_batch;
+  json["flops"] = forecast.flops();
+  json["model_flops"] = forecast.model_flops;
+  json["estimate"] = estimate_of(forecast);
+  for (const RankForecast& rank : forecast.ranks)
+    json["pipeline_ranks"].push_back(json_of(rank, forecast.has_estimate()));
+  for (const auto& [found, flags] : extras.layouts) {
+    Json& entry = json["layouts"].emplace_back();
+    entry["flags"] = flags;
+    entry["mesh"] = mesh_of(found.dims);
+    entry["peak_memory_bytes"] = found.peak_memory_bytes();
+    entry["estimate"] = estimate_of(found);
+  }
+  return text_of(json);
+}
+
+}  // namespace titan

@@ -1,0 +1,272 @@
+#include "torchtitan_cpp/plan/screening.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <tuple>
+
+#include "parallelisms/round_builder.h"
+#include "torchtitan_cpp/plan/in_parallel.h"
+#include "torchtitan_cpp/plan/simulation.h"
+#include "torchtitan_cpp/train/job_plan.h"
+
+namespace titan {
+namespace {
+
+constexpr double kMemoryTolerance = 1.02;  // a layout that only seems too large gets its chance
+constexpr double kForwardShare = 0.3;      // of a block's time
+constexpr double kUpdateBytes = 38;        // per parameter: the norm, Adam and the cast
+
+// A straight line, over the number of blocks.
+struct PerBlock {
+  double fixed = 0;
+  double each = 0;
+
+  double at(double blocks) const { return fixed + each * blocks; }
+};
+
+// One microbatch, forward and backward, without FSDP's traffic.
+struct BlockFacts {
+  PerBlock seconds;
+  PerBlock activation_bytes;
+};
+
+// What a pipeline rank holds, in blocks.
+struct RankLoad {
+  int blocks = 0;
+  // For each number whose backward pass is still to come, the most that then await only their weight
+  // gradients.
+  std::map<int, int> in_flight;
+};
+
+struct ScheduleFacts {
+  double bubble = 0;
+  std::vector<RankLoad> ranks;
+};
+
+RankLoad load_of(const Pipeline& pipeline, int rank) {
+  const std::vector<int>& starts = pipeline.stage_starts;
+  RankLoad load;
+  int saved = 0;
+  int deferred = 0;
+  for (const TimedAction& timed : pipeline.schedule.rows[rank]) {
+    const auto [kind, stage, microbatch] = timed.action;
+    const int blocks = std::min(starts[stage + 1], starts.back() - 1) - std::max(starts[stage], 1);
+    if (kind == ActionKind::kForward && microbatch == 0) load.blocks += blocks;
+    if (kind == ActionKind::kInputGradient) deferred += blocks;
+    if (kind == ActionKind::kWeightGradient) {
+      deferred -= blocks;
+    } else {
+      saved += kind == ActionKind::kForward ? blocks : -blocks;
+    }
+    load.in_flight[saved] = std::max(load.in_flight[saved], deferred);
+  }
+  return load;
+}
+
+double peak_activation_bytes(const Program& program) {
+  std::vector<int64_t> alive(program.tasks.size() + 1);
+  for (const auto& [place, kind, name] : program.temporaries) {
+    if (kind != MemoryKind::kActivations) continue;
+    alive[place.first_use] += place.bytes;
+    alive[place.last_use + 1] -= place.bytes;
+  }
+  std::partial_sum(alive.begin(), alive.end(), alive.begin());
+  return static_cast<double>(std::ranges::max(alive));
+}
+
+class Screen {
+ public:
+  Screen(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster)
+      : config_(config),
+        model_(model),
+        cluster_(cluster),
+        block_parameters_(static_cast<double>(
+            model.dim * (2 * (model.n_heads + model.n_kv_heads) * model.head_dim + 3 * model.ffn_dim))),
+        table_parameters_(static_cast<double>(model.dim * model.vocab_size)),
+        room_(kMemoryTolerance * static_cast<double>(cluster.device().available_bytes)) {}
+
+  std::vector<ScreenedLayout> run(std::vector<Layout> layouts) {
+    std::erase_if(layouts, [&](const Layout& layout) {
+      return parameter_bytes(layout.dims, static_cast<double>(model_.n_layers) / layout.dims.pp, 0) > room_;
+    });
+    const auto blocks = facts_by(layouts, &Screen::measure_blocks, [](const Layout& l) {
+      return std::tuple(l.dims.cp, l.dims.tp, l.microbatch_size, l.recompute);
+    });
+    const auto schedules = facts_by(layouts, &Screen::time_schedule, [](const Layout& l) {
+      return std::tuple(l.dims.pp, l.schedule, l.layers_per_stage, l.batch_size / l.microbatch_size);
+    });
+    std::vector<ScreenedLayout> screened;
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      const double bytes = memory_bytes(layouts[i], *blocks[i], *schedules[i]);
+      if (bytes <= room_)
+        screened.push_back({layouts[i], step_seconds(layouts[i], *blocks[i], *schedules[i]), bytes});
+    }
+    std::ranges::stable_sort(screened, {}, &ScreenedLayout::step_seconds);
+    return screened;
+  }
+
+ private:
+  // By layout. Those with one key share one call of `find`.
+  template <typename Facts, typename KeyOf>
+  std::vector<std::shared_ptr<Facts>> facts_by(const std::vector<Layout>& layouts,
+                                               Facts (Screen::*find)(const Layout&) const,
+                                               KeyOf key_of) const {
+    std::map<std::invoke_result_t<KeyOf, Layout>, std::shared_ptr<Facts>> by_key;
+    std::vector<std::shared_ptr<Facts>> facts;
+    std::vector<size_t> distinct;
+    for (const Layout& layout : layouts) {
+      std::shared_ptr<Facts>& shared = by_key[key_of(layout)];
+      if (!shared) {
+        shared = std::make_shared<Facts>();
+        distinct.push_back(facts.size());
+      }
+      facts.push_back(shared);
+    }
+    in_parallel(distinct.size(),
+                [&](size_t i) { *facts[distinct[i]] = (this->*find)(layouts[distinct[i]]); });
+    return facts;
+  }
+
+  BlockFacts measure_blocks(const Layout& layout) const {
+    const ParallelDims dims{.cp = layout.dims.cp, .tp = layout.dims.tp};
+    JobConfig config =
+        with_layout(config_, {dims, layout.microbatch_size, layout.microbatch_size, "", 0, layout.recompute});
+    config.training.global_batch_size = -1;
+    config.validation.enable = false;
+    // A filter may name a block that the small model lacks.
+    std::erase_if(config.float8.filter_fqns,
+                  [](const std::string& name) { return name.find_first_of("0123456789") < name.find('w'); });
+    const CostModel cost_model(cluster_, dims);
+    const auto measure = [&](int64_t blocks) {
+      LlamaArgs small = model_;
+      small.n_layers = blocks;
+      const JobPlan plan(config, small, cluster_.device(), dims.world_size() - 1, dims.world_size());
+      std::vector<Cost> costs = cost_model.of(plan.catalog());
+      for (size_t entry = 0; entry < costs.size(); ++entry) {
+        const Channel channel = plan.catalog().entries()[entry].channel;
+        if (channel == Channel::kGather || channel == Channel::kReduce) costs[entry] = {};
+      }
+      const Program& round = plan.round_program(0, false);
+      return std::pair(simulate(std::array{SimulatedRank{round, plan.catalog(), costs}}, true).seconds,
+                       peak_activation_bytes(round));
+    };
+    const auto line = [](double two, double four) { return PerBlock{2 * two - four, (four - two) / 2}; };
+    const auto two = measure(2);
+    const auto four = measure(4);
+    return {line(two.first, four.first), line(two.second, four.second)};
+  }
+
+  ScheduleFacts time_schedule(const Layout& layout) const {
+    const ParallelDims& dims = layout.dims;
+    Model bare{.args = model_};
+    const Pipeline pipeline =
+        pipeline_llama(bare, DeviceMesh(cluster_.hardware.kind, dims, 0), dims, with_layout(config_, layout));
+    ScheduleFacts facts{pipeline.schedule.bubble_fraction()};
+    for (int rank = 0; rank < dims.pp; ++rank) facts.ranks.push_back(load_of(pipeline, rank));
+    return facts;
+  }
+
+  DType compute_type() const {
+    return config_.training.mixed_precision_param == "float32" ? DType::kFloat32 : DType::kBFloat16;
+  }
+
+  DType gathered_type(const ParallelDims& dims) const {
+    const JobConfig::Float8& float8 = config_.float8;
+    if (float8.enable_float8_linear && float8.recipe_name == "tensorwise" &&
+        (float8.enable_fsdp_float8_all_gather || dims.shards() == 1))
+      return DType::kFloat8E4M3;
+    return compute_type();
+  }
+
+  // Shards, and whole weights and gradients. `tables` counts the embedding and the output.
+  double parameter_bytes(const ParallelDims& dims, double blocks, int tables) const {
+    const double held = (blocks * block_parameters_ + tables * table_parameters_) / dims.tp;
+    const auto gathered = static_cast<double>(size_of(gathered_type(dims)));
+    const double shards = held / dims.shards() * (16 + (gathered < 4 ? gathered : 0));
+    if (dims.shards() == 1) return shards;
+    const FsdpPolicy policy = fsdp_policy(config_, dims);
+    const double in_use =
+        (block_parameters_ + std::max(block_parameters_, tables > 0 ? table_parameters_ : 0)) / dims.tp;
+    return shards + gathered * (policy.keep_weights ? held : std::min(held, in_use)) +
+           4 * (policy.keep_gradients ? held : std::min(held, in_use));
+  }
+
+  // The two operands of each of a block's weight gradients.
+  double deferred_bytes(const Layout& layout) const {
+    const int64_t sharded = 2 * (model_.n_heads + model_.n_kv_heads) * model_.head_dim + 3 * model_.ffn_dim;
+    const int64_t tokens = layout.microbatch_size * config_.training.seq_len / layout.dims.cp;
+    const int64_t size = config_.float8.enable_float8_linear ? 1 : size_of(compute_type());
+    const int64_t elements = tokens * (4 * model_.dim + sharded / layout.dims.tp);
+    return static_cast<double>(elements * size);
+  }
+
+  double memory_bytes(const Layout& layout, const BlockFacts& block, const ScheduleFacts& schedule) const {
+    const ParallelDims& dims = layout.dims;
+    double most = 0;
+    for (int rank = 0; rank < dims.pp; ++rank) {
+      const RankLoad& load = schedule.ranks[rank];
+      const bool has_output = rank == dims.pp - 1 && !(rank == 0 && model_.tie_embeddings);
+      const double parameters =
+          parameter_bytes(dims, load.blocks, (rank == 0 ? 1 : 0) + (has_output ? 1 : 0));
+      for (const auto& [saved, deferred] : load.in_flight)
+        most =
+            std::max(most, parameters + block.activation_bytes.at(saved) + deferred * deferred_bytes(layout));
+    }
+    return most;
+  }
+
+  double step_seconds(const Layout& layout, const BlockFacts& block, const ScheduleFacts& schedule) const {
+    const ParallelDims& dims = layout.dims;
+    const CostModel cost_model(cluster_, dims);
+    const double shard = block_parameters_ / dims.tp / dims.shards();
+    const auto seconds_of = [&](Channel channel, CollectiveKind kind, DType dtype, int ranks) {
+      return ranks == 1 ? 0
+                        : cost_model.of(Collective{channel, {kind, {{std::llround(shard), dtype}}}}).seconds;
+    };
+    const double gather =
+        seconds_of(Channel::kGather, CollectiveKind::kAllGather, gathered_type(dims), dims.shards());
+    const double reduce =
+        seconds_of(Channel::kReduce, CollectiveKind::kReduceScatter, DType::kFloat32, dims.shards());
+    const double replicas =
+        seconds_of(Channel::kReplica, CollectiveKind::kAllReduce, DType::kFloat32, dims.dp_replicate);
+
+    // What traffic adds to the part of a block that it runs beside.
+    const auto delay = [&](double traffic, double share_of_block) {
+      const double beside = std::min(traffic, share_of_block * block.seconds.each);
+      return traffic - beside + beside * cluster_.hardware.collective_share;
+    };
+    const FsdpPolicy policy = fsdp_policy(config_, dims);
+    const auto delay_of_pass = [&](double last_traffic) {
+      return delay(gather, kForwardShare) +
+             delay((policy.keep_weights ? 0 : gather) + reduce + last_traffic, 1 - kForwardShare);
+    };
+    const int64_t microbatches = config_.training.global_batch_size / dims.dp() / layout.microbatch_size;
+    const auto passes = static_cast<double>(microbatches);
+    const double reductions = policy.keep_gradients ? 1 : passes;
+    const double blocks = std::ranges::max_element(schedule.ranks, {}, &RankLoad::blocks)->blocks;
+    // Nothing hides the first gather, or the last reduction.
+    const double ends = (gather + reduce) * table_parameters_ / block_parameters_;
+    return passes * block.seconds.at(static_cast<double>(model_.n_layers)) / dims.pp / (1 - schedule.bubble) +
+           blocks * ((reductions - 1) * delay_of_pass(0) + delay_of_pass(replicas)) + reductions * ends +
+           blocks * shard * kUpdateBytes / cluster_.hardware.memory_bandwidth;
+  }
+
+  const JobConfig& config_;
+  const LlamaArgs& model_;
+  const Cluster& cluster_;
+  double block_parameters_;
+  double table_parameters_;
+  double room_;
+};
+
+}  // namespace
+
+std::vector<ScreenedLayout> screen_layouts(const JobConfig& config, const LlamaArgs& model,
+                                           const Cluster& cluster, const std::vector<Layout>& layouts) {
+  return Screen(config, model, cluster).run(layouts);
+}
+
+}  // namespace titan

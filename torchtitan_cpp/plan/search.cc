@@ -1,0 +1,115 @@
+#include "torchtitan_cpp/plan/search.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/plan/screening.h"
+
+namespace titan {
+namespace {
+
+// Layouts that share these degrees differ in little, and would crowd the others out.
+constexpr int kKeptPerMesh = 2;
+constexpr int kTriedPerMesh = 6;
+
+// Planning a pipeline takes up to seconds, so only so many are planned. Other layouts take milliseconds.
+constexpr int64_t kMostEffort = 120'000;
+
+// In passes of a block over a microbatch. Each pipeline rank also times the whole schedule.
+int64_t effort_of(const Layout& layout, const JobConfig& config, const LlamaArgs& model) {
+  const ParallelDims& dims = layout.dims;
+  if (dims.pp == 1) return 0;
+  const int64_t programs =
+      std::min<int64_t>(config.training.global_batch_size / dims.dp() / layout.batch_size, 3);
+  const int64_t pieces = config.parallelism.enable_async_tensor_parallel ? ceil_div(dims.tp + 3, 4) : 1;
+  return layout.batch_size / layout.microbatch_size *
+         (model.n_layers * programs * pieces + dims.pp * dims.pp / 12);
+}
+
+int64_t global_batch_of(const JobConfig& config, const LlamaArgs& model, int ranks) {
+  if (config.training.global_batch_size > 0) return config.training.global_batch_size;
+  return config.training.batch_size * resolve_parallel_dims(config, model, ranks).dp();
+}
+
+}  // namespace
+
+SearchResult search_layouts(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster,
+                            size_t wanted) {
+  JobConfig base = config;
+  base.training.global_batch_size = global_batch_of(config, model, cluster.ranks);
+  base.debug.dump_programs = false;
+  const std::vector<Layout> layouts = list_layouts(base, model, cluster.ranks);
+  SearchResult result{base.training.global_batch_size, layouts.size()};
+
+  struct Tally {
+    int tried = 0;
+    int kept = 0;
+  };
+  std::map<std::tuple<int, int, int>, Tally> tallies;
+  int64_t effort = 0;
+  for (const ScreenedLayout& screened : screen_layouts(base, model, cluster, layouts)) {
+    const Layout& layout = screened.layout;
+    // The screening's order is rough, so twice as many are planned as are wanted.
+    if (result.layouts.size() == 2 * wanted) break;
+    const int64_t more = effort_of(layout, base, model);
+    if (more > 0 && effort + more > (result.layouts.empty() ? 2 : 1) * kMostEffort) continue;
+    Tally& tally = tallies[{layout.dims.pp, layout.dims.cp, layout.dims.tp}];
+    if (tally.kept == kKeptPerMesh || tally.tried == kTriedPerMesh) continue;
+    ++tally.tried;
+    ++result.planned;
+    effort += more;
+    Forecast forecast = forecast_job(with_layout(base, layout), model, cluster, ContextRanks::kLastOnly);
+    // The other context-parallel ranks take long to plan, so only a close call or a cheap one gets them.
+    const bool is_close = forecast.fullest().needed_bytes() > cluster.memory_per_rank() / 20 * 19;
+    if (layout.dims.cp > 1 && forecast.fits() && (is_close || more == 0)) {
+      effort += more * layout.dims.cp;
+      forecast = forecast_job(forecast.config, model, cluster);
+    }
+    check(forecast.fault.empty(), "the layout {} has a fault: {}", describe(layout.dims), forecast.fault);
+    if (!forecast.fits()) continue;
+    ++tally.kept;
+    forecast.config.debug = config.debug;
+    std::vector<std::string> flags = flags_between(config, forecast.config);
+    result.layouts.push_back({std::move(forecast), std::move(flags)});
+  }
+  std::ranges::stable_sort(result.layouts, {},
+                           [](const FoundLayout& found) { return found.forecast.step_seconds; });
+  result.layouts.resize(std::min(result.layouts.size(), wanted));
+  return result;
+}
+
+std::string suggest_layout(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster) {
+  const SearchResult result = search_layouts(config, model, cluster, 1);
+  if (result.layouts.empty()) return explain_no_layout(result, model, cluster);
+  const auto& [forecast, flags] = result.layouts.front();
+  return fmt::format(
+      "This layout fits, in {} a rank, and keeps the global batch of {}. Add these flags, or see others with "
+      "`titan plan --search`:\n  {}",
+      format_bytes(forecast.peak_memory_bytes()), format_count(result.global_batch), fmt::join(flags, " "));
+}
+
+std::string explain_no_layout(const SearchResult& result, const LlamaArgs& model, const Cluster& cluster) {
+  if (result.listed == 0) {
+    return fmt::format(
+        "No layout of {} ranks can share a global batch of {}; change training.global_batch_size",
+        format_count(cluster.ranks), format_count(result.global_batch));
+  }
+  constexpr int64_t kStateBytes = 16;  // a master weight, its gradient and two moments
+  const int64_t state = kStateBytes * build_llama(model, {}).parameter_count();
+  const int64_t room = std::max<int64_t>(cluster.device().available_bytes, 1);
+  return fmt::format(
+      "No layout was found that fits {} rank{} with {} to use. Weights, gradients and optimizer state alone "
+      "take "
+      "{}, which is {:.0f}% of all that memory; use more nodes{}",
+      format_count(cluster.ranks), cluster.ranks == 1 ? "" : "s", format_bytes(room), format_bytes(state),
+      100 * static_cast<double>(state) / static_cast<double>(room) / cluster.ranks,
+      state / cluster.ranks < room ? ", or a lower training.seq_len" : "");
+}
+
+}  // namespace titan

@@ -1,0 +1,17 @@
+// The memory that kernels need for themselves, found without a GPU or a compiler.
+#pragma once
+
+#include "torchtitan_cpp/plan/hardware.h"
+#include "torchtitan_cpp/train/job_plan.h"
+
+namespace titan {
+
+// All kernels share one area, as large as the greediest needs.
+struct Workspace {
+  int64_t own_bytes = 0;      // for our own kernels
+  int64_t library_bytes = 0;  // an estimate of how much more the calls of cuBLASLt and cuDNN need
+};
+
+Workspace workspace_of(const JobPlan& plan, const Cluster& cluster);
+
+}  // namespace titan
