@@ -65,7 +65,7 @@ class TokenNames {
   void add(std::string_view name, int32_t id) {
     if (id >= size()) names_.resize(id + 1);
     if (name.empty()) refuse("the token {} is empty", id);
-    if (!names_[id].empty()) refuse("the tokens \"{}\" and \"{}\" both have the id {}", names_[id], name, id);
+    if (!names_[id].empty()) refuse(R"(the tokens "{}" and "{}" both have the id {})", names_[id], name, id);
     if (!ids_.emplace(std::string(name), id).second) refuse("the token \"{}\" is listed twice", name);
     names_[id] = name;
   }
