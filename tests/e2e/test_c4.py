@@ -55,6 +55,12 @@ def test_a_shard_in_the_hubs_cache_is_used_in_place(workspace, hub, shards):
     assert len(hub.transfers()) == 7
 
 
+def test_validation_reads_c4_validation_by_default(workspace, hub, shards):
+    job = workspace.train(2, "--validation.enable", "--validation.steps=1", "--validation.seq_len=16")
+    assert job.metrics[-1]["validation_loss"] > 0
+    assert len(hub.transfers(VALIDATION.format(0))) == 1
+
+
 def test_a_job_ends_while_a_later_shard_is_still_on_its_way(workspace, hub, shards):
     shards[TRAIN.format(0)] = shard(documents() * 4)
     hub.faults[TRAIN.format(1)] = ["stall"]
