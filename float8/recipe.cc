@@ -25,9 +25,8 @@ Float8Recipe Float8Recipe::from(const JobConfig::Float8& options) {
         options.recipe_name);
   }
   if (recipe.rowwise && recipe.any_delayed()) {
-    refuse(
-        R"(float8.recipe_name = "{}" has no delayed scaling; set each float8.scaling_type_* to "dynamic")",
-        options.recipe_name);
+    refuse(R"(float8.recipe_name = "{}" has no delayed scaling; set each float8.scaling_type_* to "dynamic")",
+           options.recipe_name);
   }
   return recipe;
 }
