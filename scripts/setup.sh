@@ -213,7 +213,8 @@ look_for_arrow() { cmake -S "$root" -B "$build" --log-level=NOTICE >&2 && can_bu
 
 install_arrow() {
   [[ ${TITAN_SETUP:-auto} != none ]] || return 1
-  rm -rf "$arrow_prefix"
+  # Packages keep their files' old times, so ninja would not notice that the headers are another version's.
+  rm -rf "$arrow_prefix" "$build/torchtitan_cpp/data/parquet"
   local status=0
   install_arrow_from_pypi || { [[ ${TITAN_SETUP:-auto} != apt ]] && install_arrow_from_conda; } || status=1
   rm -rf "$arrow_prefix.draft"

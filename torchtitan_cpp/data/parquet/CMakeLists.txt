@@ -8,6 +8,7 @@ if(NOT arrow_headers OR NOT arrow_library OR NOT parquet_library)
   return()
 endif()
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parquet_library})  # in case it is removed
 add_executable(titan-parquet EXCLUDE_FROM_ALL main.cc)
 target_include_directories(titan-parquet SYSTEM PRIVATE ${arrow_headers})
 target_link_libraries(titan-parquet PRIVATE titan_options titan_warnings ${parquet_library} ${arrow_library})
