@@ -183,7 +183,7 @@ def test_an_old_program_does_not_run_after_a_failed_build(ready):
 def test_arrow_is_fetched_only_for_a_job_that_reads_parquet(ready):
     ready.add("ninja", '[[ $3 != -t ]] || exec test -e "$2/arrow"' + STAND_INS["ninja"])
     ready.add("cmake", 'if [[ $* == *-G* ]]; then touch "$4/build.ninja"; fi')
-    ready.add("python3", '[[ $* == *--version ]]')  # it has pip, but does not reach PyPI
+    ready.add("python3", "[[ $* == *--version ]]")  # it has pip, but does not reach PyPI
     assert ready.launch().returncode == 0
     assert not ready.calls("python3")
 

@@ -17,6 +17,13 @@ namespace {
 // A file's threads take turns at reading it, so further cores are better spent on further files.
 constexpr int kThreadsPerFile = 8;
 
+void append_id(std::string& text, int32_t id, bool is_open, bool begins, bool ends) {
+  if (begins && is_open) text += "]\n";
+  text += begins ? '[' : ',';
+  text += fmt::format_int(id).c_str();
+  if (ends) text += "]\n";
+}
+
 // Returns the number of documents, and prints them unless `out` is null. One ends with EOS, or before BOS:
 // token files may have either alone, and the two may be one id.
 int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, std::FILE* out) {
@@ -35,12 +42,7 @@ int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, std:
       const bool begins = !is_open || (id == bos && id != eos);
       const bool ends = id == eos && (!begins || id != bos);
       documents += begins ? 1 : 0;
-      if (out != nullptr) {
-        if (begins && is_open) text += "]\n";
-        text += begins ? '[' : ',';
-        text += fmt::format_int(id).c_str();
-        if (ends) text += "]\n";
-      }
+      if (out != nullptr) append_id(text, id, is_open, begins, ends);
       is_open = !ends;
     }
     if (out == nullptr) continue;
