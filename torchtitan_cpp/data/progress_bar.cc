@@ -30,7 +30,14 @@ void ProgressBar::show(double fraction) {
   fraction = std::clamp(fraction, 0.0, 1.0);
   std::string bar = fmt::format(
       "[{:.<{}}] {:3.0f}%", std::string(static_cast<size_t>(fraction * kWidth), '#'), kWidth, 100 * fraction);
-  if (fraction > 0) bar += fmt::format(", {} left", format_duration(seconds * (1 - fraction) / fraction));
+  if (first_seconds_ == 0) {
+    first_seconds_ = seconds;
+    first_fraction_ = fraction;
+  }
+  if (fraction > first_fraction_) {
+    const double pace = (seconds - first_seconds_) / (fraction - first_fraction_);
+    bar += fmt::format(", {} left", format_duration(pace * (1 - fraction)));
+  }
 
   is_drawn_ = isatty(STDERR_FILENO) != 0;
   next_seconds_ = seconds + (is_drawn_ ? 0.2 : 10);

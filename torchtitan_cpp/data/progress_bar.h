@@ -23,6 +23,9 @@ class ProgressBar {
   std::string title_;
   Stopwatch elapsed_;
   double next_seconds_ = 1;
+  // When it was first shown. The time left comes from the pace since, as cached work ends at once.
+  double first_seconds_ = 0;
+  double first_fraction_ = 0;
   bool is_drawn_ = false;
 };
 
