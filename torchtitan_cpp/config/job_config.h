@@ -1,4 +1,4 @@
-// Everything a job can be told. The initialisers here are the defaults; option_table.cc describes each member.
+// Everything a job can be told. The initialisers are the defaults; option_table.cc describes each member.
 //
 // A string with a fixed set of values holds exactly one of the spellings listed beside it. An empty path is
 // unset.
