@@ -6,6 +6,7 @@
 #include "tests/parallelisms/plans.h"
 #include "tests/pipeline/timeline.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/device/gpu_peaks.h"
 #include "torchtitan_cpp/plan/layouts.h"
 #include "torchtitan_cpp/plan/search.h"
 #include "torchtitan_cpp/plan/workspace.h"
@@ -30,7 +31,8 @@ Cluster h100s(int ranks) { return resolve_cluster({}, ranks, 8); }
 
 // A program written task by task, each with a cost of its own.
 struct Sketch {
-  int add(Channel channel, Cost cost, std::vector<int> waits = {}, std::vector<Segment> transfers = {}) {
+  int add(Channel channel, Cost cost, std::vector<int> waits = {},
+          const std::vector<Segment>& transfers = {}) {
     const auto unique = static_cast<int64_t>(costs.size()) + 1;
     CollectiveSpec spec{transfers.empty() ? CollectiveKind::kAllReduce : CollectiveKind::kExchange,
                         transfers};
@@ -151,6 +153,18 @@ TEST(CostModel, AGroupUsesTheAdaptersOfItsRanksOnANode) {
   EXPECT_DOUBLE_EQ(seconds({.dp_replicate = 8, .dp_shard = 8}, kReplica, kAllReduce), 2 * 7.0 / 8 / 10);
   cluster.ranks_per_node = 6;  // the second group of four has two ranks on each of two nodes
   EXPECT_DOUBLE_EQ(seconds({.dp_shard = 16, .tp = 4}, kTensor, kAllGather), 3.0 / 20);
+}
+
+TEST(Cluster, AnOpenGpuKeepsItsOwnMemoryAndHasRatesOnlyIfItsModelIsKnown) {
+  const auto open = [](const char* name) {
+    return cluster_of({DeviceKind::kCuda, name, 1000, peak_flops_of(name), true}, 16, 8);
+  };
+  const Cluster known = open("NVIDIA H200");
+  EXPECT_EQ(known.device().available_bytes, 1000);
+  EXPECT_EQ(known.hardware.memory_bandwidth, builtin_profile("h200")->memory_bandwidth);
+  EXPECT_EQ(known.why_no_estimate, "");
+  for (const char* name : {"NVIDIA H100 PCIe", "NVIDIA L40S", "NVIDIA GH200 480GB"})
+    EXPECT_NE(open(name).why_no_estimate, "") << name;
 }
 
 TEST(MemoryBreakdown, EachKindIsWhatTheParameterCountSays) {
