@@ -8,28 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/token_ids.h"
 #include "tests/support/user_input.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/data/data_loader.h"
 #include "torchtitan_cpp/data/tokenize_ahead.h"
 
 namespace titan::testing {
-
-using Ids = std::vector<int32_t>;
-
-inline std::string random_text(std::mt19937& random, const std::vector<std::string>& alphabet,
-                               size_t length) {
-  std::string text;
-  for (size_t i = 0; i < length; ++i) text += alphabet[random() % alphabet.size()];
-  return text;
-}
-
-inline Ids framed(const Tokenizer& tokenizer, std::string_view text) {
-  Ids ids = tokenizer.encode(text);
-  ids.insert(ids.begin(), tokenizer.bos());
-  ids.push_back(tokenizer.eos());
-  return ids;
-}
 
 inline Dataset dataset_in(const std::string& path) { return find_dataset("", path, "training"); }
 

@@ -10,6 +10,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/places.h"
 
 namespace titan {
 namespace {
@@ -17,14 +18,6 @@ namespace {
 std::string digest(std::string_view bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
-std::string default_folder() {
-  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, std::pair{"HOME", "/.cache"}}) {
-    const char* root = std::getenv(variable);
-    if (root != nullptr && *root != '\0') return fmt::format("{}{}/torchtitan_cpp/kernels", root, below);
-  }
-  refuse("neither XDG_CACHE_HOME nor HOME is set; name a folder for compiled kernels in compile.cache_dir");
 }
 
 // Only saves duplicate work: entries appear by rename, so a file system without locks is still safe.
@@ -62,7 +55,7 @@ std::string find_intact(const std::string& stem, std::string_view extension) {
 }  // namespace
 
 KernelCache::KernelCache(std::string folder)
-    : folder_(folder.empty() ? default_folder() : std::move(folder)) {
+    : folder_(folder.empty() ? cache_folder("kernels", "compile.cache_dir") : std::move(folder)) {
   try {
     create_folder(folder_);
   } catch (const Refusal& cause) {

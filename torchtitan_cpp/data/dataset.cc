@@ -19,6 +19,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/data/c4.h"
 
 namespace titan {
@@ -175,7 +176,7 @@ fs::path builtin_folder() {
   const auto is_checkout = [&](const fs::path& folder) {
     return fs::exists(folder / "torchtitan_cpp/data/dataset.cc", ignored);
   };
-  const fs::path prefix = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+  const fs::path prefix = program_prefix();
   if (fs::exists(prefix / "share/titan/text", ignored)) return prefix / "share/titan/text";
   for (fs::path folder = prefix; folder.has_relative_path(); folder = folder.parent_path()) {
     if (is_checkout(folder)) return folder;

@@ -7,12 +7,12 @@
 
 #include <array>
 #include <cerrno>
-#include <climits>
 #include <csignal>
 #include <cstdio>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/data/open_file.h"
 #include "torchtitan_cpp/data/parquet/protocol.h"
@@ -20,13 +20,7 @@
 namespace titan {
 namespace {
 
-// Beside this program.
-std::string parquet_helper() {
-  std::array<char, PATH_MAX> path{};
-  check(readlink("/proc/self/exe", path.data(), path.size() - 1) > 0, "cannot find this program's file");
-  const std::string program = path.data();
-  return program.substr(0, program.rfind('/')) + "/titan-parquet";
-}
+std::string parquet_helper() { return program_prefix() + "/bin/titan-parquet"; }
 
 // A child process, and its standard output.
 class Helper {

@@ -18,6 +18,7 @@
 
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/data/digest.h"
 #include "torchtitan_cpp/data/encode_file.h"
@@ -191,13 +192,9 @@ TokenCache::TokenCache(TokenOptions options, const Tokenizer& tokenizer)
 }
 
 std::string TokenCache::folder() const {
-  if (!options_.cache_dir.empty()) return fmt::format("{}/v{}", options_.cache_dir, kCacheVersion);
-  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, std::pair{"HOME", "/.cache"}}) {
-    const char* root = std::getenv(variable);
-    if (root != nullptr && *root != '\0')
-      return fmt::format("{}{}/torchtitan_cpp/tokens/v{}", root, below, kCacheVersion);
-  }
-  refuse("neither XDG_CACHE_HOME nor HOME is set; name a folder for tokens in training.token_cache_dir");
+  const std::string& given = options_.cache_dir;
+  return fmt::format("{}/v{}", given.empty() ? cache_folder("tokens", "training.token_cache_dir") : given,
+                     kCacheVersion);
 }
 
 bool TokenCache::keeps(const Dataset& dataset, const DataFile& file) {

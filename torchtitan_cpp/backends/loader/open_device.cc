@@ -10,13 +10,12 @@
 #include "torchtitan_cpp/backends/loader/numa.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/places.h"
 
 namespace titan {
 namespace {
 
-std::filesystem::path plugin_path() {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libtitan_cuda.so";
-}
+std::string plugin_path() { return program_prefix() + "/lib/libtitan_cuda.so"; }
 
 std::unique_ptr<Device> open_gpu(int gpu, const DeviceOptions& options) {
   bind_to_numa_node_of(pci_address_of(gpu));
@@ -48,7 +47,7 @@ std::unique_ptr<Device> open_device(std::string_view choice, const DeviceOptions
           : fmt::format(
                 "this machine has a GPU, but {} was not built (install the CUDA toolkit, cuDNN and "
                 "NCCL, and build again)",
-                plugin_path().string());
+                plugin_path());
   if (choice == "cuda") refuse("job.device is cuda, but {}; --job.device cpu runs without a GPU", reason);
   if (slurm_gave_gpus())
     refuse("SLURM gave this job GPUs, but {}; --job.device cpu runs without them", reason);
