@@ -6,13 +6,14 @@ set -euo pipefail
 source "$(dirname -- "$(readlink -f -- "$0")")/setup.sh"
 
 prepare_lint() {
-  install_dependencies product tests lint
   if ((${#python[@]})); then
     install_python_packages "$root/tests/requirements.txt" "$root/scripts/lint-requirements.txt"
   fi
   configure TITAN_TESTS=ON TITAN_BENCHMARKS=ON
   build_targets build.ninja # lists new sources in compile_commands.json
 }
+
+with_build_lock install_dependencies product tests lint # git is among them
 
 (($#)) || set -- "$root"
 listing=$(git ls-files --cached --others --exclude-standard --full-name -- "$@" 2>/dev/null ||
