@@ -213,7 +213,7 @@ measure() {
     read -ra flags <<<"${models[$1]} ${modes[$2]}"
     titan_step "$name" 60 1 train "${flags[@]}" "${timed[@]}" || return
   fi
-  # Not the last line: a step is seen to end only once the next is enqueued, so the last one looks short.
+  # The line before the last covers steps 7 to 12; the last has only one step.
   rates[$name]=$(column "$name" tokens_per_second | tail -n 2 | head -n 1)
   column "$name" peak_memory_bytes | tail -n 1 | awk -v model="$1" -v mode="$2" -v rate="${rates[$name]}" \
     '{ printf "%-12s %-9s %10.0f %9.2f\n", model, mode, rate, $1 / 2 ^ 30 }'
