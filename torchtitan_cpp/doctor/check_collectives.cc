@@ -17,17 +17,19 @@ using enum DType;
 constexpr int64_t kShort = 5;
 constexpr int64_t kLongInAll = 300'007;
 
-// What `rank` passes in. Small integers around zero, so that any order of summing is exact even in bfloat16.
-float contribution(int rank, int64_t index) {
+// What `rank` passes in: small integers, and at most 128 ranks' are not zero. So no partial sum passes 256,
+// and any order of summing is exact even in bfloat16.
+float contribution(int rank, int ranks, int64_t index) {
+  if ((rank + index) % ((ranks + 127) / 128) != 0) return 0;
   uint64_t bits = (static_cast<uint64_t>(index) << 20U) + rank + 1;
   for (int round = 0; round < 2; ++round) bits = (bits ^ (bits >> 31U)) * 0x9e3779b97f4a7c15U;
   return static_cast<float>((bits >> 32U) % 5) - 2;
 }
 
 float reduced(Reduction reduction, int ranks, int64_t index) {
-  float result = contribution(0, index);
+  float result = contribution(0, ranks, index);
   for (int rank = 1; rank < ranks; ++rank) {
-    const float value = contribution(rank, index);
+    const float value = contribution(rank, ranks, index);
     result = reduction == Reduction::kMax ? std::max(result, value) : result + value;
   }
   return result;
@@ -35,9 +37,9 @@ float reduced(Reduction reduction, int ranks, int64_t index) {
 
 float expected_element(const CollectiveSpec& spec, const Segment& segment, const ProcessGroup& world,
                        int64_t index) {
-  if (spec.kind == kExchange) return contribution(segment.peer, index);
+  if (spec.kind == kExchange) return contribution(segment.peer, world.size(), index);
   if (spec.kind == kAllGather)
-    return contribution(static_cast<int>(index / segment.count), index % segment.count);
+    return contribution(static_cast<int>(index / segment.count), world.size(), index % segment.count);
   const int64_t start = spec.kind == kReduceScatter ? world.rank() * segment.count : 0;
   return reduced(spec.reduction, world.size(), start + index);
 }
@@ -105,7 +107,7 @@ std::optional<std::string> check_collective(Connection& connection, const Collec
   std::vector<HostMatrix> arrays;
   for (const Matrix& shape : signature.inputs) {
     HostMatrix& input = arrays.emplace_back(shape);
-    for (int64_t i = 0; i < shape.elements(); ++i) input.set(i, contribution(world.rank(), i));
+    for (int64_t i = 0; i < shape.elements(); ++i) input.set(i, contribution(world.rank(), world.size(), i));
   }
   for (const Matrix& shape : signature.outputs) arrays.push_back(poisoned(shape));
   run(connection, spec, arrays);
