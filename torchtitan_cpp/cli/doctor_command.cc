@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/doctor/kernel_times.h"
 #include "torchtitan_cpp/doctor/measure_profile.h"
 #include "torchtitan_cpp/doctor/rates.h"
+#include "torchtitan_cpp/plan/forecast.h"
 #include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {
@@ -25,6 +26,7 @@ class Examination {
       profile_path_ = take_flag(flags, "--profile");
       if (profile_path_ && (kernels_only_ || all_operations_))
         refuse("--profile only measures; run it without --kernels and --all");
+      if (kernels_only_ && all_operations_) refuse("--kernels only measures; run it without --all");
       config_ = load_job_config(flags);
       const auto timeout = static_cast<double>(config_.comm.init_timeout_seconds);
       world_.set_timeout(timeout);
@@ -78,9 +80,7 @@ class Examination {
   }
 
   void time_job() {
-    const LlamaArgs args =
-        resolve_llama_args(config_, load_tokenizer(config_.model.tokenizer_path)->vocab_size());
-    const JobPlan plan(config_, args, device_->info(), world_.rank(), world_.size());
+    const JobPlan plan(config_, planned_llama_args(config_), device_->info(), world_.rank(), world_.size());
     report_kernel_times(time_kernels(plan, *device_, compile_options()), report_);
   }
 
