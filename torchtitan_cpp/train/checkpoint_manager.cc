@@ -27,6 +27,8 @@ CheckpointManager::CheckpointManager(const JobPlan& plan, ProcessGroup& world, F
       saves_(options_.create_seed_checkpoint || (options_.enable_checkpoint && !options_.load_only)),
       group_(world.split(0, world.rank())),
       folder_(fs::path(plan.config().job.dump_folder) / options_.folder, files_) {
+  if (!saves_ && !options_.load_only)
+    log_warning("This run saves no weights; checkpoint.enable_checkpoint turns that on");
   if (!saves_) return;
   on_first_rank([&] {
     if (options_.last_save_in_hf) refuse_unless_exportable(plan.model().args);
