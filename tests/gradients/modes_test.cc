@@ -225,13 +225,17 @@ TEST(SameBits, WhenAPipelinesStreamsStall) {
 
 // Later steps show that the stages are clipped together, and that the copies of a tied table stay alike.
 TEST(Gradients, APipelineTrainsAsOneRankDoes) {
-  const TestJob piped =
-      job(6, {"--parallelism.pipeline_parallel_degree=3 --training.max_norm=0.1", kTied}, 4);
-  const std::optional<Outcome> many = run_job(piped);
-  const std::optional<Outcome> one = run_job(piped.on_one_rank());
-  if (!many) return;
-  EXPECT_GT(many->norms.back(), 0.1);
-  expect_close(many->last_weights, one->last_weights, 1e-4);
+  for (const char* layout : {"--parallelism.pipeline_parallel_degree=3",
+                             "--parallelism.pipeline_parallel_degree=2 --model.n_layers=4 "
+                             "--parallelism.pipeline_parallel_schedule=interleaved_1f1b"}) {
+    const TestJob piped = job(6, {layout, "--training.max_norm=0.1", kTied}, 4);
+    const std::optional<Outcome> many = run_job(piped);
+    const std::optional<Outcome> one = run_job(piped.on_one_rank());
+    if (!many) continue;
+    EXPECT_GT(many->norms.back(), 0.1);
+    EXPECT_NEAR(many->norms.front(), one->norms.front(), 1e-4 * one->norms.front());
+    expect_close(many->last_weights, one->last_weights, 1e-4);
+  }
 }
 
 TEST(Gradients, APipelineCarriesWholeGradientsBetweenAccumulatedBatches) {
