@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "torchtitan_cpp/models/llama.h"
@@ -53,6 +54,20 @@ TEST(Initializer, TheExtremeBitsGiveNoOutlier) {
   for (const uint64_t bits :
        {uint64_t{0}, ~uint64_t{0}, uint64_t{0xffffffff}, ~uint64_t{0xffffffff}, uint64_t{1} << 30}) {
     for (const float value : normal_pair(bits)) EXPECT_LT(std::abs(value), 7);
+  }
+}
+
+TEST(Llama, NoTwoRowsOfAnyWeightsStartAlike) {
+  const LlamaArgs args{
+      .dim = 8, .n_layers = 126, .n_heads = 2, .n_kv_heads = 2, .head_dim = 4, .ffn_dim = 8, .vocab_size = 8};
+  const Model model = build_llama(args, {});
+  std::set<std::vector<float>> rows;
+  for (const Parameter& weight : model.parameters) {
+    if (weight.is_vector) continue;
+    for (int64_t row = 0; row < weight.rows; ++row) {
+      const std::vector<float> values = draw({.deviation = 1}, row * 8, 8, 0, weight.name.c_str());
+      EXPECT_TRUE(rows.insert(values).second) << weight.name << ", row " << row;
+    }
   }
 }
 
