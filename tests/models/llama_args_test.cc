@@ -78,6 +78,7 @@ TEST(LlamaArgs, ImpossibleShapesAreRefused) {
   expect_refusal([] { resolve({"--model.n_heads=3"}); }, {"model.n_heads (3)", "model.dim (256)"});
   expect_refusal([] { resolve({"--model.n_kv_heads=3"}); }, {"model.n_kv_heads (3)"});
   expect_refusal([] { resolve({"--model.head_dim=7"}); }, {"even"});
+  expect_refusal([] { resolve({"--model.vocab_size=16777217"}); }, {"model.vocab_size", "16777216"});
   expect_refusal([] { resolve({"--model.name=llama2", "--model.flavor=7B"}, 128256); }, {"32000", "128256"});
   expect_refusal([] { resolve({"--model.dim=2000000000", "--model.ffn_dim=2000000000"}); }, {"parameters"});
 }

@@ -135,11 +135,12 @@ LlamaArgs resolve_llama_args(const JobConfig& config, int64_t tokenizer_vocab_si
   if (args.n_heads % args.n_kv_heads != 0) {
     refuse("model.n_kv_heads ({}) must divide model.n_heads ({})", args.n_kv_heads, args.n_heads);
   }
+  constexpr int64_t kMostIds = 1 << 24;  // the loss compares ids as float32
+  if (args.vocab_size > kMostIds) refuse("model.vocab_size is {}; the most is {}", args.vocab_size, kMostIds);
   if (args.vocab_size < tokenizer_vocab_size) {
     refuse(
         "the model's vocabulary ({}) is smaller than the tokenizer's ({}); raise model.vocab_size, or give "
-        "the "
-        "model's own tokenizer as model.tokenizer_path",
+        "the model's own tokenizer as model.tokenizer_path",
         args.vocab_size, tokenizer_vocab_size);
   }
   check_size(args);
