@@ -130,3 +130,14 @@ def test_unusable_data_is_refused_before_training(workspace, flag, words):
     assert result.returncode == 2
     assert words in result.stderr
     assert "Memory on this rank" not in result.stderr
+
+
+def test_later_damage_costs_no_step(workspace):
+    write_held_out(workspace)
+    (workspace.folder / "held-out2.jsonl").write_text('{"text": "a')
+    flags = ("--validation.dataset_path=held-out*.jsonl", "--checkpoint.enable_checkpoint")
+    result = workspace.launch(2, *VALIDATE, *flags, "--job.dump_folder=run")
+    assert result.returncode == 2
+    assert "held-out2.jsonl" in result.stderr
+    assert (workspace.folder / "run/checkpoint/step-1").is_dir()
+    assert [row["step"] for row in read_metrics(workspace.folder / "run")] == [1]

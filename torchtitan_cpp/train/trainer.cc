@@ -169,6 +169,10 @@ void Trainer::train() {
     if (checkpoints_->is_due(progress_.step)) wish = kSave;
     if (goes_on && stop_requested()) wish = kStop;
     const int64_t sequel = vote(wish);
+    if (validation_failure_) {
+      save_before_leaving();
+      std::rethrow_exception(validation_failure_);
+    }
     if (sequel == kSave) save();
     if (sequel == kStop) save_and_stop();
     if (goes_on && sequel != kGoOn) await_batch();
@@ -223,9 +227,7 @@ void Trainer::await_batch() {
     is_ready = await_data(world_, *loader_);
     metrics_->record_loading(progress_.step + 1, waiting.seconds());
   } catch (const SharedFailure&) {
-    metrics_->flush();
-    save();
-    checkpoints_->wait();
+    save_before_leaving();
     throw;
   }
   if (!is_ready) save_and_stop();
@@ -254,9 +256,14 @@ void Trainer::finish_step() {
   device_->set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
 }
 
+// Held-out data that cannot be read ends the job too, once this step is logged and saved.
 void Trainer::validate(int64_t step) {
-  if (const std::optional<double> loss = validator_->measure_loss(*engine_))
-    metrics_->record_validation(step, *loss);
+  try {
+    if (const std::optional<double> loss = validator_->measure_loss(*engine_))
+      metrics_->record_validation(step, *loss);
+  } catch (const SharedFailure&) {
+    validation_failure_ = std::current_exception();
+  }
 }
 
 void Trainer::finish_all_steps() {
@@ -272,11 +279,15 @@ void Trainer::save() {
   checkpoints_->save(progress_);
 }
 
-void Trainer::save_and_stop() {
+void Trainer::save_before_leaving() {
   finish_all_steps();
   metrics_->flush();
   save();
   checkpoints_->wait();
+}
+
+void Trainer::save_and_stop() {
+  save_before_leaving();
   throw Stopped(fmt::format("Stopped by a signal after step {}, {}", progress_.step,
                             checkpoints_->saves() ? "which is saved" : "with no checkpoint saved"));
 }

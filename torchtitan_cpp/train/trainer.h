@@ -1,6 +1,7 @@
 // The training loop.
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <memory>
 
@@ -41,6 +42,7 @@ class Trainer {
   void validate(int64_t step);
   void finish_all_steps();
   void save();
+  void save_before_leaving();
   [[noreturn]] void save_and_stop();
   [[noreturn]] void stop_for_divergence(const StepResult& result);
 
@@ -56,7 +58,8 @@ class Trainer {
   std::unique_ptr<MetricsLogger> metrics_;
   std::unique_ptr<Profiler> profiler_;
   std::unique_ptr<CheckpointManager> checkpoints_;
-  Progress progress_;  // up to the last step enqueued
+  Progress progress_;                      // up to the last step enqueued
+  std::exception_ptr validation_failure_;  // on every rank or on none
   int64_t saved_step_ = -1;
   bool finished_a_step_ = false;
 };
