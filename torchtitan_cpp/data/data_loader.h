@@ -60,6 +60,7 @@ class DataLoader {
   // Goes back to the very beginning.
   void restart();
 
+  const std::vector<Dataset>& corpora() const { return options_.corpora; }
   const std::string& description() const { return description_; }
 
  private:

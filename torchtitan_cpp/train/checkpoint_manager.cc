@@ -57,13 +57,14 @@ Start CheckpointManager::find_start() {
   return start;
 }
 
-void CheckpointManager::prepare_to_save(Device& device, Executor& executor) {
+void CheckpointManager::prepare_to_save(Device& device, Executor& executor,
+                                        const std::vector<Dataset>& corpora) {
   if (!saves_) return;
   executor_ = &executor;
   blocks_by_rank_ = group_->all_gather(describe_blocks_to_save(plan_));
   if (group_->rank() != 0) blocks_by_rank_.clear();
   on_first_rank([&] {
-    unchanging_ = {.index = {.model = plan_.model().args, .data = describe_data(plan_)},
+    unchanging_ = {.index = {.model = plan_.model().args, .data = describe_data(corpora, plan_)},
                    .config = to_toml(plan_.config())};
     TokenizerCopy tokenizer = copy_tokenizer(plan_.config().model.tokenizer_path);
     unchanging_.index.tokenizer = tokenizer.main_file;

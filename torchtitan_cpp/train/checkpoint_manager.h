@@ -19,9 +19,10 @@ class CheckpointManager {
   // Locks the folder. The plan and the group outlive it.
   CheckpointManager(const JobPlan& plan, ProcessGroup& world, FileSystem& files = disk());
 
-  // Call these once, in this order. The device and the executor outlive it.
+  // Call these once, in this order. The device and the executor outlive it. `corpora` are the very files that
+  // the loader reads: a new listing might find others.
   Start find_start();
-  void prepare_to_save(Device& device, Executor& executor);
+  void prepare_to_save(Device& device, Executor& executor, const std::vector<Dataset>& corpora);
 
   bool saves() const { return saves_; }
 

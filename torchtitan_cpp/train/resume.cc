@@ -147,19 +147,11 @@ void check_model(const Checkpoint& checkpoint, const LlamaArgs& wanted, bool wei
   log_warning("{}", finding);
 }
 
-DataSource describe_corpora(const std::vector<Dataset>& corpora, const JobPlan& plan) {
-  const JobConfig& config = plan.config();
-  return {.corpora = sources_of(corpora),
-          .seq_len = config.training.seq_len,
-          .global_batch = plan.global_batch(),
-          .shuffle_seed = config.training.shuffle ? std::optional(config.debug.seed) : std::nullopt};
-}
-
 // Reports what has changed, and returns the position that continues the checkpoint's.
 DataPosition review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
   const DataSource& before = checkpoint.index().data;
   const std::vector<Dataset> corpora = find_training_data(plan.config().training);
-  const DataSource now = describe_corpora(corpora, plan);
+  const DataSource now = describe_data(corpora, plan);
   if (now.global_batch != before.global_batch) {
     log_warning("the global batch size has changed from {} to {}", before.global_batch, now.global_batch);
   }
@@ -208,8 +200,12 @@ void skip_samples(Progress& progress, int64_t total) {
 
 }  // namespace
 
-DataSource describe_data(const JobPlan& plan) {
-  return describe_corpora(find_training_data(plan.config().training), plan);
+DataSource describe_data(const std::vector<Dataset>& corpora, const JobPlan& plan) {
+  const JobConfig& config = plan.config();
+  return {.corpora = sources_of(corpora),
+          .seq_len = config.training.seq_len,
+          .global_batch = plan.global_batch(),
+          .shuffle_seed = config.training.shuffle ? std::optional(config.debug.seed) : std::nullopt};
 }
 
 Start find_start(const JobPlan& plan, const CheckpointFolder* folder, ProcessGroup& world) {

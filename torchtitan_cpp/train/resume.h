@@ -3,8 +3,10 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "torchtitan_cpp/checkpoint/checkpoint_folder.h"
+#include "torchtitan_cpp/data/dataset.h"
 #include "torchtitan_cpp/train/saved_state.h"
 
 namespace titan {
@@ -21,6 +23,6 @@ struct Start {
 Start find_start(const JobPlan& plan, const CheckpointFolder* folder, ProcessGroup& world);
 
 // The job's data, as a checkpoint records it.
-DataSource describe_data(const JobPlan& plan);
+DataSource describe_data(const std::vector<Dataset>& corpora, const JobPlan& plan);
 
 }  // namespace titan

@@ -59,7 +59,7 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
   });
   stop_if_requested();
   agree_patiently(world_, [&] { load_state(start); });
-  checkpoints_->prepare_to_save(*device_, engine_->executor());
+  checkpoints_->prepare_to_save(*device_, engine_->executor(), loader_->corpora());
   engine_->connect(world_);
   engine_->start(start.parts.float8_history);
   stop_if_requested();
