@@ -1,30 +1,14 @@
-// XXH3 128-bit checksums, as `xxh128sum` prints and checks them.
+// Files' checksums, listed as `xxh128sum` prints and checks them.
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 
+#include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/checkpoint/file_system.h"
 
-struct XXH3_state_s;
-
 namespace titan {
-
-// Of bytes that come a part at a time.
-class Checksum {
- public:
-  Checksum();
-
-  void add(std::string_view bytes);
-  std::string hex() const;
-
- private:
-  std::shared_ptr<XXH3_state_s> state_;
-};
-
-std::string checksum_of(std::string_view bytes);
 
 // Streams the file.
 std::string checksum_of_file(const std::string& path);

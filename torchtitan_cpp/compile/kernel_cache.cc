@@ -3,22 +3,17 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <cerrno>
 #include <cstdlib>
 
+#include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/places.h"
 
 namespace titan {
 namespace {
-
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
 
 // Only saves duplicate work: entries appear by rename, so a file system without locks is still safe.
 class BestEffortLock {
@@ -49,7 +44,7 @@ std::string find_intact(const std::string& stem, std::string_view extension) {
   if (access(index.c_str(), R_OK) != 0) return "";
   const std::string expected = read_file(index);
   const std::string path = entry_path(stem, expected, extension);
-  return access(path.c_str(), R_OK) == 0 && digest(read_file(path)) == expected ? path : "";
+  return access(path.c_str(), R_OK) == 0 && checksum_of(read_file(path)) == expected ? path : "";
 }
 
 }  // namespace
@@ -66,7 +61,7 @@ KernelCache::KernelCache(std::string folder)
 std::string KernelCache::find_or_build(std::string_view key, std::string_view extension,
                                        const std::function<std::string()>& build,
                                        CompileReport& report) const {
-  const std::string stem = fmt::format("{}/{}", folder_, digest(key));
+  const std::string stem = fmt::format("{}/{}", folder_, checksum_of(key));
   std::string path = find_intact(stem, extension);
   ++(path.empty() ? report.cache_misses : report.cache_hits);
   if (!path.empty()) return path;
@@ -74,9 +69,9 @@ std::string KernelCache::find_or_build(std::string_view key, std::string_view ex
   path = find_intact(stem, extension);
   if (!path.empty()) return path;
   const std::string content = build();
-  path = entry_path(stem, digest(content), extension);
+  path = entry_path(stem, checksum_of(content), extension);
   write_file_atomically(path, content);
-  write_file_atomically(stem + ".index", digest(content));
+  write_file_atomically(stem + ".index", checksum_of(content));
   return path;
 }
 

@@ -2,10 +2,10 @@
 
 #include <span>
 
+#include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/data/corpus_stream.h"
-#include "torchtitan_cpp/data/digest.h"
 
 namespace titan {
 namespace {
@@ -17,7 +17,7 @@ CorpusSource source_of(const Dataset& corpus, int64_t files) {
     names += file.path.substr(file.path.rfind('/') + 1) + '\n';
     sizes += std::to_string(file.bytes) + '\n';
   }
-  return {corpus.name, corpus.weight, files, hex_digest(names), hex_digest(sizes)};
+  return {corpus.name, corpus.weight, files, checksum_of(names), checksum_of(sizes)};
 }
 
 // How a corpus relates to one that was saved; the closer, the earlier. Several corpora of a mixture may have

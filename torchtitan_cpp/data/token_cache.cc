@@ -16,11 +16,11 @@
 #include <filesystem>
 #include <mutex>
 
+#include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/base/stopwatch.h"
-#include "torchtitan_cpp/data/digest.h"
 #include "torchtitan_cpp/data/encode_file.h"
 #include "torchtitan_cpp/data/input_file.h"
 
@@ -55,8 +55,8 @@ struct Stamp {
     const std::string real = fs::canonical(path, error);
     if (error) refuse("cannot read {}: {}", path, error.message());
     if (stat(real.c_str(), &status) != 0) refuse("cannot read {}: {}", path, system_error_text());
-    name = hex_digest(fmt::format("{}\n{} {}.{} {}.{}", real, status.st_size, status.st_mtim.tv_sec,
-                                  status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+    name = checksum_of(fmt::format("{}\n{} {}.{} {}.{}", real, status.st_size, status.st_mtim.tv_sec,
+                                   status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
     constexpr int64_t kCoarsestClockSeconds = 2;
     is_settled = std::abs(std::time(nullptr) - status.st_ctim.tv_sec) > kCoarsestClockSeconds;
   }
@@ -68,14 +68,14 @@ struct Stamp {
 std::string digest_of_content(const std::string& path, const TokenCache::Work& work) {
   const OpenFile file(path, O_RDONLY);
   std::string block(size_t{1} << 18, '\0');
-  int64_t offset = 0;
-  return hex_digest_of_parts([&] {
+  Checksum checksum;
+  for (int64_t offset = 0;; offset += std::ssize(block)) {
     if (work.stop.stop_requested()) throw Cancelled();
     work.progress(0);
     const size_t count = file.read_at(offset, std::span(block));
-    offset += static_cast<int64_t>(count);
-    return std::string_view(block).substr(0, count);
-  });
+    checksum.add({block.data(), count});
+    if (count < block.size()) return checksum.hex();
+  }
 }
 
 // The right to tokenize one file, which ends with its holder's process. It only saves duplicate work: entries
@@ -207,8 +207,8 @@ bool TokenCache::keeps(const Dataset& dataset, const DataFile& file) {
 }
 
 std::string TokenCache::key_of(const DataFile& file, const std::string& identity) const {
-  return hex_digest(fmt::format("{:x} {} {}\n{}", tokenizer_->fingerprint(), name_of(file.format),
-                                file.format == DataFormat::kPlainText ? "" : options_.text_field, identity));
+  return checksum_of(fmt::format("{:x} {} {}\n{}", tokenizer_->fingerprint(), name_of(file.format),
+                                 file.format == DataFormat::kPlainText ? "" : options_.text_field, identity));
 }
 
 std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,

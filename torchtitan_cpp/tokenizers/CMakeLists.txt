@@ -2,7 +2,6 @@ find_package(absl REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_processor.h REQUIRED)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 
@@ -10,4 +9,4 @@ titan_library(tokenizers LINKS titan_base)
 target_include_directories(titan_tokenizers SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
 target_link_libraries(titan_tokenizers PRIVATE absl::flat_hash_map absl::flat_hash_set absl::strings
                       nlohmann_json::nlohmann_json simdjson::simdjson
-                      PkgConfig::PCRE2 PkgConfig::XXHASH ${SENTENCEPIECE_LIBRARY})
+                      PkgConfig::PCRE2 ${SENTENCEPIECE_LIBRARY})

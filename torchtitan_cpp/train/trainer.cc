@@ -5,10 +5,10 @@
 #include <thread>
 #include <utility>
 
+#include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/stopwatch.h"
-#include "torchtitan_cpp/data/digest.h"
 #include "torchtitan_cpp/models/llama.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
@@ -205,7 +205,8 @@ int64_t Trainer::vote(int64_t wish) {
   for (const CorpusPosition& at : progress_.data.corpora) {
     places += fmt::format("{} {} {} {}\n", at.epoch, at.file, at.token, at.file_tokens);
   }
-  const std::vector<std::string> votes = world_.all_gather(fmt::format("{}{:.12}", wish, hex_digest(places)));
+  const std::vector<std::string> votes =
+      world_.all_gather(fmt::format("{}{:.12}", wish, checksum_of(places)));
   const auto stray = std::ranges::find_if(
       votes, [&](std::string_view other) { return other.substr(1) != std::string_view(votes[0]).substr(1); });
   if (stray == votes.end()) return std::ranges::max(votes).front() - '0';

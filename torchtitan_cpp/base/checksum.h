@@ -1,0 +1,26 @@
+// XXH3's 128 bits, in hexadecimal.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct XXH3_state_s;
+
+namespace titan {
+
+// Of bytes that come a part at a time.
+class Checksum {
+ public:
+  Checksum();
+
+  void add(std::string_view bytes);
+  std::string hex() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
+
+std::string checksum_of(std::string_view bytes);
+
+}  // namespace titan
