@@ -1,4 +1,6 @@
 // Text is tokenized once, whoever asks and whatever happens to them.
+#include <fcntl.h>
+
 #include <atomic>
 #include <future>
 #include <latch>
@@ -8,6 +10,7 @@
 #include "tests/data/corpus.h"
 #include "tests/data/token_formats.h"
 #include "torchtitan_cpp/data/encode_file.h"
+#include "torchtitan_cpp/data/open_file.h"
 
 namespace titan::testing {
 namespace {
@@ -255,6 +258,17 @@ TEST(Fuzzing, AMutatedFileIsReadOrRefusedByName) {
     }
   }
   EXPECT_THAT(outcomes, ::testing::Each(::testing::Gt(200)));
+}
+
+TEST(OpenFile, AnIoErrorIsNoRefusal) {
+  const OpenFile memory("/proc/self/mem", O_RDONLY);  // address 0 is not mapped
+  try {
+    memory.read_at(0, size_t{1});
+    FAIL() << "it was read";
+  } catch (const Error& cause) {
+    EXPECT_THAT(cause.what(), ::testing::HasSubstr("cannot read /proc/self/mem"));
+    EXPECT_EQ(dynamic_cast<const Refusal*>(&cause), nullptr);
+  }
 }
 
 }  // namespace

@@ -10,19 +10,30 @@
 #include "torchtitan_cpp/base/error.h"
 
 namespace titan {
+namespace {
+
+// A disk or a network that falters is no refusal: the job may be restarted.
+[[noreturn]] void throw_system_error(std::string_view verb, const std::string& path) {
+  const bool may_pass = errno == EIO || errno == ESTALE || errno == ETIMEDOUT;
+  const std::string cause = system_error_text();
+  if (may_pass) fail("cannot {} {}: {}", verb, path, cause);
+  refuse("cannot {} {}: {}", verb, path, cause);
+}
+
+}  // namespace
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
 OpenFile::OpenFile(std::string path, int flags)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) refuse("cannot open {}: {}", path_, system_error_text());
+  if (descriptor_ < 0) throw_system_error("open", path_);
 }
 
 OpenFile::~OpenFile() { close(descriptor_); }
 
 int64_t OpenFile::size() const {
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0) refuse("cannot read {}: {}", path_, system_error_text());
+  if (fstat(descriptor_, &status) != 0) throw_system_error("read", path_);
   return status.st_size;
 }
 
@@ -31,7 +42,7 @@ size_t OpenFile::read_at(int64_t offset, std::span<char> out) const {
   while (done < out.size()) {
     const ssize_t count = pread(descriptor_, &out[done], out.size() - done, offset + done);
     if (count == 0) break;
-    if (count < 0 && errno != EINTR) refuse("cannot read {}: {}", path_, system_error_text());
+    if (count < 0 && errno != EINTR) throw_system_error("read", path_);
     if (count > 0) done += count;
   }
   return done;
@@ -46,13 +57,13 @@ std::string OpenFile::read_at(int64_t offset, size_t bytes) const {
 void OpenFile::write_at(int64_t offset, std::string_view bytes) const {
   for (size_t done = 0; done < bytes.size();) {
     const ssize_t count = pwrite(descriptor_, &bytes[done], bytes.size() - done, offset + done);
-    if (count < 0 && errno != EINTR) refuse("cannot write {}: {}", path_, system_error_text());
+    if (count < 0 && errno != EINTR) throw_system_error("write", path_);
     if (count > 0) done += count;
   }
 }
 
 void OpenFile::sync() const {
-  if (fsync(descriptor_) != 0) refuse("cannot write {}: {}", path_, system_error_text());
+  if (fsync(descriptor_) != 0) throw_system_error("write", path_);
 }
 
 }  // namespace titan

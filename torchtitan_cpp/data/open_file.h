@@ -8,7 +8,7 @@
 
 namespace titan {
 
-// Every failure is refused, naming the file.
+// Every failure names the file. It is a refusal, unless it may pass, as an I/O error may.
 class OpenFile {
  public:
   OpenFile(std::string path, int flags);  // open(2)'s
