@@ -15,6 +15,12 @@ PATIENCE_SECONDS = 300
 
 Result = subprocess.CompletedProcess[str]
 
+# Under nohup or in a script's background these are ignored, which programs would inherit and no shell can
+# undo. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
+
 
 @contextlib.contextmanager
 def started(*command: object, cwd: Path = ROOT, **variables: object) -> Iterator[subprocess.Popen[str]]:
