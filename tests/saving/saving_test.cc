@@ -273,7 +273,8 @@ TEST_F(Saving, ASecondJobMayLoadButNotSave) {
 }
 
 TEST_F(Saving, ProgressComesBackExactly) {
-  const Progress progress{1, 2, 3, {int64_t{1} << 60, 5, {{6, 7, 8, 9, 10, 13, 14}, {15}}}, 11, 12, 0.1 + 0.2};
+  const Progress progress{1,  2,  3,        {int64_t{1} << 60, 5, {{6, 7, 8, 9, 10, 13, 14}, {15}}},
+                          11, 12, 0.1 + 0.2};
   job(1).run([&](Rank& rank, CheckpointManager& manager) {
     rank.fill(1);
     manager.save(progress);
