@@ -105,6 +105,7 @@ void estimate_time(const Plans& plans, Forecast& forecast) {
   in_parallel(runs.size(), [&](size_t run) {
     std::vector<SimulatedRank> ranks;
     ranks.reserve(plans.size());
+    ranks.reserve(plans.size());
     for (int rank = 0; rank < std::ssize(plans); ++rank) {
       ranks.push_back({*programs_of_a_step(*plans[rank])[run].program, plans[rank]->catalog(), costs[rank],
                        model.processor_of(rank)});
