@@ -4,6 +4,9 @@ project(torchtitan_cpp VERSION 0.1.0 LANGUAGES C CXX)
 option(TITAN_TESTS "Build the tests" OFF)
 option(TITAN_BENCHMARKS "Build the benchmarks" OFF)
 option(TITAN_WERROR "Treat compiler warnings in the product as errors" OFF)
+# Most of a source's compile time goes to the headers that its neighbours include too.
+option(CMAKE_UNITY_BUILD "Compile each target's sources as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given sources, skipping those that were clean before with exactly the same inputs.
 
 A header is checked as part of each source that includes it. Most of the time goes to the standard library's
-headers, so the sources of one folder that share a command are checked as one translation unit.
+headers, so the sources that the build compiles as one unit are checked as one too.
 """
 
 import argparse
@@ -80,26 +80,30 @@ def clean_among(entries: list[Entry]) -> list[Entry]:
     result = run_together(entries)
     if result.returncode == 0:
         return entries
-    errors = re.findall(r"^(\S+):\d+:\d+: error: .*\[(\S+)\]$", result.stdout, re.MULTILINE)
-    clashing = {file for file, check in errors if check.startswith("clang-diagnostic-error")}
-    if len(entries) > 1 and (clashing or not errors):
-        # Names that are private to two files clash when those share a unit.
-        apart = [entry for entry in entries[1:] if entry["file"] in clashing] or entries[len(entries) // 2 :]
-        return clean_among([entry for entry in entries if entry not in apart]) + clean_among(apart)
     print(result.stdout or result.stderr, flush=True)
-    faulty = {file for file, _ in errors}
-    in_sources_only = bool(faulty) and faulty <= {entry["file"] for entry in entries}
+    faulty = set(re.findall(r"^(\S+):\d+:\d+: error: ", result.stdout, re.MULTILINE))
+    compiled = "[clang-diagnostic-error]" not in result.stdout
+    in_sources_only = compiled and bool(faulty) and faulty <= {entry["file"] for entry in entries}
     return [entry for entry in entries if in_sources_only and entry["file"] not in faulty]
 
 
 def group(entries: list[Entry]) -> list[list[Entry]]:
-    """Largest first. Highway includes a source again for each instruction set, so those stay alone."""
+    """Largest first."""
     groups: dict[object, list[Entry]] = {}
     for entry in entries:
-        source = Path(entry["file"])
-        alone = "HWY_TARGET_INCLUDE" in source.read_text()
-        groups.setdefault((source if alone else source.parent, flags_of(entry)), []).append(entry)
+        groups.setdefault((entry["unit"], Path(entry["file"]).parent), []).append(entry)
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def read_database() -> dict[Path, Entry]:
+    """An entry for each source, whose "unit" is the file that the build compiles: itself, or one that lists it."""
+    database = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        unit = Path(entry["file"])
+        listed = re.findall(r'#include "(.+)"', unit.read_text()) if unit.parent.name == "Unity" else [unit]
+        for source in (Path(name).resolve() for name in listed):
+            database[source] = {**entry, "file": str(source), "unit": str(unit)}
+    return database
 
 
 def main() -> int:
@@ -108,9 +112,7 @@ def main() -> int:
     parser.add_argument("sources", nargs="+", type=Path)
     arguments = parser.parse_args()
 
-    database = {
-        Path(entry["file"]): entry for entry in json.loads((BUILD / "compile_commands.json").read_text())
-    }
+    database = read_database()
     sources = sorted(path.resolve() for path in arguments.sources)
     for source in sources:
         if source not in database:

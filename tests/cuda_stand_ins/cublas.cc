@@ -14,7 +14,7 @@
 namespace titan::stand_in {
 namespace {
 
-constexpr int64_t kWorkspaceBytes = 1000;
+constexpr int64_t kMatmulWorkspace = 1000;
 
 struct Attribute {
   size_t width;  // as cublasLt.h gives it
@@ -254,7 +254,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     result.algo.data[i] = wishes[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i];
     require(!problem.float8() || result.algo.data[i] >= 16, "float8 needs pointers aligned to 16 bytes");
   }
-  result.workspaceSize = std::min(kWorkspaceBytes, wishes[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES]);
+  result.workspaceSize = std::min(kMatmulWorkspace, wishes[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES]);
   result.algo.data[4] = result.workspaceSize;
   result.algo.data[5] = problem.fingerprint();
   *returnAlgoCount = problem.float8() && !settings().float8_algorithms ? 0 : 1;

@@ -15,7 +15,7 @@ namespace {
 using namespace titan::cuda;
 using Row = std::vector<double>;
 
-constexpr int64_t kWorkspaceBytes = 3000;
+constexpr int64_t kGraphWorkspace = 3000;
 
 double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 
@@ -199,7 +199,7 @@ class Library final : public Cudnn {
     if (!(problem.backward ? settings().cudnn_backward : settings().cudnn_forward)) error = "no engine";
     why_not = error.value_or("");
     return error ? nullptr
-                 : std::make_unique<Plan>(problem, real ? graph.workspace_bytes() : kWorkspaceBytes);
+                 : std::make_unique<Plan>(problem, real ? graph.workspace_bytes() : kGraphWorkspace);
   }
 };
 

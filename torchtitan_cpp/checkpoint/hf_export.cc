@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 // In the spelling of transformers 4, which 5 reads as well.
-Json config_of(const CheckpointIndex& index, const Tokenizer& tokenizer, const std::string& dtype) {
+Json model_config_of(const CheckpointIndex& index, const Tokenizer& tokenizer, const std::string& dtype) {
   const LlamaArgs& model = index.model;
   Json config;
   config["architectures"].push_back("LlamaForCausalLM");
@@ -131,7 +131,7 @@ void HfExport::finish() const {
   const std::string path = index.tokenizer.empty() ? "" : checkpoint_.folder() + "/" + index.tokenizer;
   const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(path);
   for (const auto& [name, content] : hugging_face_tokenizer(*tokenizer, path)) write(name, content);
-  write("config.json", config_of(index, *tokenizer, options_.dtype).dump(2));
+  write("config.json", model_config_of(index, *tokenizer, options_.dtype).dump(2));
   disk().sync_folder(folder_);
 }
 

@@ -48,7 +48,7 @@ const Encoding& encoding_of(std::string_view dtype) {
 }
 
 // Padded, so that the tensors are aligned. Our tensors' names need no escaping.
-std::string header_of(std::span<const OutputTensor> tensors, const Encoding& encoding) {
+std::string header_for(std::span<const OutputTensor> tensors, const Encoding& encoding) {
   std::string json = R"({"__metadata__":{"format":"pt"})";
   int64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
@@ -95,7 +95,7 @@ std::string write_safetensors(FileSystem& files, const std::string& path,
     checksum.add(bytes);
     file->append(bytes);
   };
-  append(header_of(tensors, encoding));
+  append(header_for(tensors, encoding));
 
   std::vector<float> values;
   std::vector<uint16_t> narrowed;

@@ -74,7 +74,7 @@ std::string read_text(const std::string& path) {
   return text;
 }
 
-toml::table parse(const std::string& path) {
+toml::table parse_file(const std::string& path) {
   try {
     return toml::parse(read_text(path), path);
   } catch (const toml::parse_error& error) {
@@ -87,7 +87,7 @@ toml::table parse(const std::string& path) {
 }  // namespace
 
 Settings read_toml_file(const std::string& path, List& faults) {
-  const toml::table root = parse(path);
+  const toml::table root = parse_file(path);
   Settings settings;
   for (const Entry& entry : flatten(root)) {
     const std::string origin = fmt::format("{}:{}: {}", path, entry.line(), entry.key);

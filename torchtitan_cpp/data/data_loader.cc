@@ -15,9 +15,6 @@
 #include "torchtitan_cpp/data/token_supply.h"
 
 namespace titan {
-namespace {
-
-constexpr size_t kStepsAhead = 4;
 
 struct LoadedStep {
   std::vector<int32_t> tokens;
@@ -25,6 +22,10 @@ struct LoadedStep {
   std::vector<int64_t> epochs;  // by corpus
   int64_t samples_in_first_pass = 0;
 };
+
+namespace {
+
+constexpr size_t kStepsAhead = 4;
 
 // The job's one sequence of samples, cut into steps.
 class StepReader {

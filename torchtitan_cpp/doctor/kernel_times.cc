@@ -10,7 +10,7 @@
 namespace titan {
 namespace {
 
-constexpr double kBatchSeconds = 0.005;
+constexpr double kKernelSeconds = 0.005;
 constexpr size_t kSlowestShown = 10;
 
 std::string kind_of(const KernelSpec& spec, bool in_update) {
@@ -63,7 +63,7 @@ std::vector<KernelTime> time_kernels(const JobPlan& plan, Device& device, const 
         std::holds_alternative<RowProgram>(spec)
             ? fmt::format("{} -> {}", requests[i].name, describe(signature_of(spec).outputs.at(0)))
             : describe(spec);
-    const double seconds = timer.seconds(*kernels[i++], spec, kBatchSeconds);
+    const double seconds = timer.seconds(*kernels[i++], spec, kKernelSeconds);
     for (const auto& [in_update, count] : counts) {
       const auto times_over = static_cast<double>(count);
       times.push_back(

@@ -10,3 +10,5 @@ target_include_directories(titan_tokenizers SYSTEM PRIVATE ${SENTENCEPIECE_INCLU
 target_link_libraries(titan_tokenizers PRIVATE absl::flat_hash_map absl::flat_hash_set absl::strings
                       nlohmann_json::nlohmann_json simdjson::simdjson
                       PkgConfig::PCRE2 ${SENTENCEPIECE_LIBRARY})
+# Debian's SentencePiece header does not compile beside Abseil's.
+set_source_files_properties(sentencepiece.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -12,7 +12,6 @@
 #include "torchtitan_cpp/base/utf8.h"
 
 namespace titan {
-namespace {
 
 class WordTable {
  public:
@@ -125,8 +124,6 @@ class MergeTable {
 
   absl::flat_hash_map<uint64_t, Join> joins_;
 };
-
-}  // namespace
 
 struct Bpe::Tables {
   WordTable words;  // those that encode as one token

@@ -11,7 +11,7 @@
 namespace titan {
 namespace {
 
-constexpr int64_t kElementsAtOnce = int64_t{1} << 20;
+constexpr int64_t kSavedAtOnce = int64_t{1} << 20;
 constexpr int64_t kElementBytes = sizeof(float);
 
 std::vector<std::string> tensors_of(const Parameter& parameter, StateParts parts) {
@@ -149,7 +149,7 @@ std::vector<OutputTensor> stream_from_device(const std::vector<StatePiece>& piec
 void load_pieces(Checkpoint& checkpoint, const std::vector<StatePiece>& pieces, Executor& executor) {
   std::vector<float> values;
   for (const StatePiece& piece : pieces) {
-    const int64_t rows_at_once = ceil_div(kElementsAtOnce, piece.stride);
+    const int64_t rows_at_once = ceil_div(kSavedAtOnce, piece.stride);
     for (int64_t row = 0; row < piece.block.rows; row += rows_at_once) {
       Block part = piece.block;
       part.first_row += row;

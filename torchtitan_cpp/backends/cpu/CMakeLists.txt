@@ -13,3 +13,7 @@ target_link_libraries(titan_cpu PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${CMA
 titan_embed(titan_cpu rows/tile.h rows/vector_math.inc)
 set_source_files_properties(rows/host_compiler.cc PROPERTIES
                             COMPILE_DEFINITIONS TITAN_BUILD_COMPILER="${CMAKE_CXX_COMPILER}")
+# Highway includes each of these again for every instruction set.
+set_source_files_properties(attention_tiles.cc blocks.cc rows/strip_ops.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Its functions are compiled for AVX2, and no other file may share them.
+set_source_files_properties(gemm_avx2.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

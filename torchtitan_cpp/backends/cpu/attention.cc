@@ -14,8 +14,8 @@
 namespace titan::cpu {
 namespace {
 
-struct Arguments {
-  Arguments(const AttentionSpec& spec, std::span<void* const> args) {
+struct AttentionArguments {
+  AttentionArguments(const AttentionSpec& spec, std::span<void* const> args) {
     size_t next = 0;
     const auto take = [&](int64_t heads) { return Block{args[next++], heads * spec.head_dim, spec.dtype}; };
     const auto take_mask = [&] {
@@ -57,7 +57,7 @@ class AttentionKernel : public CpuKernel {
   }
 
   void run(std::span<void* const> args, void* workspace) override {
-    const Arguments arguments(spec_, args);
+    const AttentionArguments arguments(spec_, args);
     parallel_for(groups_ * parts_, [&](int64_t task, int thread) {
       const int64_t group = task / parts_;
       QueryTile tile = tile_in(workspace, has_partial_sums() ? task : thread);
@@ -108,18 +108,18 @@ class AttentionKernel : public CpuKernel {
     return matrix.at(group / spec_.kv_heads * spec_.kv_len, group % spec_.kv_heads * spec_.head_dim);
   }
 
-  void load_group(const Arguments& arguments, int64_t group, const QueryTile& tile) const {
+  void load_group(const AttentionArguments& arguments, int64_t group, const QueryTile& tile) const {
     std::memset(tile.scratch, 0, slot_floats() * sizeof(float));  // for the padding, d_k and d_v
     convert_block(key_head(arguments.k, group), dense(tile.k), spec_.kv_len, spec_.head_dim);
     convert_block(key_head(arguments.v, group), dense(tile.v), spec_.kv_len, spec_.head_dim);
   }
 
-  void store_key_gradients(const Arguments& arguments, int64_t group, const QueryTile& tile) const {
+  void store_key_gradients(const AttentionArguments& arguments, int64_t group, const QueryTile& tile) const {
     convert_block(dense(tile.d_k), key_head(arguments.d_k, group), spec_.kv_len, spec_.head_dim);
     convert_block(dense(tile.d_v), key_head(arguments.d_v, group), spec_.kv_len, spec_.head_dim);
   }
 
-  void set_key_ranges(const Arguments& arguments, int64_t sequence, int64_t first_query,
+  void set_key_ranges(const AttentionArguments& arguments, int64_t sequence, int64_t first_query,
                       QueryTile& tile) const {
     for (int64_t lane = 0; lane < kTileQueries; ++lane) {
       const int64_t query = first_query + std::min(lane, tile.queries - 1);
@@ -130,7 +130,7 @@ class AttentionKernel : public CpuKernel {
     }
   }
 
-  void run_tile(const Arguments& arguments, int64_t group, int64_t index, QueryTile& tile) const {
+  void run_tile(const AttentionArguments& arguments, int64_t group, int64_t index, QueryTile& tile) const {
     const int64_t sequence = group / spec_.kv_heads;
     const int64_t head = group % spec_.kv_heads * heads_per_group_ + index % heads_per_group_;
     const int64_t first_query = index / heads_per_group_ * kTileQueries;

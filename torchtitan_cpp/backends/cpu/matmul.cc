@@ -61,8 +61,8 @@ Tiling choose_tiling(const MatmulSpec& spec, int64_t longest_side) {
 }
 
 // An operand, addressed as if it were not transposed.
-struct Operand {
-  Operand(void* data, int64_t rows, int64_t cols, DType dtype, bool is_transposed)
+struct MatmulOperand {
+  MatmulOperand(void* data, int64_t rows, int64_t cols, DType dtype, bool is_transposed)
       : stored{data, is_transposed ? rows : cols, dtype}, transposed(is_transposed) {}
 
   Block at(int64_t down, int64_t across) const {
@@ -90,8 +90,8 @@ struct Arguments {
     b_factors = static_cast<const float*>(args[3]);
   }
 
-  Operand a;
-  Operand b;
+  MatmulOperand a;
+  MatmulOperand b;
   Block out;
   const float* a_factors = nullptr;
   const float* b_factors = nullptr;

@@ -47,8 +47,8 @@ Range piece(Index index, Index size, Index total) {
   return {index * size, std::min((index + 1) * size, total)};
 }
 
-struct Tiling {
-  explicit Tiling(const RowProgram& program)
+struct RowTiling {
+  explicit RowTiling(const RowProgram& program)
       : band_rows(program.rows >= 16 * kMaxBandRows ? kMaxBandRows : kMaxBandRows / 4),
         bands(ceil_div(program.rows, band_rows)),
         segments(ceil_div(program.cols, kSegmentCols)),
@@ -119,7 +119,7 @@ struct Schedule {
 
   RowPlan plan;
   std::unique_ptr<PassRunner> passes;
-  Tiling tiling;
+  RowTiling tiling;
   const StripOps* ops = &strip_ops();
   Layout shared;
   Layout scratch;
@@ -290,7 +290,7 @@ void write_reduced(const RowOutput& output, double total, float& out) {
 }
 
 template <Reduction kReduction>
-std::array<double, kColumnBlock> combine_bands(const Tiling& tiling, const float* partials) {
+std::array<double, kColumnBlock> combine_bands(const RowTiling& tiling, const float* partials) {
   std::array<double, kColumnBlock> totals{};
   totals.fill(identity_of(kReduction));
   for (Index band = 0; band < tiling.bands; ++band, partials += tiling.padded_cols) {
@@ -316,7 +316,7 @@ class RowKernel final : public CpuKernel {
     auto space = static_cast<size_t>(workspace_bytes());
     auto* shared = static_cast<std::byte*>(std::align(kCacheLine, space - kCacheLine, workspace, space));
 
-    const Tiling& tiling = schedule_.tiling;
+    const RowTiling& tiling = schedule_.tiling;
     const Index across = ceil_div(tiling.segments, tiling.task_segments);
     parallel_for(ceil_div(tiling.bands, tiling.task_bands) * across, [&](Index task, int thread) {
       std::byte* scratch = shared + schedule_.shared.bytes + thread * schedule_.scratch.bytes;
@@ -341,7 +341,7 @@ class RowKernel final : public CpuKernel {
 
  private:
   void finish_columns(const RowOutput& output, Reduction reduction, const float* partials, float* out) const {
-    const Tiling& tiling = schedule_.tiling;
+    const RowTiling& tiling = schedule_.tiling;
     const auto combined =
         reduction == Reduction::kSum ? combine_bands<Reduction::kSum> : combine_bands<Reduction::kMax>;
     const Index task_cols = round_up(ceil_div(kMinTaskElements, tiling.bands), kColumnBlock);
