@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "torchtitan_cpp/backends/cpu/gemm_avx2.h"
 #include "torchtitan_cpp/base/error.h"
 
 namespace titan::cpu {
@@ -45,9 +46,18 @@ dnnl::matmul::primitive_desc describe_matmul(const GemmShape& shape) {
 #endif
 }
 
+// Whether the CPU has an instruction set, and ONEDNN_MAX_CPU_ISA allows it. A set's code includes the bits of
+// those that it extends.
+bool may_use(unsigned instructions) {
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & instructions) == instructions;
+}
+
 }  // namespace
 
 void gemm_float32(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
+#ifdef __x86_64__
+  if (may_use(dnnl_cpu_isa_avx2) && !may_use(dnnl_cpu_isa_avx512_core)) return gemm_avx2(shape, a, b, out);
+#endif
   const OnThisThreadOnly guard;
   const dnnl_status_t status = dnnl_sgemm(shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N',
                                           shape.m, shape.n, shape.k, 1, a.floats(), a.stride, b.floats(),
@@ -55,11 +65,7 @@ void gemm_float32(const GemmShape& shape, const Block& a, const Block& b, const 
   check(status == dnnl_success, "oneDNN's sgemm failed with status {}", static_cast<int>(status));
 }
 
-bool has_bfloat16_hardware() {
-  // An instruction set's code includes the bits of those that it extends.
-  constexpr unsigned kNeeded = dnnl_cpu_isa_avx512_core_bf16;
-  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
-}
+bool has_bfloat16_hardware() { return may_use(dnnl_cpu_isa_avx512_core_bf16); }
 
 struct BFloat16Gemm::Plan {
   explicit Plan(const dnnl::matmul::primitive_desc& description)

@@ -1,4 +1,4 @@
-// oneDNN's matrix products, on the calling thread alone. The only file that knows oneDNN is gemm.cc.
+// Matrix products, on the calling thread alone. The only file that knows oneDNN is gemm.cc.
 #pragma once
 
 #include <compare>
@@ -9,7 +9,7 @@
 
 namespace titan::cpu {
 
-// The fields mean what they do in MatmulSpec. The result is float32.
+// The fields mean what they do in MatmulSpec. No size is 0, and the result is float32.
 struct GemmShape {
   int64_t m = 0;
   int64_t n = 0;
