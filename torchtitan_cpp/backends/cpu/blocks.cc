@@ -1,5 +1,6 @@
 #include "torchtitan_cpp/backends/cpu/blocks.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "torchtitan_cpp/backends/cpu/simd_targets.h"
@@ -83,11 +84,16 @@ HWY_INLINE int64_t transfer_vectors(D d, const void* from, void* to, int64_t col
 
 template <DType kFrom, Write kWrite>
 void transfer_rows(Block from, Block to, int64_t rows, int64_t cols) {
+  constexpr int64_t kRowsAhead = 8;
   const int64_t from_step = from.stride * size_of(kFrom);
   const int64_t to_step = to.stride * size_of(to.dtype);
   for (int64_t row = 0; row < rows; ++row) {
     const void* source = static_cast<const std::byte*>(from.data) + row * from_step;
     void* target = static_cast<std::byte*>(to.data) + row * to_step;
+    // The CPU's own prefetcher does not follow short rows that lie far apart.
+    const int64_t ahead = std::min(row + kRowsAhead, rows - 1);
+    __builtin_prefetch(static_cast<const std::byte*>(from.data) + ahead * from_step);
+    __builtin_prefetch(static_cast<const std::byte*>(to.data) + ahead * to_step);
     if constexpr (kFrom == DType::kBFloat16 && kWrite == Write::kBFloat16) {
       std::memcpy(target, source, cols * size_of(kFrom));
     } else {
