@@ -20,7 +20,8 @@ target_sources(titan_cuda_stand_ins INTERFACE $<TARGET_OBJECTS:titan_cuda_object
 target_link_libraries(titan_cuda_stand_ins PRIVATE titan_warnings
                       PUBLIC titan_cuda_objects -Wl,--no-as-needed stand_in_driver ${TITAN_CUDA_cudart}
                              ${TITAN_CUDA_nvrtc} ${TITAN_CUDA_cudnn} ${CMAKE_DL_LIBS})
-target_compile_options(titan_cuda_stand_ins PRIVATE -O1)
+# The handles that CUDA declares hold private types, which g++ mistakes for a header's in a unity build.
+target_compile_options(titan_cuda_stand_ins PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 set_property(SOURCE nvrtc.cc PROPERTY COMPILE_DEFINITIONS REAL_NVRTC="${TITAN_CUDA_nvrtc}"
              HOST_COMPILER="${CMAKE_CXX_COMPILER}" STAND_IN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
