@@ -96,7 +96,7 @@ def group(entries: list[Entry]) -> list[list[Entry]]:
 
 
 def read_database() -> dict[Path, Entry]:
-    """An entry for each source, whose "unit" is the file that the build compiles: itself, or one that lists it."""
+    """An entry for each source. Its "unit" is what the build compiles: itself, or a file that lists it."""
     database = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         unit = Path(entry["file"])
