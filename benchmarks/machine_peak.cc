@@ -61,16 +61,14 @@ double best_flops(int flops_per_lane, const Step& step) {
 }  // namespace
 
 double peak_float32_flops() {
-  static const double peak = best_flops(2, [](Floats sum, Floats x) { return (sum * x) + x; });
-  return peak;
+  return best_flops(2, [](Floats sum, Floats x) { return (sum * x) + x; });
 }
 
 double peak_bfloat16_flops() {
 #ifdef __AVX512BF16__
-  static const double peak = best_flops(4, [](Floats sum, Floats x) {
+  return best_flops(4, [](Floats sum, Floats x) {
     return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(x), reinterpret_cast<__m512bh>(x));
   });
-  return peak;
 #else
   return peak_float32_flops();
 #endif

@@ -1,4 +1,5 @@
 // What this CPU can do at best, measured on all the kernels' threads.
+// Each call measures anew, since a shared machine's speed drifts.
 #pragma once
 
 #include <cstdint>
