@@ -81,7 +81,7 @@ def draw(curves: dict[str, list[float]], picture: Path) -> None:
         below.plot(steps, [100 * (a / b - 1) for a, b in zip(curve, reference, strict=True)], linewidth=1)
     above.set(ylabel=f"loss, mean of {WINDOW} steps")
     above.legend()
-    below.set(xlabel="step", ylabel="% above PyTorch", ylim=(-1, 1))
+    below.set(xlabel="step", ylabel="% above PyTorch")
     below.grid(axis="y", alpha=0.3)
     figure.savefig(picture, bbox_inches="tight", metadata={"Date": None})
 
