@@ -60,7 +60,8 @@ struct GenerateFlag {
 
   const std::string& one_of(std::initializer_list<std::string_view> choices) const {
     if (std::ranges::count(choices, text()) == 0)
-      refuse("{} must be one of {}, not \"{}\"", name, fmt::join(choices, ", "), text());
+      refuse("{} must be one of {}, not \"{}\"", name, fmt::join(choices.begin(), choices.end(), ", "),
+             text());
     return text();
   }
 
