@@ -59,7 +59,9 @@ copy_project() {
 }
 
 with_build_lock prepare
-have orterun || die "a bundle needs a build with Open MPI 4, as in Debian 12 and Ubuntu 24.04"
+# Ask the launcher that the build uses: another MPI may be installed beside it.
+[[ $(mpirun --version) == *"Open MPI) 4."* || $(mpirun --version) == *"OpenRTE) 4."* ]] ||
+  die "a bundle needs a build with Open MPI 4, as in Debian 12 and Ubuntu 24.04"
 
 temporary=$(mktemp -d)
 trap 'rm -rf "$temporary"' EXIT

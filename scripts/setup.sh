@@ -113,7 +113,6 @@ install_with_conda() {
 
 activate_conda() {
   export PATH=$conda_environment/bin:$PATH CONDA_PREFIX=$conda_environment CMAKE_PREFIX_PATH=$conda_environment
-  export CC=$conda_environment/bin/gcc CXX=$conda_environment/bin/g++
   export PKG_CONFIG_PATH=$conda_environment/lib/pkgconfig:$conda_environment/share/pkgconfig
 }
 
@@ -162,6 +161,10 @@ configure() {
   for option in "$@"; do grep -sqx "${option%%=*}:[A-Z]*=${option#*=}" "$build/CMakeCache.txt" || current=0; done
   if ((current)); then return; fi
   say "Configuring $build"
+  # For the build alone: a job's CXX stays the user's choice.
+  if [[ -d $conda_environment/conda-meta ]]; then
+    local -x CC=$conda_environment/bin/gcc CXX=$conda_environment/bin/g++
+  fi
   cmake -S "$root" -B "$build" -G Ninja --log-level=NOTICE "${@/#/-D}" >&2 || die "CMake failed; see above"
 }
 

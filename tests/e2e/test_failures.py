@@ -51,7 +51,8 @@ def test_a_second_ctrl_c_ends_a_job_that_cannot_finish_its_step(workspace):
 def test_not_even_a_frozen_rank_outlives_a_killed(workspace, victim):
     with running(workspace, 2) as job:
         job.signal_rank(1, signal.SIGSTOP)
-        os.kill(job.process.pid if victim == "launcher" else job.named("mpirun")[0], signal.SIGKILL)
+        mpirun = job.named("mpirun") + job.named("prterun")  # as Open MPI 5 calls it
+        os.kill(job.process.pid if victim == "launcher" else mpirun[0], signal.SIGKILL)
         assert job.end().returncode != 0
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.processes import ROOT, run
 
-pytestmark = pytest.mark.skipif(not shutil.which("orterun"), reason="a bundle needs Open MPI 4")
+OPEN_MPI_4 = shutil.which("mpirun") and re.search(r"Open ?(MPI|RTE)\) 4\.", run("mpirun", "--version").stdout)
+pytestmark = pytest.mark.skipif(not OPEN_MPI_4, reason="a bundle needs Open MPI 4")
 
 # Stands for titan in the bundle: runs on the "GPU" end at other losses, and float8 crashes.
 BROKEN_TITAN = """#!/bin/bash
