@@ -21,8 +21,9 @@ Float8Scales::Float8Scales(const Float8Recipe& recipe, const std::vector<std::st
     for (const Float8Operand operand : kFloat8Operands)
       sites_.emplace(scale_site(module, operand), std::ssize(sites_));
   }
-  if (!delayed_) return;
   const int64_t sites = std::ssize(sites_);
+  if (sites > 0) weight_amaxes_ = state.add("float8.weight_amax", {1, sites});
+  if (!delayed_) return;
   observations_ = state.add("float8.observed_amax", {microbatches, sites});
   step_amax_ = state.add("float8.step_amax", {1, sites});
   history_ = state.add(kHistory, {kHistorySteps, sites});
@@ -54,6 +55,24 @@ void Float8Scales::emit_sync_amax_history(ProgramBuilder& builder) const {
   builder.zero(step_amax_);
 }
 
+std::optional<Array> Float8Scales::weight_amax(const std::string& module) const {
+  if (recipe_.is_delayed(Float8Operand::kWeight)) return std::nullopt;
+  return weight_amaxes_.element(sites_.at(scale_site(module, Float8Operand::kWeight)));
+}
+
+void Float8Scales::emit_weight_amaxes(ProgramBuilder& builder,
+                                      const std::vector<std::vector<Float8Weight>>& units,
+                                      bool first_step) const {
+  if (!first_step && recipe_.is_delayed(Float8Operand::kWeight)) return;
+  builder.set_label("float8 weights");
+  for (const auto& unit : units) {
+    for (const Float8Weight& weight : unit) {
+      builder.rows("weight_amax", {weight.master}, {weight_amaxes_.element(weight_site(weight))},
+                   [](RowBuilder& b) { b.reduce_all(abs(b.input(0)), Reduction::kMax); });
+    }
+  }
+}
+
 void Float8Scales::emit_refresh(ProgramBuilder& builder, const std::vector<std::vector<Float8Weight>>& units,
                                 const WeightCastOptions& options) const {
   builder.set_label("float8 weights");
@@ -76,17 +95,14 @@ int64_t Float8Scales::weight_site(const Float8Weight& weight) const {
 void Float8Scales::emit_dynamic_casts(ProgramBuilder& builder,
                                       const std::vector<std::vector<Float8Weight>>& units,
                                       const WeightCastOptions& options) const {
-  const Array amaxes = builder.temporary(Matrix{1, std::ssize(sites_)});
-  builder.zero(amaxes);
+  // A copy, or this step's amaxes from other pipeline stages would enter the next step's all-reduce.
+  const Array amaxes = builder.temporary(weight_amaxes_.shape);
+  copy(builder, weight_amaxes_, amaxes);
   for (const auto& unit : units) {
+    if (options.precompute) break;
     std::vector<Array> found;
-    for (const Float8Weight& weight : unit) {
-      found.push_back(amaxes.element(weight_site(weight)));
-      builder.rows("weight_amax", {weight.master}, {found.back()}, [&](RowBuilder& b) {
-        b.reduce_all(abs(round_to(options.dtype, b.input(0))), Reduction::kMax);
-      });
-    }
-    if (options.precompute) continue;
+    found.reserve(unit.size());
+    for (const Float8Weight& weight : unit) found.push_back(amaxes.element(weight_site(weight)));
     builder.all_reduce(Channel::kGather, found, Reduction::kMax);
     builder.all_reduce(Channel::kTensor, found, Reduction::kMax);
   }
@@ -108,7 +124,8 @@ void Float8Scales::emit_cast(ProgramBuilder& builder, const Float8Weight& weight
   if (observes) outputs.push_back(observations_.element(weight_site(weight)));
   builder.rows("weight_to_float8", {weight.master, amax}, outputs, [&](RowBuilder& b) {
     const Expr rounded = round_to(dtype, b.input(0));
-    const Expr factor = recipe_.scale_for(b.input(1), Float8Operand::kWeight);
+    // Rounding keeps order, so this is the amax of the rounded weights.
+    const Expr factor = recipe_.scale_for(round_to(dtype, b.input(1)), Float8Operand::kWeight);
     b.store(rounded * factor, weight.bytes.shape.dtype);
     b.store(1 / factor, DType::kFloat32);
     if (observes) b.reduce_all(abs(rounded), Reduction::kMax);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,7 +45,14 @@ class Float8Scales {
   // After a step: agrees on its amaxes with one all-reduce, and enters them in the history.
   void emit_sync_amax_history(ProgramBuilder& builder) const;
 
-  // Whenever the weights or the history have changed. `units` has this rank's weights, unit by unit.
+  // Where the optimizer leaves the amax of this rank's shard. Delayed scaling does not need it.
+  std::optional<Array> weight_amax(const std::string& module) const;
+
+  // Finds those amaxes for weights that were initialised or loaded. `units` has this rank's, unit by unit.
+  void emit_weight_amaxes(ProgramBuilder& builder, const std::vector<std::vector<Float8Weight>>& units,
+                          bool first_step) const;
+
+  // Whenever the weights or the history have changed, and once the amaxes are there.
   void emit_refresh(ProgramBuilder& builder, const std::vector<std::vector<Float8Weight>>& units,
                     const WeightCastOptions& options) const;
 
@@ -58,6 +66,7 @@ class Float8Scales {
   bool delayed_;
   std::map<std::string, int64_t> sites_;
   std::map<std::string, Array> scales_;
+  Array weight_amaxes_;
   Array observations_;  // a row per microbatch
   Array step_amax_;
   Array history_;

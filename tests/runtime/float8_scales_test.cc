@@ -18,8 +18,10 @@ TEST(DelayedScaling, FollowsTheLargestAmaxOfTheLastSixteenSteps) {
     emit(builder);
     return std::move(builder).finish();
   };
-  const Program start =
-      program([&](ProgramBuilder& b) { scales.emit_refresh(b, {{weight}}, {.first_step = true}); });
+  const Program start = program([&](ProgramBuilder& b) {
+    scales.emit_weight_amaxes(b, {{weight}}, true);
+    scales.emit_refresh(b, {{weight}}, {.first_step = true});
+  });
   const Program collect = program([&](ProgramBuilder& b) { scales.emit_collect(b); });
   const Program update = program([&](ProgramBuilder& b) {
     scales.emit_sync_amax_history(b);

@@ -12,7 +12,7 @@
 namespace titan {
 namespace {
 
-constexpr int64_t kElements = 37;
+constexpr int64_t kElements = 39;
 
 struct PlainAdam {
   std::vector<double> weights;
@@ -60,8 +60,11 @@ TEST(Adam, FollowsItsFormulaUnderRandomOptions) {
     config.training.max_norm = between(1, 6);  // the gradients' norm is about 3.5
 
     StateLayout state;
-    const OptimizedShard shard{"w", 0, state.add("w", {1, kElements}), state.add("w.grad", {1, kElements}),
-                               decays};
+    const int64_t rows = trial % 4 < 2 ? 1 : 3;
+    const Matrix shape{rows, kElements / rows};
+    const Array copy = state.add("w.compute", {shape.rows, shape.cols, DType::kBFloat16});
+    const Array amax = state.add("w.amax", {});
+    const OptimizedShard shard{"w", 0, state.add("w", shape), state.add("w.grad", shape), decays, copy, amax};
     const Array counted = state.add("counted", {1, 2});
     const Optimizer optimizer(config, {shard}, counted, state.add("loss_weight", {}), state);
     Catalog catalog({1, 1, 1, 1, 1, 1, 1, 1});
@@ -91,6 +94,17 @@ TEST(Adam, FollowsItsFormulaUnderRandomOptions) {
     EXPECT_THAT(std::vector<double>(weights.begin(), weights.end()),
                 ::testing::Pointwise(::testing::DoubleNear(1e-5), plain.weights))
         << "trial " << trial;
+
+    std::vector<std::byte> copied(copy.shape.bytes());
+    executor.read(copy.region, copied);
+    float largest = 0;
+    for (int64_t i = 0; i < kElements; ++i) {
+      EXPECT_EQ(load_element(DType::kBFloat16, copied.data(), i), round_to(DType::kBFloat16, weights[i]));
+      largest = std::max(largest, std::abs(weights[i]));
+    }
+    float found = 0;
+    executor.read(amax.region, std::as_writable_bytes(std::span(&found, 1)));
+    EXPECT_EQ(found, largest) << "trial " << trial;
   }
 }
 

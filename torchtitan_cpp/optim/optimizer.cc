@@ -12,14 +12,17 @@ enum Scalar : uint8_t { kStepSize, kVarianceCorrection, kWeightDecayFactor };
 
 Expr is_finite(Expr x) { return less(abs(x), std::numeric_limits<float>::infinity()); }
 
-void adam(RowBuilder& b, const JobConfig::Optimizer& options, bool decays) {
+// The amax of a single row is a row reduction, beside which nothing may be updated in place.
+bool fuses_amax(const OptimizedShard& shard) { return shard.amax && shard.weight.shape.rows > 1; }
+
+void adam(RowBuilder& b, const JobConfig::Optimizer& options, const OptimizedShard& shard) {
   enum Input : uint8_t { kWeight, kGradient, kMean, kVariance, kClipFactor, kHalted, kFirstScalar };
   const auto scalar = [&](Scalar which) { return b.input(int{kFirstScalar} + int{which}); };
   Expr weight = b.input(kWeight);
   Expr gradient = b.input(kGradient) * b.input(kClipFactor);
-  if (decays && options.name == "AdamW") {
+  if (shard.decays && options.name == "AdamW") {
     weight = weight * scalar(kWeightDecayFactor);
-  } else if (decays) {
+  } else if (shard.decays) {
     gradient = gradient + weight * static_cast<float>(options.weight_decay);
   }
   const Expr mean = b.input(kMean) + (gradient - b.input(kMean)) * static_cast<float>(1 - options.beta1);
@@ -28,9 +31,16 @@ void adam(RowBuilder& b, const JobConfig::Optimizer& options, bool decays) {
   const Expr spread = sqrt(variance) * scalar(kVarianceCorrection) + static_cast<float>(options.eps);
   // With an epsilon of 0 the zeros that pad a shard would otherwise become NaN.
   weight = weight - scalar(kStepSize) * (mean / max(spread, std::numeric_limits<float>::min()));
-  for (const auto& [before, after] : {std::pair{kWeight, weight}, {kMean, mean}, {kVariance, variance}}) {
-    b.store(select(b.input(kHalted), b.input(before), after), DType::kFloat32);
-  }
+  const auto store_unless_halted = [&](Input before, Expr after) {
+    const Expr kept = select(b.input(kHalted), b.input(before), after);
+    b.store(kept, DType::kFloat32);
+    return kept;
+  };
+  weight = store_unless_halted(kWeight, weight);
+  store_unless_halted(kMean, mean);
+  store_unless_halted(kVariance, variance);
+  if (shard.bfloat16_copy) b.store(weight, DType::kBFloat16);
+  if (fuses_amax(shard)) b.reduce_all(abs(weight), Reduction::kMax);
 }
 
 }  // namespace
@@ -96,13 +106,19 @@ void Optimizer::emit_clip(ProgramBuilder& builder) const {
 void Optimizer::emit_update(ProgramBuilder& builder) const {
   builder.set_label("optimizer");
   for (size_t i = 0; i < shards_.size(); ++i) {
+    const OptimizedShard& shard = shards_[i];
     const auto& [mean, variance] = moments_[i];
+    std::vector<Array> outputs = {shard.weight, mean, variance};
+    if (shard.bfloat16_copy) outputs.push_back(*shard.bfloat16_copy);
+    if (shard.amax && fuses_amax(shard)) outputs.push_back(*shard.amax);
     builder.rows("adam",
-                 {shards_[i].weight, shards_[i].gradient, mean, variance, field(kClipFactor), field(kHalted),
+                 {shard.weight, shard.gradient, mean, variance, field(kClipFactor), field(kHalted),
                   scalars_.element(kStepSize), scalars_.element(kVarianceCorrection),
                   scalars_.element(kWeightDecayFactor)},
-                 {shards_[i].weight, mean, variance},
-                 [&](RowBuilder& b) { adam(b, options_, shards_[i].decays); });
+                 outputs, [&](RowBuilder& b) { adam(b, options_, shard); });
+    if (!shard.amax || fuses_amax(shard)) continue;
+    builder.rows("weight_amax", {shard.weight}, {*shard.amax},
+                 [](RowBuilder& b) { b.reduce_all(abs(b.input(0)), Reduction::kMax); });
   }
 }
 

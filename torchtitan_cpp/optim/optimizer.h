@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,6 +20,9 @@ struct OptimizedShard {
   Array weight;
   Array gradient;
   bool decays = true;
+  // What the update also makes of the new weight, which saves reading it again.
+  std::optional<Array> bfloat16_copy;
+  std::optional<Array> amax;  // the largest magnitude
 };
 
 // What a step found. All but `loss_share` is the same on every rank.

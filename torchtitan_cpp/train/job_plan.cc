@@ -46,13 +46,18 @@ bool is_decayed(const Parameter& parameter, const JobConfig::Optimizer& options)
 
 std::vector<OptimizedShard> optimized_shards(const JobConfig::Optimizer& options,
                                              const ParallelModel& parallel,
-                                             const std::vector<ShardArrays>& arrays) {
+                                             const std::vector<ShardArrays>& arrays,
+                                             const Float8Scales& float8) {
   std::vector<OptimizedShard> shards;
   shards.reserve(arrays.size());
   for (size_t i = 0; i < arrays.size(); ++i) {
     const ParameterShard& shard = parallel.shards[i];
-    shards.push_back({shard.parameter.name, shard.index, arrays[i].master, arrays[i].gradient,
-                      is_decayed(shard.parameter, options)});
+    const auto& [master, gradient, compute] = arrays[i];
+    shards.push_back(
+        {shard.parameter.name, shard.index, master, gradient, is_decayed(shard.parameter, options)});
+    if (compute.shape.dtype == DType::kBFloat16) shards.back().bfloat16_copy = compute;
+    if (is_float8(compute.shape.dtype))
+      shards.back().amax = float8.weight_amax(module_of(shard.parameter.name));
   }
   return shards;
 }
@@ -71,9 +76,9 @@ JobPlan::JobPlan(JobConfig config, const LlamaArgs& args, const DeviceInfo& devi
       parallel_(parallelize_llama(model_, mesh_, dims_, config_, pipeline_.schedule.splits_backward())),
       shards_(allocate_shards(parallel_, state_)),
       tables_(allocate_tables()),
-      optimizer_(config_, optimized_shards(config_.optimizer, parallel_, shards_),
-                 state_.at(table_key(kCounted)), state_.at(table_key(kLossWeight)), state_),
       float8_scales_(float8_.recipe(), float8_.linears(), pipeline_.schedule.microbatches, state_),
+      optimizer_(config_, optimized_shards(config_.optimizer, parallel_, shards_, float8_scales_),
+                 state_.at(table_key(kCounted)), state_.at(table_key(kLossWeight)), state_),
       batch_("batch", parallel_.token_layout, pipeline_.schedule.microbatches,
              config_.training.document_masking, state_),
       catalog_(mesh_.channel_sizes()) {
@@ -107,8 +112,11 @@ void JobPlan::build_programs() {
   for (const bool first_step : {false, true}) {
     if (first_step && !float8_scales_.is_delayed()) break;
     const char* suffix = first_step ? "_of_first_step" : "";
-    refresh_[first_step] = add_program(fmt::format("refresh{}", suffix),
-                                       [&](ProgramBuilder& builder) { emit_refresh(first_step, builder); });
+    refresh_[first_step] = add_program(fmt::format("refresh{}", suffix), [&](ProgramBuilder& builder) {
+      emit_mixed_precision_casts(shards_, builder);
+      float8_scales_.emit_weight_amaxes(builder, float8_weights(), first_step);
+      emit_float8_refresh(first_step, builder);
+    });
     // The rounds between the first and the last are all alike.
     for (const int64_t index : {int64_t{0}, rounds() / 2, rounds() - 1}) {
       const Round round{index == 0, index == rounds() - 1, carries ? &state_ : nullptr};
@@ -126,7 +134,7 @@ void JobPlan::build_programs() {
     optimizer_.emit_clip(builder);
     float8_scales_.emit_sync_amax_history(builder);
     optimizer_.emit_update(builder);
-    emit_refresh(false, builder);
+    emit_float8_refresh(false, builder);
   });
   if (validation_) {
     validate_ = add_program("validation", [&](ProgramBuilder& builder) {
@@ -162,8 +170,7 @@ Binding JobPlan::bind(Role role, const std::string& name, int microbatch) const 
   }
 }
 
-void JobPlan::emit_refresh(bool first_step, ProgramBuilder& builder) const {
-  emit_mixed_precision_casts(shards_, builder);
+std::vector<std::vector<Float8Weight>> JobPlan::float8_weights() const {
   std::vector<std::vector<Float8Weight>> units;
   if (parallel_.weights_in_float8 && !float8_.linears().empty()) units.resize(parallel_.units.size());
   for (size_t i = 0; i < units.size(); ++i) {
@@ -173,8 +180,12 @@ void JobPlan::emit_refresh(bool first_step, ProgramBuilder& builder) const {
           {parallel_.units[i].prefix + module_of(name), shards_[shard].master, shards_[shard].compute});
     }
   }
+  return units;
+}
+
+void JobPlan::emit_float8_refresh(bool first_step, ProgramBuilder& builder) const {
   float8_scales_.emit_refresh(
-      builder, units,
+      builder, float8_weights(),
       {model_.microbatch.dtype, config_.float8.precompute_float8_dynamic_scale_for_fsdp, first_step});
 }
 

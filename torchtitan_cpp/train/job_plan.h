@@ -61,7 +61,8 @@ class JobPlan {
   void build_programs();
   const Program* add_program(const std::string& name, const std::function<void(ProgramBuilder&)>& emit);
   Binding bind(Role role, const std::string& name, int microbatch) const;
-  void emit_refresh(bool first_step, ProgramBuilder& builder) const;
+  std::vector<std::vector<Float8Weight>> float8_weights() const;
+  void emit_float8_refresh(bool first_step, ProgramBuilder& builder) const;
 
   JobConfig config_;
   ParallelDims dims_;
@@ -75,8 +76,8 @@ class JobPlan {
   StateLayout state_;
   std::vector<ShardArrays> shards_;
   std::map<std::string, Table> tables_;
-  Optimizer optimizer_;
   Float8Scales float8_scales_;
+  Optimizer optimizer_;
   BatchBuffer batch_;
   std::optional<ValidationPlan> validation_;
 
