@@ -186,7 +186,8 @@ struct ncclComm {
   std::shared_ptr<Link> link = std::make_shared<Link>();
   std::vector<Call> calls;  // not yet on `stream`
   cudaStream_t stream = nullptr;
-  int polls_left = 0;  // until they are
+  int polls_left = 0;                           // until they are
+  std::set<std::pair<int, Call::Kind>> opened;  // by peer and direction
   bool finalized = false;
   std::jthread progress{keep_going};
 };
@@ -202,6 +203,10 @@ ncclResult_t add(Call call, const void* input, void* output, ncclComm_t comm, cu
           "bytes are added up");
   require(group_communicator == nullptr || (group_communicator == comm && comm->stream == stream),
           "a group ties communicators or streams together");
+  if (call.kind >= Call::kSend && comm->opened.emplace(call.peer, call.kind).second) {
+    const auto lock = lock_machine();
+    require(comm->link.use_count() == 1, "connecting to a peer while transfers are in flight can deadlock");
+  }
   const auto bytes = static_cast<int64_t>(call.bytes());
   const int64_t input_bytes = call.kind == Call::kReduceScatter ? link.size * bytes : bytes;
   const int64_t output_bytes = call.kind == Call::kAllGather ? link.size * bytes : bytes;

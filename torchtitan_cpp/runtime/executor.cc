@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "torchtitan_cpp/base/error.h"
@@ -87,6 +88,29 @@ void Executor::connect(Channel channel, ProcessGroup& group) {
   if (recorder_ != nullptr) recorder_->join(channel, group);
   lane(channel) = {device_.connect(group), device_.create_event(),
                    device_.create_stream(StreamRole::kCommunication)};
+  open_links(channel);
+}
+
+// NCCL connects to a peer on first use, and holds back the rest of that call until the peer's host joins in.
+// That host may be waiting for its GPU, and the GPU for a transfer that is held back. So every link that the
+// programs use is opened here, while nothing else is in flight.
+void Executor::open_links(Channel channel) {
+  std::set<std::pair<bool, int>, std::greater<>> links;  // sends first
+  for (const CatalogEntry& entry : catalog_.entries()) {
+    const auto* call = std::get_if<Collective>(&entry.work);
+    if (call == nullptr || entry.channel != channel || call->spec.kind != CollectiveKind::kExchange) continue;
+    for (const Segment& segment : call->spec.segments) links.emplace(segment.send, segment.peer);
+  }
+  if (links.empty()) return;
+  const std::unique_ptr<Memory> room = device_.allocate(std::ssize(links) * kBufferAlignment);
+  CollectiveSpec greeting{CollectiveKind::kExchange};
+  std::vector<void*> arguments;
+  for (const auto& [send, peer] : links) {
+    greeting.segments.push_back({.count = 1, .peer = peer, .send = send});
+    arguments.push_back(room->data() + std::ssize(arguments) * kBufferAlignment);
+  }
+  lane(channel).communicator->launch(greeting, *lane(channel).stream, arguments);
+  lane(channel).stream->synchronize();
 }
 
 void Executor::run(const Program& program) {

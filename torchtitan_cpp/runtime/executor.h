@@ -86,6 +86,7 @@ class Executor {
   };
 
   Lane& lane(Channel channel) { return lanes_.at(static_cast<size_t>(channel)); }
+  void open_links(Channel channel);
   Loaded load(const Program& program);
   bool launch(const Program& program, Loaded& loaded);
   void launch_timed(const Program& program, Loaded& loaded);
