@@ -190,6 +190,7 @@ class Library final : public Cudnn {
             "the stats have the wrong shape");
     require(!problem.ragged || problem.stats.strides[2] == problem.q.dims[1],
             "ragged stats must be token-major");
+    require(!problem.ragged || problem.q.dims[2] > 1, "ragged stats of a single query are not all written");
     require(!(problem.ragged && problem.backward && problem.deterministic),
             "a deterministic ragged backward needs a vast workspace");
     SdpaGraph graph(problem);

@@ -3,6 +3,7 @@
 // Forward and backward choose apart, so the stats depend on the spec alone. They are each query's
 // log-sum-exp: [batch, heads, q_len] without documents, and [batch * q_len, heads] with them, as cuDNN's
 // ragged form needs.
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -30,10 +31,13 @@ SdpaLayout token_major(int64_t batch, int64_t heads, int64_t length, int64_t fea
 SdpaProblem problem_of(const AttentionSpec& s, const Gpu& gpu) {
   const bool ragged = s.max_documents > 0;
   const int64_t batch = ragged ? s.max_documents : s.batch;
-  const SdpaLayout head_major_stats{{batch, s.heads, s.q_len, 1}, {s.heads * s.q_len, s.q_len, 1, 1}};
-  return {.q = token_major(batch, s.heads, s.q_len, s.head_dim),
-          .kv = token_major(batch, s.kv_heads, s.kv_len, s.head_dim),
-          .stats = ragged ? token_major(batch, s.heads, s.q_len, 1) : head_major_stats,
+  // Ragged lengths are only bounds. Told of a single query, cuDNN writes the stats of one head in each group.
+  const int64_t least = ragged ? 2 : 1;
+  const int64_t q_len = std::max(s.q_len, least);
+  const SdpaLayout head_major_stats{{batch, s.heads, q_len, 1}, {s.heads * q_len, q_len, 1, 1}};
+  return {.q = token_major(batch, s.heads, q_len, s.head_dim),
+          .kv = token_major(batch, s.kv_heads, std::max(s.kv_len, least), s.head_dim),
+          .stats = ragged ? token_major(batch, s.heads, q_len, 1) : head_major_stats,
           .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(s.head_dim))),
           .bottom_right = s.q_len != s.kv_len,
           .backward = s.backward,
