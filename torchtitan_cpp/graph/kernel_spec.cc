@@ -40,6 +40,7 @@ Signature signature(const GatherSpec& s) {
 }
 
 Signature signature(const ScatterAddSpec& s) {
+  check(!is_float8(s.rows.dtype), "float8 rows have no scale, and cannot be added up");
   return {{s.rows, {s.rows.rows, 1, DType::kInt32}}, {{s.table_rows, s.rows.cols}}};
 }
 

@@ -30,12 +30,12 @@ class Gather final : public Kernel {
   Function by_bytes_;
 };
 
-// Rows with the same id are linked in order, and one thread adds up each column of a chain. No atomics, so
-// the bits repeat.
+// Rows are sorted by id, stably, and one thread adds up each column of a run of equal ids. No atomics, so the
+// bits repeat.
 class ScatterAdd final : public Kernel {
  public:
   ScatterAdd(const Toolbox& tools, const ScatterAddSpec& spec)
-      : spec_(spec), link_(tools.handwritten.find("link_ids")), add_(tools.handwritten.find("add_chains")) {}
+      : spec_(spec), sort_(tools.handwritten.find("sort_ids")), add_(tools.handwritten.find("add_runs")) {}
 
   int64_t workspace_bytes() const override { return 2 * spec_.rows.rows * size_of(DType::kInt32); }
 
@@ -45,14 +45,14 @@ class ScatterAdd final : public Kernel {
       check_cuda(cudaMemsetAsync(args[2], 0, Matrix{spec_.table_rows, cols}.bytes(), native(stream)),
                  "cudaMemsetAsync");
     }
-    link_(native(stream), ceil_div(count * kWarpThreads, Function::kBlockThreads), args[1], workspace, count);
-    add_(native(stream), blocks_for(count * cols), args[0], code_of(dtype), args[1], workspace, args[2],
-         count, cols, spec_.table_rows);
+    sort_(native(stream), ceil_div(count * kWarpThreads, Function::kBlockThreads), args[1], workspace, count);
+    add_(native(stream), count * ceil_div(cols, Function::kBlockThreads), args[0], code_of(dtype), args[1],
+         workspace, args[2], cols, spec_.table_rows);
   }
 
  private:
   ScatterAddSpec spec_;
-  Function link_;
+  Function sort_;
   Function add_;
 };
 

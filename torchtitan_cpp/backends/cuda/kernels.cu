@@ -22,9 +22,14 @@ __device__ inline float widen_float8(unsigned bits, i64 type) {
   return __uint_as_float(sign | rest << (e4m3 ? 20 : 21)) * (e4m3 ? 0x1p120F : 0x1p112F);
 }
 
-__device__ inline float load(const void* data, i64 type, i64 i) {
+// Float32 or bfloat16.
+__device__ inline float load_wide(const void* data, i64 type, i64 i) {
   if (type == kFloat32) return static_cast<const float*>(data)[i];
-  if (type == kBFloat16) return __uint_as_float(unsigned{static_cast<const unsigned short*>(data)[i]} << 16);
+  return __uint_as_float(unsigned{static_cast<const unsigned short*>(data)[i]} << 16);
+}
+
+__device__ inline float load(const void* data, i64 type, i64 i) {
+  if (type == kFloat32 || type == kBFloat16) return load_wide(data, type, i);
   return widen_float8(static_cast<const unsigned char*>(data)[i], type);
 }
 
@@ -139,44 +144,56 @@ extern "C" __global__ void gather_bytes(const unsigned char* table, const int* i
   gather(table, ids, out, table_rows, cols);
 }
 
-// The first row with this row's id, and the next one or the row count.
-struct Link {
-  int first;
-  int next;
+// A place in the order by id.
+struct Place {
+  int row;
+  int run;  // at the first place of an id, how many rows have it; otherwise 0
 };
 
-// A warp per row.
-extern "C" __global__ void link_ids(const int* ids, Link* links, i64 count) {
+// A warp per row counts the rows that go before it.
+extern "C" __global__ void sort_ids(const int* ids, Place* places, i64 count) {
   const i64 row = (i64{blockIdx.x} * kThreads + threadIdx.x) / kWarp;
   if (row >= count) return;
   const int id = ids[row];
   const int lane = threadIdx.x % kWarp;
-  Link link{static_cast<int>(row), static_cast<int>(count)};
+  int smaller = 0;
+  int equal = 0;
+  int earlier = 0;
   for (int other = lane; other < count; other += kWarp) {
-    if (ids[other] != id) continue;
-    if (other < link.first) link.first = other;
-    if (other > row && other < link.next) link.next = other;
+    smaller += ids[other] < id ? 1 : 0;
+    equal += ids[other] == id ? 1 : 0;
+    earlier += ids[other] == id && other < row ? 1 : 0;
   }
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    const int first = __shfl_xor_sync(0xffffffff, link.first, distance);
-    const int next = __shfl_xor_sync(0xffffffff, link.next, distance);
-    if (first < link.first) link.first = first;
-    if (next < link.next) link.next = next;
+    smaller += __shfl_xor_sync(0xffffffff, smaller, distance);
+    equal += __shfl_xor_sync(0xffffffff, equal, distance);
+    earlier += __shfl_xor_sync(0xffffffff, earlier, distance);
   }
-  if (lane == 0) links[row] = link;
+  if (lane == 0) places[smaller + earlier] = {static_cast<int>(row), earlier == 0 ? equal : 0};
 }
 
-extern "C" __global__ void add_chains(const void* rows, i64 type, const int* ids, const Link* links,
-                                      float* table, i64 count, i64 cols, i64 table_rows) {
-  FOR_EACH(at, count * cols) {
-    const i64 first = at / cols;
-    const i64 col = at % cols;
-    const i64 id = ids[first];
-    if (links[first].first != first || id < 0 || id >= table_rows) continue;
-    float sum = table[id * cols + col];
-    for (i64 row = first; row < count; row = links[row].next) sum += load(rows, type, row * cols + col);
-    table[id * cols + col] = sum;
+// A block per place and kThreads columns.
+extern "C" __global__ void add_runs(const void* rows, i64 type, const int* ids, const Place* places,
+                                    float* table, i64 cols, i64 table_rows) {
+  constexpr int kBatch = 16;  // loads in flight, since a common token has thousands of rows
+  const auto across = static_cast<unsigned>((cols + kThreads - 1) / kThreads);
+  const Place* run = places + blockIdx.x / across;
+  const i64 col = i64{blockIdx.x % across} * kThreads + threadIdx.x;
+  const int length = run->run;
+  if (length == 0 || col >= cols) return;
+  const i64 id = ids[run->row];
+  if (id < 0 || id >= table_rows) return;
+  float sum = table[id * cols + col];
+  int done = 0;
+  for (; done + kBatch <= length; done += kBatch) {
+    float batch[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) batch[i] = load_wide(rows, type, run[done + i].row * cols + col);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) sum += batch[i];
   }
+  for (; done < length; ++done) sum += load_wide(rows, type, run[done].row * cols + col);
+  table[id * cols + col] = sum;
 }
 
 // ---- Attention ----
