@@ -51,18 +51,19 @@ class BodyWriter {
   void write(const std::string& function) {
     out_.open("TITAN_DEVICE void {}({})", function, parameters(program_, true));
     write_start();
-    out_.open("TITAN_NO_UNROLL for (int step = 0; step < {}; ++step)", layout_.steps);
-    out_.line("const int band_row = step * {} + slice;", layout_.slices());
-    if (program_.rows % layout_.band_rows() == 0) {
-      out_.line("const bool row_inside = true;");
-    } else {
-      out_.line("const bool row_inside = first_row + band_row < {};", program_.rows);
+    out_.open("TITAN_NO_UNROLL for (int step = 0; step < {}; step += {})", layout_.steps,
+              layout_.steps_in_flight);
+    if (layout_.resident && !plan_.passes.empty()) {
+      const std::set<int> loads = declare_packs(plan_.passes);
+      open_rows();
+      write_loads(loads);
+      out_.close();
     }
-    out_.line("[[maybe_unused]] const unsigned long long row = row_inside ? first_row + band_row : {};",
-              program_.rows - 1);
+    open_rows();
     write_uniforms(plan_.setup);
     for (const RowPass& pass : plan_.passes) write_pass(pass);
     for (const int index : plan_.uniform_outputs) write_uniform_output(index);
+    out_.close();
     out_.close();
     write_end();
     out_.close();
@@ -118,6 +119,19 @@ class BodyWriter {
     }
   }
 
+  // Opens a loop over the steps in flight, and defines `row` and `row_inside`.
+  void open_rows() {
+    out_.open("TITAN_FOR(s, {})", layout_.steps_in_flight);
+    out_.line("const int band_row = (step + s) * {} + slice;", layout_.slices());
+    if (program_.rows % layout_.band_rows() == 0) {
+      out_.line("const bool row_inside = true;");
+    } else {
+      out_.line("const bool row_inside = first_row + band_row < {};", program_.rows);
+    }
+    out_.line("[[maybe_unused]] const unsigned long long row = row_inside ? first_row + band_row : {};",
+              program_.rows - 1);
+  }
+
   // Opens a loop over a batch of chunks, and defines `col` and `col_inside`.
   void open_chunks() {
     out_.open("TITAN_FOR(k, {})", layout_.batch);
@@ -138,14 +152,13 @@ class BodyWriter {
     if (!layout_.resident) {
       out_.open("TITAN_NO_UNROLL for (Index first = 0; first < {}; first += {})", layout_.chunks,
                 layout_.batch);
-      loaded_.clear();
+      write_loads(declare_packs(std::span(&pass, 1)));
     }
-    write_loads(pass);
     open_chunks();
     for (const int index : pass.body) {
       const bool load = program_.instructions[index].opcode == Opcode::kLoad;
       out_.line("const Floats v{} = {};", index,
-                load ? fmt::format("packs{}[k].decode()", index) : expression(index));
+                load ? fmt::format("packs{}[s][k].decode()", index) : expression(index));
     }
     for (const int index : pass.reductions) {
       const Instruction& instruction = program_.instructions[index];
@@ -161,16 +174,22 @@ class BodyWriter {
     write_uniforms(pass.after);
   }
 
-  // All before the first store, which the compiler could not move them past.
-  void write_loads(const RowPass& pass) {
-    std::vector<int> loads;
-    for (const int index : pass.body) {
-      const Instruction& instruction = program_.instructions[index];
-      if (instruction.opcode != Opcode::kLoad || !loaded_.insert(index).second) continue;
-      loads.push_back(index);
-      out_.line("Pack<{}> packs{}[{}];", name_of(program_.inputs[instruction.input].dtype), index,
-                layout_.batch);
+  // Returns the loads that fill them.
+  std::set<int> declare_packs(std::span<const RowPass> passes) {
+    std::set<int> loads;
+    for (const RowPass& pass : passes) {
+      for (const int index : pass.body) {
+        const Instruction& instruction = program_.instructions[index];
+        if (instruction.opcode != Opcode::kLoad || !loads.insert(index).second) continue;
+        out_.line("Pack<{}> packs{}[{}][{}];", name_of(program_.inputs[instruction.input].dtype), index,
+                  layout_.steps_in_flight, layout_.batch);
+      }
     }
+    return loads;
+  }
+
+  // All before the first store or barrier, which the compiler could not move them past.
+  void write_loads(const std::set<int>& loads) {
     if (loads.empty()) return;
     open_chunks();
     for (const int index : loads) {
@@ -178,9 +197,9 @@ class BodyWriter {
       const Matrix& input = program_.inputs[from];
       const std::string start = row_start(input, program_.rows);
       if (input.cols == program_.cols) {
-        out_.line("packs{}[k].read<{}>(in{}, {} + col);", index, aligned_, from, start);
+        out_.line("packs{}[s][k].read<{}>(in{}, {} + col);", index, aligned_, from, start);
       } else {
-        out_.line("packs{}[k].read_repeating<{}, {}>(in{}, {}, col);", index, aligned_, input.cols, from,
+        out_.line("packs{}[s][k].read_repeating<{}, {}>(in{}, {}, col);", index, aligned_, input.cols, from,
                   start);
       }
     }
@@ -256,7 +275,6 @@ class BodyWriter {
   std::span<const CudaPartials> partials_;
   bool aligned_;
   SourceWriter& out_;
-  std::set<int> loaded_;  // the loads whose packs are in scope
 };
 
 // An expression for each argument that is read or written in packs.
@@ -306,6 +324,7 @@ void write_cuda_kernel(const RowPlan& plan, const CudaLayout& layout, std::span<
     CudaLayout plain = layout;
     plain.resident = false;
     plain.batch = 1;
+    plain.steps_in_flight = 1;
     out.line("");
     BodyWriter(plan, plain, partials, false, out).write(entry + "_unaligned");
   }

@@ -15,12 +15,13 @@ constexpr int64_t kTileLanes = 8;
 constexpr int64_t kMaxTileSteps = 4;
 constexpr int64_t kStagedBytes = 8;  // times the 4096 elements of a step, stays within static shared memory
 constexpr int64_t kMaxSteps = 64;    // a float32 sum down a column stays accurate for this long
-// Fewer bands leave fewer partial results; these many give each of an H100's 132 multiprocessors 4 blocks.
-constexpr int64_t kFewBlocks = 528;
-constexpr int64_t kManyBlocks = 8 * kFewBlocks;
+// Fewer bands leave fewer partial results; these many give each of an H100's 132 multiprocessors 2 blocks.
+constexpr int64_t kFewBlocks = 264;
+constexpr int64_t kManyBlocks = 16 * kFewBlocks;
 // Of a thread's 255 registers, leaving the rest for addresses and for the chunk being computed.
 constexpr int64_t kResidentRegisters = 160;
 constexpr int64_t kBatchRegisters = 64;
+constexpr int64_t kStepsRegisters = 32;  // for the loads of several steps at once
 constexpr int64_t kMaxResidentChunks = 8;
 
 bool is_sum_of_grid(const RowProgram& program, const RowOutput& output) {
@@ -98,11 +99,24 @@ void choose_residence(const RowPlan& plan, const Demands& demands, CudaLayout& l
   layout.resident = layout.chunks <= kMaxResidentChunks && layout.chunks * held <= kResidentRegisters;
   const int64_t affordable = std::clamp<int64_t>(kBatchRegisters / registers(footprint.loaded), 1, 4);
   layout.batch = layout.resident ? layout.chunks : std::min(affordable, layout.chunks);
+  while (layout.resident && layout.steps % (2 * layout.steps_in_flight) == 0 &&
+         2 * layout.steps_in_flight * layout.chunks * registers(footprint.loaded) <= kStepsRegisters &&
+         2 * layout.steps_in_flight * layout.chunks <= kMaxResidentChunks) {
+    layout.steps_in_flight *= 2;
+  }
 }
 
 }  // namespace
 
-int64_t cuda_chunk_cols(const RowProgram& program) { return std::gcd(program.cols, int64_t{8}); }
+int64_t cuda_chunk_cols(const RowProgram& program) {
+  const auto is_wide_store = [](const RowOutput& output) {
+    return kind_of(output) == OutputKind::kStore && output.extent.cols && size_of(output.dtype) == 4;
+  };
+  const auto is_sum = [](const RowOutput& output) { return output.reduction == Reduction::kSum; };
+  const bool narrow = !program.has_row_reduction() && std::ranges::any_of(program.outputs, is_wide_store) &&
+                      std::ranges::none_of(program.outputs, is_sum);
+  return std::gcd(program.cols, int64_t{narrow ? 4 : 8});
+}
 
 std::vector<std::vector<int>> split_into_launches(const RowProgram& program) {
   int64_t staged = 0;

@@ -16,7 +16,9 @@ namespace titan {
 
 constexpr int64_t kCudaThreads = 256;
 
-// The columns in a chunk: 8 or the largest power of two that divides the row, so 16 bytes of bfloat16.
+// The columns in a chunk: 8, so 16 bytes of bfloat16, or the largest power of two that divides the row. A
+// program that stores float32 takes 4, so that a warp's store has no gaps, unless that would change the order
+// of a sum.
 int64_t cuda_chunk_cols(const RowProgram& program);
 
 struct CudaLayout {
@@ -28,7 +30,8 @@ struct CudaLayout {
   int64_t bands = 1;
   // A thread holds its chunks in registers from pass to pass, and its per-column results from row to row.
   bool resident = false;
-  int64_t batch = 1;  // chunks whose loads are in flight together; all of them, if resident
+  int64_t batch = 1;            // chunks whose loads are in flight together; all of them, if resident
+  int64_t steps_in_flight = 1;  // whose loads are issued together; divides `steps`, and is 1 unless resident
 
   int64_t slices() const { return kCudaThreads / lanes; }
   int64_t band_rows() const { return slices() * steps; }

@@ -132,11 +132,20 @@ struct Float8 {
   static constexpr unsigned kMax = (kMaxCode << kShift) + kRebias;
 
   static TITAN_DEVICE float decode(unsigned byte) {
+#if TITAN_ARCH >= 890
+    unsigned halves = byte << 8;  // e5m2 is the upper byte of a float16
+    if constexpr (kMantissa == 3)
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<unsigned short>(byte)));
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(static_cast<unsigned short>(halves)));
+    return x;
+#else
     const unsigned code = byte & 0x7f;
     const float subnormal = static_cast<float>(code) * __uint_as_float(kMinNormal - (kMantissa << 23));
     float magnitude = code < (1 << kMantissa) ? subnormal : __uint_as_float((code << kShift) + kRebias);
     if (code > kMaxCode) magnitude = kMantissa == 2 && code == kMaxCode + 1 ? kInfinity : kNan;
     return __uint_as_float(__float_as_uint(magnitude) | (byte & 0x80) << 24);
+#endif
   }
   static TITAN_DEVICE unsigned encode_one(float x) {
     const unsigned bits = __float_as_uint(x);
