@@ -90,7 +90,7 @@ step() {
 # Prints a step's output without its command and log lines.
 output_of() { grep -Ev '^(\$ |\[rank[0-9]+\]|$)' "$work/$1.log"; }
 
-# NCCL accepts two ranks on one GPU only if they seem to be on different hosts. They then talk over loopback.
+# NCCL accepts several ranks on one GPU only if they seem to be on different hosts. They then talk over loopback.
 # shellcheck disable=SC2016 # each rank expands it
 sharing=(env NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_NET=Socket NCCL_SOCKET_IFNAME=lo
   bash -c 'NCCL_HOSTID=rank-$OMPI_COMM_WORLD_RANK exec "$@"' bash)
@@ -118,8 +118,8 @@ difference() {
 # curve NAME RANKS PRECISION FLAGS: trains on the device and on the CPU, which needs no compiler, and compares.
 curve() {
   local name=$1 flags loss norm most_loss most_norm
-  read -ra flags <<<"${*:4} --training.mixed_precision_param=${3/float8/bfloat16}"
-  flags+=("${small[@]}" --training.warmup_steps=2 --metrics.log_freq=1)
+  read -ra flags <<<"${small[*]} ${*:4} --training.mixed_precision_param=${3/float8/bfloat16}"
+  flags+=(--training.warmup_steps=2 --metrics.log_freq=1)
   titan_step "$name" 60 "$2" train "${flags[@]}" || return
   device=cpu titan_step "$name-cpu" 60 "$2" train "${flags[@]}" --compile.backend=aot_eager || return
   loss=$(difference "$name" "$name-cpu" loss)
@@ -157,7 +157,8 @@ check_with_sanitizer() {
   read -ra flags <<<"${modes[float8]} --training.document_masking"
   for tool in memcheck racecheck; do
     local only_ours=()
-    [[ $tool == memcheck ]] || only_ours=(--kernel-name kns=titan_) # slow, so for generated kernels only
+    # racecheck is slow, and breaks down in cuBLASLt's float8 kernels.
+    [[ $tool == memcheck ]] || only_ours=(--kernel-name kns=titan_) flags+=(--float8.emulate)
     step "$tool" 75 "$bundle/launch.sh" 1 "$program" --tool "$tool" "${only_ours[@]}" --report-api-errors no \
       --error-exitcode 1 titan train --job.device=cuda --job.dump_folder="$work/$tool" "${small[@]}" "${flags[@]}" \
       --training.steps=1 && echo "ok      $tool: $(grep SUMMARY "$work/$tool.log")"
@@ -185,13 +186,21 @@ check_two_rank_jobs() {
   curve fsdp-graphs-float8 2 float8 "${modes[graphs]} $float8"
   curve async-tensor-parallel 2 bfloat16 "${modes[compiled]} --parallelism.tensor_parallel_degree=2" \
     --parallelism.enable_async_tensor_parallel
-  curve pipeline-parallel 2 bfloat16 --parallelism.pipeline_parallel_degree=2
   curve context-parallel 2 bfloat16 --parallelism.context_parallel_degree=2
+}
+
+check_pipelines() {
+  local stages=--parallelism.pipeline_parallel_degree=2 schedule=--parallelism.pipeline_parallel_schedule
+  heading "Pipelines on one GPU against the CPU's curves"
+  curve pipeline-parallel 2 bfloat16 "$stages"
+  curve zero-bubble-graphs 2 bfloat16 "${modes[graphs]} $stages $schedule=zbv_zero_bubble --model.n_layers=4"
+  curve interleaved-3d-float8 8 float8 "${modes[float8]} $stages $schedule=interleaved_1f1b --model.n_layers=4" \
+    --parallelism.tensor_parallel_degree=2
 }
 
 # The checks run side by side, since most of their time goes to compiling on the host.
 run_checks() {
-  local check checks=(operations row_kernels with_sanitizer one_rank two_ranks two_rank_jobs) i pids=()
+  local check checks=(operations row_kernels with_sanitizer one_rank two_ranks two_rank_jobs pipelines) i pids=()
   for check in "${checks[@]}"; do
     "check_$check" >"$work/$check.txt" 2>&1 &
     pids+=($!)

@@ -23,6 +23,6 @@ export LD_LIBRARY_PATH=$libraries PATH=$bundle/bin:$PATH MPIRUN=$bundle/bin/mpir
 export OPAL_PREFIX=$bundle OPAL_BINDIR=$bundle/bin OPAL_SYSCONFDIR=$bundle/share OPAL_PKGDATADIR=$bundle/share/openmpi
 export OMPI_MCA_mca_base_component_path=$bundle/lib/openmpi
 export PMIX_PREFIX=$bundle PMIX_SYSCONFDIR=$bundle/share PMIX_PKGDATADIR=$bundle/share/pmix
-export PMIX_MCA_mca_base_component_path=$bundle/lib/pmix
+export PMIX_PKGLIBDIR=$bundle/lib/pmix
 export HWLOC_PLUGINS_PATH=$bundle/share/none
 exec "$bundle/scripts/mpirun.sh" "$@"
