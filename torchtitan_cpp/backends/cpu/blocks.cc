@@ -17,14 +17,33 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+// By way of float16, which these CPUs widen in one instruction.
 template <DType kType, class D>
-HWY_INLINE hn::Vec<D> decode_float8(D d, hn::Vec<hn::RebindToSigned<D>> bytes) {
+HWY_INLINE hn::Vec<D> load_float8(D d, const uint8_t* from) {
+  const hn::Rebind<int16_t, D> dh;
+  const auto bytes =
+      hn::PromoteTo(dh, hn::LoadU(hn::Rebind<int8_t, D>(), reinterpret_cast<const int8_t*>(from)));
+  const auto widen = [d](auto halves) {
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), halves));
+  };
+  if constexpr (kType == DType::kFloat8E5M2) return widen(hn::ShiftLeft<8>(bytes));
+  // The exponent's top bit stays clear, so the value is 2^8 too small. Only NaN's code carries into that bit.
+  const auto top = hn::Set(dh, 0x4000);
+  const auto halves = hn::AndNot(top, hn::ShiftLeft<7>(bytes));
+  const auto carry = hn::And(hn::Add(halves, hn::Set(dh, 1 << 7)), top);
+  return hn::Mul(widen(hn::Or(halves, carry)), hn::Set(d, 0x1p8F));
+}
+#else
+template <DType kType, class D>
+HWY_INLINE hn::Vec<D> load_float8(D d, const uint8_t* from) {
   constexpr bool kE4M3 = kType == DType::kFloat8E4M3;
   constexpr int kMantissaBits = kE4M3 ? 3 : 2;
   constexpr int kBias = kE4M3 ? 7 : 15;
   constexpr int kLargestFinite = kE4M3 ? 0x7e : 0x7b;
   constexpr float kSubnormalStep = kE4M3 ? 0x1p-9F : 0x1p-16F;
   const hn::RebindToSigned<D> di;
+  const auto bytes = hn::PromoteTo(di, hn::LoadU(hn::Rebind<uint8_t, D>(), from));
   const auto code = hn::And(bytes, hn::Set(di, 0x7f));
   const auto fields = hn::ShiftLeft<23 - kMantissaBits>(code);
   auto bits = hn::Add(fields, hn::Set(di, (127 - kBias) << 23));
@@ -35,6 +54,7 @@ HWY_INLINE hn::Vec<D> decode_float8(D d, hn::Vec<hn::RebindToSigned<D>> bytes) {
                         bits);
   return hn::BitCast(d, hn::Or(bits, hn::ShiftLeft<24>(hn::Xor(bytes, code))));
 }
+#endif
 
 template <DType kType, class D>
 HWY_INLINE hn::Vec<D> load(D d, const void* data, int64_t index) {
@@ -45,8 +65,7 @@ HWY_INLINE hn::Vec<D> load(D d, const void* data, int64_t index) {
     const auto halves = hn::LoadU(hn::Rebind<uint16_t, D>(), static_cast<const uint16_t*>(data) + index);
     return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(di, halves)));
   } else {
-    const auto bytes = hn::LoadU(hn::Rebind<uint8_t, D>(), static_cast<const uint8_t*>(data) + index);
-    return decode_float8<kType>(d, hn::PromoteTo(di, bytes));
+    return load_float8<kType>(d, static_cast<const uint8_t*>(data) + index);
   }
 }
 
