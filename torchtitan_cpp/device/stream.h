@@ -45,7 +45,8 @@ class Stream : public Handle {
   // Later work waits for the event's latest record at the time of this call, if there is one.
   virtual void wait(Event& event) = 0;
 
-  // `host` comes from Device::allocate_host, and is read or written when the stream reaches the copy.
+  // `host` comes from Device::allocate_host, and is read or written when the stream reaches the copy. One
+  // aligned 32-bit word reaches the host whole, so a thread may poll it.
   virtual void copy_to_device(void* device, const void* host, int64_t bytes) = 0;
   virtual void copy_to_host(void* host, const void* device, int64_t bytes) = 0;
 

@@ -1,6 +1,7 @@
 #include "torchtitan_cpp/backends/cpu/cpu_stream.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -91,7 +92,15 @@ void CpuStream::copy_to_device(void* device, const void* host, int64_t bytes) {
 }
 
 void CpuStream::copy_to_host(void* host, const void* device, int64_t bytes) {
-  enqueue([=] { std::memcpy(host, device, bytes); });
+  enqueue([=] {
+    uint32_t word = 0;
+    if (bytes == sizeof(word) && reinterpret_cast<uintptr_t>(host) % sizeof(word) == 0) {
+      std::memcpy(&word, device, sizeof(word));
+      std::atomic_ref(*static_cast<uint32_t*>(host)).store(word, std::memory_order_relaxed);
+    } else {
+      std::memcpy(host, device, bytes);
+    }
+  });
 }
 
 void CpuStream::synchronize() { synchronize_at(end_, group_); }
