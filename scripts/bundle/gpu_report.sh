@@ -157,8 +157,7 @@ check_with_sanitizer() {
   read -ra flags <<<"${modes[float8]} --training.document_masking"
   for tool in memcheck racecheck; do
     local only_ours=()
-    # racecheck is slow, and breaks down in cuBLASLt's float8 kernels.
-    [[ $tool == memcheck ]] || only_ours=(--kernel-name kns=titan_) flags+=(--float8.emulate)
+    [[ $tool == memcheck ]] || only_ours=(--kernel-name kns=titan_) # racecheck is slow
     step "$tool" 75 "$bundle/launch.sh" 1 "$program" --tool "$tool" "${only_ours[@]}" --report-api-errors no \
       --error-exitcode 1 titan train --job.device=cuda --job.dump_folder="$work/$tool" "${small[@]}" "${flags[@]}" \
       --training.steps=1 && echo "ok      $tool: $(grep SUMMARY "$work/$tool.log")"

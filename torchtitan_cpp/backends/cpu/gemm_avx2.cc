@@ -131,7 +131,7 @@ TITAN_AVX2 inline void multiply_patch(const float* a, const float* b, int64_t de
     __builtin_prefetch(out + row * stride);
     __builtin_prefetch(out + row * stride + kPatchCols - 1);
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (const float* end = a + depth; a != end; ++a, b += kPatchCols) {
     const __m256 left = _mm256_load_ps(b);
     const __m256 right = _mm256_load_ps(b + 8);
