@@ -7,7 +7,10 @@
 
 #include <algorithm>
 #include <memory>
+#include <new>
+#include <utility>
 
+#include "torchtitan_cpp/backends/cpu/host.h"
 #include "torchtitan_cpp/base/numbers.h"
 
 #define TITAN_AVX2 __attribute__((target("avx2,fma")))
@@ -24,19 +27,39 @@ constexpr int64_t kBlockRows = 48;  // of a transposed `a`: whole cache lines an
 constexpr int64_t kLine = 16;       // floats in a cache line
 // Between the rows of a strip. One line more keeps them in different sets of the cache.
 constexpr int64_t kPitch = kBlockDepth + kLine;
-// Fetching so many lines beside each patch brings in the next strips of `a` by the time they are packed.
-constexpr int64_t kLinesPerPatch = kPatchRows * kBlockDepth / kBlockCols + 1;
 
 struct alignas(64) Packed {
   float a[kBlockRows * kPitch];       // [row][depth]
   float b[kBlockCols * kBlockDepth];  // [col / kPatchCols][depth][col % kPatchCols]
 };
 
+// In a huge page, whose lines fall evenly on the sets of the second-level cache.
+Packed& packed_of_this_thread() {
+  static_assert(sizeof(Packed) <= kHugePage);
+  thread_local const std::unique_ptr<Memory> memory = map_memory(kHugePage);
+  thread_local auto* const packed = new (memory->data()) Packed;
+  return *packed;
+}
+
 struct Source {
   const float* data;
   int64_t stride;
 
   Source at(int64_t row, int64_t col) const { return {data + row * stride + col, stride}; }
+};
+
+// A part of an operand. Its sizes are those in the product, whichever way it is stored.
+struct Part {
+  Source corner;
+  bool transposed;
+  int64_t rows;
+  int64_t cols;
+
+  // At most so many rows and columns, from (row, col) on.
+  Part cut(int64_t row, int64_t col, int64_t most_rows, int64_t most_cols) const {
+    return {transposed ? corner.at(col, row) : corner.at(row, col), transposed,
+            std::min(most_rows, rows - row), std::min(most_cols, cols - col)};
+  }
 };
 
 // to[col][row] = from[row][col], for 8 rows and 4 columns.
@@ -70,7 +93,8 @@ TITAN_AVX2 void transpose(Source from, int64_t rows, int64_t cols, float* to, in
   }
 }
 
-TITAN_AVX2 void pack_b(Source b, bool transposed, int64_t depth, int64_t cols, float* packed) {
+TITAN_AVX2 void pack_b(Part part, float* packed) {
+  const auto [b, transposed, depth, cols] = part;
   const int64_t whole = cols / kPatchCols * kPatchCols;
   if (whole < cols) std::fill_n(packed + whole * depth, kPatchCols * depth, 0.0F);
   if (transposed) {
@@ -91,7 +115,8 @@ TITAN_AVX2 void pack_b(Source b, bool transposed, int64_t depth, int64_t cols, f
   }
 }
 
-TITAN_AVX2 void pack_a(Source a, bool transposed, int64_t rows, int64_t depth, float* packed) {
+TITAN_AVX2 void pack_a(Part part, float* packed) {
+  const auto [a, transposed, rows, depth] = part;
   if (transposed) {
     transpose(a, depth, rows, packed, kPitch);
   } else {
@@ -100,25 +125,32 @@ TITAN_AVX2 void pack_a(Source a, bool transposed, int64_t rows, int64_t depth, f
   std::fill(packed + rows * kPitch, packed + round_up(rows, kPatchRows) * kPitch, 0.0F);
 }
 
-// Asks for the lines of a part of a matrix, one at a time.
+// Asks for the part that is packed next, a few lines beside each of the patches that come before.
 class Prefetcher {
  public:
-  Prefetcher(Source part, int64_t rows, int64_t cols) : part_(part), rows_(rows), cols_(cols) {}
+  Prefetcher(Part part, int64_t patches) : next_(part.corner), rows_(part.rows), cols_(part.cols) {
+    if (part.transposed) std::swap(rows_, cols_);
+    lines_per_patch_ = std::min(kMostLinesPerPatch, ceil_div(rows_ * ceil_div(cols_, kLine), patches));
+  }
 
-  void fetch_one() {
-    if (rows_ <= 0) return;
-    __builtin_prefetch(part_.data + col_, 0, 2);
-    col_ += kLine;
-    if (col_ < cols_) return;
-    col_ = 0;
-    --rows_;
-    part_.data += part_.stride;
+  void fetch_some() {
+    for (int64_t line = 0; line < lines_per_patch_ && rows_ > 0; ++line) {
+      __builtin_prefetch(next_.data + col_, 0, 2);
+      col_ += kLine;
+      if (col_ < cols_) continue;
+      col_ = 0;
+      --rows_;
+      next_.data += next_.stride;
+    }
   }
 
  private:
-  Source part_;
+  static constexpr int64_t kMostLinesPerPatch = 16;
+
+  Source next_;
   int64_t rows_;
   int64_t cols_;
+  int64_t lines_per_patch_ = 0;
   int64_t col_ = 0;
 };
 
@@ -157,8 +189,12 @@ struct Extent {
   int64_t depth;
 };
 
+int64_t patches_in(int64_t rows, int64_t cols) {
+  return ceil_div(rows, kPatchRows) * ceil_div(cols, kPatchCols);
+}
+
 TITAN_AVX2 void multiply_packed(const Packed& packed, Extent extent, float* out, int64_t stride,
-                                bool accumulate, Prefetcher next) {
+                                bool accumulate, Prefetcher next_a, Prefetcher& next_b) {
   for (int64_t row = 0; row < extent.rows; row += kPatchRows) {
     for (int64_t col = 0; col < extent.cols; col += kPatchCols) {
       const int64_t rows = std::min(kPatchRows, extent.rows - row);
@@ -166,7 +202,8 @@ TITAN_AVX2 void multiply_packed(const Packed& packed, Extent extent, float* out,
       const float* a = packed.a + row * kPitch;
       const float* b = packed.b + col * extent.depth;
       float* to = out + row * stride + col;
-      for (int64_t line = 0; line < kLinesPerPatch; ++line) next.fetch_one();
+      next_a.fetch_some();
+      next_b.fetch_some();
       if (rows == kPatchRows && cols == kPatchCols) {
         multiply_patch(a, b, extent.depth, to, stride, accumulate);
         continue;
@@ -183,25 +220,31 @@ TITAN_AVX2 void multiply_packed(const Packed& packed, Extent extent, float* out,
 }  // namespace
 
 void gemm_avx2(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
-  thread_local const auto packed = std::make_unique<Packed>();
-  const Source left{a.floats(), a.stride};
-  const Source right{b.floats(), b.stride};
+  Packed& packed = packed_of_this_thread();
+  const Part left{{a.floats(), a.stride}, shape.transpose_a, shape.m, shape.k};
+  const Part right{{b.floats(), b.stride}, shape.transpose_b, shape.k, shape.n};
   const int64_t block_rows = shape.transpose_a ? kBlockRows : kPatchRows;
+  const auto strips_at = [&](int64_t row, int64_t step) {
+    return left.cut(row, step, block_rows, kBlockDepth);
+  };
+  const auto block_at = [&](int64_t step, int64_t col) {
+    return right.cut(step, col, kBlockDepth, kBlockCols);
+  };
   for (int64_t col = 0; col < shape.n; col += kBlockCols) {
     for (int64_t step = 0; step < shape.k; step += kBlockDepth) {
-      const int64_t depth = std::min(kBlockDepth, shape.k - step);
-      const int64_t cols = std::min(kBlockCols, shape.n - col);
-      pack_b(shape.transpose_b ? right.at(col, step) : right.at(step, col), shape.transpose_b, depth, cols,
-             packed->b);
+      const Part block = block_at(step, col);
+      pack_b(block, packed.b);
+      const int64_t next_step = (step + block.rows) % shape.k;
+      Prefetcher next_b(block_at(next_step, next_step == 0 ? col + block.cols : col),
+                        patches_in(shape.m, block.cols));
       for (int64_t row = 0; row < shape.m; row += block_rows) {
-        const int64_t rows = std::min(block_rows, shape.m - row);
-        pack_a(shape.transpose_a ? left.at(step, row) : left.at(row, step), shape.transpose_a, rows, depth,
-               packed->a);
-        const int64_t more = std::min(block_rows, shape.m - row - rows);
-        const Prefetcher next = shape.transpose_a ? Prefetcher(left.at(step, row + rows), depth, more)
-                                                  : Prefetcher(left.at(row + rows, step), more, depth);
-        multiply_packed(*packed, {rows, cols, depth}, out.at(row, col).floats(), out.stride,
-                        shape.accumulate || step > 0, next);
+        const Part strips = strips_at(row, step);
+        pack_a(strips, packed.a);
+        const Part following =
+            row + strips.rows < shape.m ? strips_at(row + strips.rows, step) : strips_at(0, next_step);
+        multiply_packed(packed, {strips.rows, block.cols, block.rows}, out.at(row, col).floats(), out.stride,
+                        shape.accumulate || step > 0, {following, patches_in(strips.rows, block.cols)},
+                        next_b);
       }
     }
   }

@@ -17,8 +17,6 @@
 namespace titan::cpu {
 namespace {
 
-constexpr int64_t kHugePage = 2 << 20;
-
 class MappedMemory : public Memory {
  public:
   explicit MappedMemory(int64_t bytes) {

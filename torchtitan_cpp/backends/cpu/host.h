@@ -9,7 +9,9 @@
 
 namespace titan::cpu {
 
-// Pages cost nothing until they are touched.
+constexpr int64_t kHugePage = 2 << 20;
+
+// Pages cost nothing until they are touched. From kHugePage bytes on, they are huge where Linux allows.
 std::unique_ptr<Memory> map_memory(int64_t bytes);
 
 // What can be allocated without swapping, within the limits of this process's control groups. /proc and /sys
