@@ -41,7 +41,7 @@ bool uses_async_tp(const JobConfig& config, const ParallelDims& dims) {
 // Chunks should be large enough for efficient products, and few enough that the program stays short.
 int64_t loss_chunk_tokens(int64_t tokens, const DeviceMesh& mesh, int tp, const JobConfig& config) {
   constexpr int64_t kMaxChunks = 64;
-  const int64_t efficient = int64_t{tp} * (mesh.device_kind() == DeviceKind::kCuda ? 4096 : 512);
+  const int64_t efficient = int64_t{tp} * (mesh.device_kind() == DeviceKind::kCuda ? 2048 : 512);
   const int64_t automatic = ceil_div(tokens, std::min(ceil_div(tokens, efficient), kMaxChunks));
   return round_up(config.training.loss_chunk_tokens > 0 ? config.training.loss_chunk_tokens : automatic, tp);
 }

@@ -44,6 +44,7 @@ else
   small+=(--training.seq_len=256 --training.steps=8)
   timed=(--training.batch_size=1 --training.seq_len=8192 --training.steps=13 --metrics.log_freq=6)
 fi
+loss_chunks=--training.loss_chunk_tokens=4096 # twice the default; the peer holds all the logits
 
 float8='--float8.enable_float8_linear --float8.enable_fsdp_float8_all_gather'
 float8+=' --float8.precompute_float8_dynamic_scale_for_fsdp'
@@ -218,7 +219,7 @@ measure() {
     step "$name" 110 "$python" "$bundle/benchmarks/pytorch_peer.py" --job.device="$device" \
       --job.dump_folder="$work/$name" "${flags[@]}" "${timed[@]}" || return
   else
-    read -ra flags <<<"${models[$1]} ${modes[$2]}"
+    read -ra flags <<<"${models[$1]} ${modes[$2]} $loss_chunks"
     titan_step "$name" 60 1 train "${flags[@]}" "${timed[@]}" || return
   fi
   # The line before the last covers steps 7 to 12; the last has only one step.
@@ -259,7 +260,7 @@ run_speed() {
   for mode in compiled float8; do
     for model in 1B 8B-8-blocks; do
       heading "Kernels: $model, $mode"
-      read -ra flags <<<"${models[$model]} ${modes[$mode]}"
+      read -ra flags <<<"${models[$model]} ${modes[$mode]} $loss_chunks"
       titan_step "$model-$mode-kernels" 40 1 doctor --kernels "${flags[@]}" "${timed[@]}" &&
         output_of "$model-$mode-kernels"
     done
