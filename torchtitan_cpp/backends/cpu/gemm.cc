@@ -52,11 +52,21 @@ bool may_use(unsigned instructions) {
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & instructions) == instructions;
 }
 
+bool uses_avx2_kernel() {
+#ifdef __x86_64__
+  return may_use(dnnl_cpu_isa_avx2) && !may_use(dnnl_cpu_isa_avx512_core);
+#else
+  return false;
+#endif
+}
+
 }  // namespace
+
+bool gemm_widens_operands() { return uses_avx2_kernel(); }
 
 void gemm_float32(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
 #ifdef __x86_64__
-  if (may_use(dnnl_cpu_isa_avx2) && !may_use(dnnl_cpu_isa_avx512_core)) return gemm_avx2(shape, a, b, out);
+  if (uses_avx2_kernel()) return gemm_avx2(shape, a, b, out);
 #endif
   const OnThisThreadOnly guard;
   const dnnl_status_t status = dnnl_sgemm(shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N',

@@ -21,6 +21,10 @@ struct GemmShape {
   auto operator<=>(const GemmShape&) const = default;
 };
 
+// Whether gemm_float32 takes operands of any floating-point type here, and widens them as it reads them.
+bool gemm_widens_operands();
+
+// Multiplies and sums in float32.
 void gemm_float32(const GemmShape& shape, const Block& a, const Block& b, const Block& out);
 
 // Whether the CPU multiplies bfloat16, and ONEDNN_MAX_CPU_ISA allows it to.

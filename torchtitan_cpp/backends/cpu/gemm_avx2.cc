@@ -1,5 +1,5 @@
 // A block of `b` is packed to stay in the second-level cache. Strips of `a` then pass by it, each staying in
-// the first-level cache, and a patch of the result is summed in registers.
+// the first-level cache, and a patch of the result is summed in registers. Packing widens narrow types.
 #include "torchtitan_cpp/backends/cpu/gemm_avx2.h"
 
 #ifdef __x86_64__
@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <memory>
 #include <new>
-#include <utility>
 
 #include "torchtitan_cpp/backends/cpu/host.h"
 #include "torchtitan_cpp/base/numbers.h"
@@ -25,12 +24,14 @@ constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockCols = 256;
 constexpr int64_t kBlockRows = 48;  // of a transposed `a`: whole cache lines and whole strips
 constexpr int64_t kLine = 16;       // floats in a cache line
+constexpr int64_t kBandRows = 16;   // stored rows that are widened at once
 // Between the rows of a strip. One line more keeps them in different sets of the cache.
 constexpr int64_t kPitch = kBlockDepth + kLine;
 
 struct alignas(64) Packed {
   float a[kBlockRows * kPitch];       // [row][depth]
   float b[kBlockCols * kBlockDepth];  // [col / kPatchCols][depth][col % kPatchCols]
+  float band[kBandRows * kPitch];     // widened, and not yet packed
 };
 
 // In a huge page, whose lines fall evenly on the sets of the second-level cache.
@@ -50,7 +51,7 @@ struct Source {
 
 // A part of an operand. Its sizes are those in the product, whichever way it is stored.
 struct Part {
-  Source corner;
+  Block corner;
   bool transposed;
   int64_t rows;
   int64_t cols;
@@ -61,6 +62,14 @@ struct Part {
             std::min(most_rows, rows - row), std::min(most_cols, cols - col)};
   }
 };
+
+// Up to kBandRows stored rows as float32: where they lie, or else widened into the band.
+Source as_floats(const Block& from, int64_t rows, int64_t cols, Packed& packed) {
+  static_assert(kPatchCols <= kBandRows && std::max({kBlockRows, kBlockCols, kBlockDepth}) <= kPitch);
+  if (from.dtype == DType::kFloat32) return {from.floats(), from.stride};
+  convert_block(from, {packed.band, kPitch}, rows, cols);
+  return {packed.band, kPitch};
+}
 
 // to[col][row] = from[row][col], for 8 rows and 4 columns.
 TITAN_AVX2 inline void transpose_8x4(Source from, float* to, int64_t to_stride) {
@@ -93,19 +102,11 @@ TITAN_AVX2 void transpose(Source from, int64_t rows, int64_t cols, float* to, in
   }
 }
 
-TITAN_AVX2 void pack_b(Part part, float* packed) {
-  const auto [b, transposed, depth, cols] = part;
+// Deals rows of `b` out to the columns of patches, which lie `depth` rows apart.
+TITAN_AVX2 void deal_rows(Source b, int64_t rows, int64_t cols, float* to, int64_t depth) {
   const int64_t whole = cols / kPatchCols * kPatchCols;
-  if (whole < cols) std::fill_n(packed + whole * depth, kPatchCols * depth, 0.0F);
-  if (transposed) {
-    for (int64_t col = 0; col < cols; col += kPatchCols) {
-      transpose(b.at(col, 0), std::min(kPatchCols, cols - col), depth, packed + col * depth, kPatchCols);
-    }
-    return;
-  }
-  for (int64_t step = 0; step < depth; ++step) {
-    const float* from = b.at(step, 0).data;
-    float* to = packed + step * kPatchCols;
+  for (int64_t row = 0; row < rows; ++row, to += kPatchCols) {
+    const float* from = b.at(row, 0).data;
     for (int64_t col = 0; col < whole; col += kPatchCols) {
       __builtin_prefetch(from + 4 * b.stride + col);
       _mm256_store_ps(to + col * depth, _mm256_loadu_ps(from + col));
@@ -115,43 +116,73 @@ TITAN_AVX2 void pack_b(Part part, float* packed) {
   }
 }
 
-TITAN_AVX2 void pack_a(Part part, float* packed) {
-  const auto [a, transposed, rows, depth] = part;
+void pack_b(const Part& part, Packed& packed) {
+  const auto& [b, transposed, depth, cols] = part;
+  const int64_t whole = cols / kPatchCols * kPatchCols;
+  if (whole < cols) std::fill_n(packed.b + whole * depth, kPatchCols * depth, 0.0F);
   if (transposed) {
-    transpose(a, depth, rows, packed, kPitch);
+    for (int64_t col = 0; col < cols; col += kPatchCols) {
+      const int64_t count = std::min(kPatchCols, cols - col);
+      const Source band = as_floats(b.at(col, 0), count, depth, packed);
+      transpose(band, count, depth, packed.b + col * depth, kPatchCols);
+    }
   } else {
-    for (int64_t row = 0; row < rows; ++row) std::copy_n(a.at(row, 0).data, depth, packed + row * kPitch);
+    for (int64_t step = 0; step < depth; step += kBandRows) {
+      const int64_t count = std::min(kBandRows, depth - step);
+      const Source band = as_floats(b.at(step, 0), count, cols, packed);
+      deal_rows(band, count, cols, packed.b + step * kPatchCols, depth);
+    }
   }
-  std::fill(packed + rows * kPitch, packed + round_up(rows, kPatchRows) * kPitch, 0.0F);
+}
+
+void pack_a(const Part& part, Packed& packed) {
+  const auto& [a, transposed, rows, depth] = part;
+  if (transposed) {
+    for (int64_t step = 0; step < depth; step += kBandRows) {
+      const int64_t count = std::min(kBandRows, depth - step);
+      transpose(as_floats(a.at(step, 0), count, rows, packed), count, rows, packed.a + step, kPitch);
+    }
+  } else if (a.dtype == DType::kFloat32) {
+    for (int64_t row = 0; row < rows; ++row)
+      std::copy_n(a.at(row, 0).floats(), depth, packed.a + row * kPitch);
+  } else {
+    convert_block(a, {packed.a, kPitch}, rows, depth);
+  }
+  std::fill(packed.a + rows * kPitch, packed.a + round_up(rows, kPatchRows) * kPitch, 0.0F);
 }
 
 // Asks for the part that is packed next, a few lines beside each of the patches that come before.
 class Prefetcher {
  public:
-  Prefetcher(Part part, int64_t patches) : next_(part.corner), rows_(part.rows), cols_(part.cols) {
-    if (part.transposed) std::swap(rows_, cols_);
-    lines_per_patch_ = std::min(kMostLinesPerPatch, ceil_div(rows_ * ceil_div(cols_, kLine), patches));
-  }
+  Prefetcher(const Part& part, int64_t patches)
+      : row_(static_cast<const std::byte*>(part.corner.data)),
+        stride_(part.corner.stride * size_of(part.corner.dtype)),
+        row_bytes_((part.transposed ? part.rows : part.cols) * size_of(part.corner.dtype)),
+        rows_(part.transposed ? part.cols : part.rows),
+        lines_per_patch_(
+            std::min(kMostLinesPerPatch, ceil_div(rows_ * ceil_div(row_bytes_, kLineBytes), patches))) {}
 
   void fetch_some() {
     for (int64_t line = 0; line < lines_per_patch_ && rows_ > 0; ++line) {
-      __builtin_prefetch(next_.data + col_, 0, 2);
-      col_ += kLine;
-      if (col_ < cols_) continue;
-      col_ = 0;
+      __builtin_prefetch(row_ + offset_, 0, 2);
+      offset_ += kLineBytes;
+      if (offset_ < row_bytes_) continue;
+      offset_ = 0;
       --rows_;
-      next_.data += next_.stride;
+      row_ += stride_;
     }
   }
 
  private:
   static constexpr int64_t kMostLinesPerPatch = 16;
+  static constexpr int64_t kLineBytes = kLine * sizeof(float);
 
-  Source next_;
+  const std::byte* row_;
+  int64_t stride_;  // in bytes
+  int64_t row_bytes_;
   int64_t rows_;
-  int64_t cols_;
-  int64_t lines_per_patch_ = 0;
-  int64_t col_ = 0;
+  int64_t lines_per_patch_;
+  int64_t offset_ = 0;
 };
 
 TITAN_AVX2 inline void multiply_patch(const float* a, const float* b, int64_t depth, float* out,
@@ -221,8 +252,8 @@ TITAN_AVX2 void multiply_packed(const Packed& packed, Extent extent, float* out,
 
 void gemm_avx2(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
   Packed& packed = packed_of_this_thread();
-  const Part left{{a.floats(), a.stride}, shape.transpose_a, shape.m, shape.k};
-  const Part right{{b.floats(), b.stride}, shape.transpose_b, shape.k, shape.n};
+  const Part left{a, shape.transpose_a, shape.m, shape.k};
+  const Part right{b, shape.transpose_b, shape.k, shape.n};
   const int64_t block_rows = shape.transpose_a ? kBlockRows : kPatchRows;
   const auto strips_at = [&](int64_t row, int64_t step) {
     return left.cut(row, step, block_rows, kBlockDepth);
@@ -233,13 +264,13 @@ void gemm_avx2(const GemmShape& shape, const Block& a, const Block& b, const Blo
   for (int64_t col = 0; col < shape.n; col += kBlockCols) {
     for (int64_t step = 0; step < shape.k; step += kBlockDepth) {
       const Part block = block_at(step, col);
-      pack_b(block, packed.b);
+      pack_b(block, packed);
       const int64_t next_step = (step + block.rows) % shape.k;
       Prefetcher next_b(block_at(next_step, next_step == 0 ? col + block.cols : col),
                         patches_in(shape.m, block.cols));
       for (int64_t row = 0; row < shape.m; row += block_rows) {
         const Part strips = strips_at(row, step);
-        pack_a(strips, packed.a);
+        pack_a(strips, packed);
         const Part following =
             row + strips.rows < shape.m ? strips_at(row + strips.rows, step) : strips_at(0, next_step);
         multiply_packed(packed, {strips.rows, block.cols, block.rows}, out.at(row, col).floats(), out.stride,

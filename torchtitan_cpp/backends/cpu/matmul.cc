@@ -120,8 +120,9 @@ class DirectMatmul : public CpuKernel {
   Tiling tiling_;
 };
 
-// Widens narrow operands, panel by panel, to the narrowest type that the CPU multiplies. Widening is exact.
-// A tile is summed in float32 in the workspace, then scaled, then rounded or added to the output.
+// Widens narrow operands, which is exact, to the narrowest type that the CPU multiplies: in panels, unless
+// the product does so itself. A tile is summed in float32 in the workspace, then scaled, then rounded or
+// added to the output.
 class WideningMatmul : public CpuKernel {
  public:
   explicit WideningMatmul(const MatmulSpec& spec)
@@ -129,8 +130,8 @@ class WideningMatmul : public CpuKernel {
         tiling_(choose_tiling(spec, kLongestSide)),
         depth_(spec.k, ceil_div(spec.k, kLongestDepth)),
         panel_type_(has_bfloat16_hardware() ? DType::kBFloat16 : DType::kFloat32),
-        a_bytes_(aligned_bytes({tiling_.rows.longest(), depth_.longest(), panel_type_})),
-        b_bytes_(aligned_bytes({tiling_.cols.longest(), depth_.longest(), panel_type_})),
+        a_bytes_(panel_bytes(tiling_.rows)),
+        b_bytes_(panel_bytes(tiling_.cols)),
         sums_bytes_(aligned_bytes({tiling_.rows.longest(), tiling_.cols.longest()})) {
     if (panel_type_ == DType::kBFloat16) plan_bfloat16_products();
   }
@@ -153,6 +154,9 @@ class WideningMatmul : public CpuKernel {
   static constexpr int64_t kAlignment = 256;
 
   static int64_t aligned_bytes(const Matrix& matrix) { return round_up(matrix.bytes(), kAlignment); }
+  int64_t panel_bytes(const Cut& side) const {
+    return gemm_widens_operands() ? 0 : aligned_bytes({side.longest(), depth_.longest(), panel_type_});
+  }
   int64_t bytes_per_thread() const { return a_bytes_ + b_bytes_ + sums_bytes_ + scratch_bytes_; }
 
   GemmShape shape_of(int64_t rows, int64_t cols, int64_t panel) const {
@@ -173,6 +177,11 @@ class WideningMatmul : public CpuKernel {
 
   Block sum_tile(const Arguments& arguments, Piece rows, Piece cols, std::byte* buffers) const {
     const Block sums{buffers + a_bytes_ + b_bytes_, cols.size};
+    if (gemm_widens_operands()) {
+      gemm_float32({rows.size, cols.size, spec_.k, spec_.transpose_a, spec_.transpose_b},
+                   arguments.a.at(rows.start, 0), arguments.b.at(0, cols.start), sums);
+      return sums;
+    }
     for (int64_t panel = 0; panel < depth_.count(); ++panel) {
       const Block a = arguments.a.copy(rows, depth_.piece(panel), buffers, panel_type_);
       const Block b = arguments.b.copy(depth_.piece(panel), cols, buffers + a_bytes_, panel_type_);
