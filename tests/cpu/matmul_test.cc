@@ -32,10 +32,10 @@ TEST(Matmul, SpansSeveralUnequalTilesAlongEachAxis) {
   }
 }
 
-// On one thread, so that a single tile fills the AVX2 kernel's blocks and leaves an odd rest on each axis.
+// On one thread, so that a single tile fills our own kernels' blocks and leaves an odd rest on each axis.
 TEST(Matmul, PacksWholeBlocksAndTheirRests) {
   const auto device = cpu_with_threads(1);
-  for (const MatmulSpec& spec : every_form(53, 277, 291)) EXPECT_TRUE(matches_reference(*device, spec));
+  for (const MatmulSpec& spec : every_form(53, 405, 291)) EXPECT_TRUE(matches_reference(*device, spec));
 }
 
 TEST(Matmul, RandomSizesAndThreadCounts) {

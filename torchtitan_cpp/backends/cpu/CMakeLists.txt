@@ -15,5 +15,5 @@ set_source_files_properties(rows/host_compiler.cc PROPERTIES
                             COMPILE_DEFINITIONS TITAN_BUILD_COMPILER="${CMAKE_CXX_COMPILER}")
 # Highway includes each of these again for every instruction set.
 set_source_files_properties(attention_tiles.cc blocks.cc rows/strip_ops.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# Its functions are compiled for AVX2, and no other file may share them.
-set_source_files_properties(gemm_avx2.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Its functions are compiled for AVX2 or AVX-512, and no other file may share them.
+set_source_files_properties(packed_gemm.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -3,7 +3,7 @@
 #include <omp.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "torchtitan_cpp/backends/cpu/gemm_avx2.h"
+#include "torchtitan_cpp/backends/cpu/packed_gemm.h"
 #include "torchtitan_cpp/base/error.h"
 
 namespace titan::cpu {
@@ -52,22 +52,23 @@ bool may_use(unsigned instructions) {
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & instructions) == instructions;
 }
 
-bool uses_avx2_kernel() {
+using Gemm = void (*)(const GemmShape&, const Block&, const Block&, const Block&);
+
+// Null where oneDNN multiplies: ours has not been measured on AMD's AVX-512, and has no form for Arm.
+Gemm own_gemm() {
 #ifdef __x86_64__
-  return may_use(dnnl_cpu_isa_avx2) && !may_use(dnnl_cpu_isa_avx512_core);
-#else
-  return false;
+  if (may_use(dnnl_cpu_isa_avx512_core)) return __builtin_cpu_is("intel") ? packed_gemm_avx512 : nullptr;
+  if (may_use(dnnl_cpu_isa_avx2)) return packed_gemm_avx2;
 #endif
+  return nullptr;
 }
 
 }  // namespace
 
-bool gemm_widens_operands() { return uses_avx2_kernel(); }
+bool gemm_widens_operands() { return own_gemm() != nullptr; }
 
 void gemm_float32(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
-#ifdef __x86_64__
-  if (uses_avx2_kernel()) return gemm_avx2(shape, a, b, out);
-#endif
+  if (const Gemm gemm = own_gemm()) return gemm(shape, a, b, out);
   const OnThisThreadOnly guard;
   const dnnl_status_t status = dnnl_sgemm(shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N',
                                           shape.m, shape.n, shape.k, 1, a.floats(), a.stride, b.floats(),

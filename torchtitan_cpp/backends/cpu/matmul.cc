@@ -154,8 +154,9 @@ class WideningMatmul : public CpuKernel {
   static constexpr int64_t kAlignment = 256;
 
   static int64_t aligned_bytes(const Matrix& matrix) { return round_up(matrix.bytes(), kAlignment); }
+  bool needs_panels() const { return panel_type_ == DType::kBFloat16 || !gemm_widens_operands(); }
   int64_t panel_bytes(const Cut& side) const {
-    return gemm_widens_operands() ? 0 : aligned_bytes({side.longest(), depth_.longest(), panel_type_});
+    return needs_panels() ? aligned_bytes({side.longest(), depth_.longest(), panel_type_}) : 0;
   }
   int64_t bytes_per_thread() const { return a_bytes_ + b_bytes_ + sums_bytes_ + scratch_bytes_; }
 
@@ -177,7 +178,7 @@ class WideningMatmul : public CpuKernel {
 
   Block sum_tile(const Arguments& arguments, Piece rows, Piece cols, std::byte* buffers) const {
     const Block sums{buffers + a_bytes_ + b_bytes_, cols.size};
-    if (gemm_widens_operands()) {
+    if (!needs_panels()) {
       gemm_float32({rows.size, cols.size, spec_.k, spec_.transpose_a, spec_.transpose_b},
                    arguments.a.at(rows.start, 0), arguments.b.at(0, cols.start), sums);
       return sums;

@@ -1,6 +1,6 @@
 // A block of `b` is packed to stay in the second-level cache. Strips of `a` then pass by it, each staying in
 // the first-level cache, and a patch of the result is summed in registers. Packing widens narrow types.
-#include "torchtitan_cpp/backends/cpu/gemm_avx2.h"
+#include "torchtitan_cpp/backends/cpu/packed_gemm.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -9,29 +9,22 @@
 #include <memory>
 #include <new>
 
+#include "torchtitan_cpp/backends/cpu/gemm_patches.h"
 #include "torchtitan_cpp/backends/cpu/host.h"
 #include "torchtitan_cpp/base/numbers.h"
-
-#define TITAN_AVX2 __attribute__((target("avx2,fma")))
 
 namespace titan::cpu {
 namespace {
 
-// A patch takes 12 of the 16 registers.
-constexpr int64_t kPatchRows = 6;
-constexpr int64_t kPatchCols = 16;
-constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kBlockCols = 256;
 constexpr int64_t kBlockRows = 48;  // of a transposed `a`: whole cache lines and whole strips
-constexpr int64_t kLine = 16;       // floats in a cache line
-constexpr int64_t kBandRows = 16;   // stored rows that are widened at once
-// Between the rows of a strip. One line more keeps them in different sets of the cache.
-constexpr int64_t kPitch = kBlockDepth + kLine;
+constexpr int64_t kMostBlockCols = std::max(Avx2::kBlockCols, Avx512::kBlockCols);
+constexpr int64_t kBandRows = 16;  // stored rows that are widened at once
+constexpr int64_t kBandPitch = std::max({kBlockRows, kMostBlockCols, kBlockDepth}) + kLine;
 
 struct alignas(64) Packed {
-  float a[kBlockRows * kPitch];       // [row][depth]
-  float b[kBlockCols * kBlockDepth];  // [col / kPatchCols][depth][col % kPatchCols]
-  float band[kBandRows * kPitch];     // widened, and not yet packed
+  float a[kBlockRows * kPitch];           // [row][depth]
+  float band[kBandRows * kBandPitch];     // widened, and not yet packed
+  float b[kMostBlockCols * kBlockDepth];  // [col / kPatchCols][depth][col % kPatchCols]
 };
 
 // In a huge page, whose lines fall evenly on the sets of the second-level cache.
@@ -61,14 +54,17 @@ struct Part {
     return {transposed ? corner.at(col, row) : corner.at(row, col), transposed,
             std::min(most_rows, rows - row), std::min(most_cols, cols - col)};
   }
+
+  UpcomingLines lines(int64_t patches) const {
+    return {corner, transposed ? cols : rows, transposed ? rows : cols, patches};
+  }
 };
 
 // Up to kBandRows stored rows as float32: where they lie, or else widened into the band.
 Source as_floats(const Block& from, int64_t rows, int64_t cols, Packed& packed) {
-  static_assert(kPatchCols <= kBandRows && std::max({kBlockRows, kBlockCols, kBlockDepth}) <= kPitch);
   if (from.dtype == DType::kFloat32) return {from.floats(), from.stride};
-  convert_block(from, {packed.band, kPitch}, rows, cols);
-  return {packed.band, kPitch};
+  convert_block(from, {packed.band, kBandPitch}, rows, cols);
+  return {packed.band, kBandPitch};
 }
 
 // to[col][row] = from[row][col], for 8 rows and 4 columns.
@@ -102,35 +98,47 @@ TITAN_AVX2 void transpose(Source from, int64_t rows, int64_t cols, float* to, in
   }
 }
 
-// Deals rows of `b` out to the columns of patches, which lie `depth` rows apart.
+// Where a column of a block of `b` starts, once it is packed.
+template <typename Isa>
+int64_t packed_column(int64_t col, int64_t depth) {
+  return col / Isa::kPatchCols * Isa::kPatchCols * depth + col % Isa::kPatchCols;
+}
+
+// Deals rows of `b` out to the columns of patches.
+template <typename Isa>
 TITAN_AVX2 void deal_rows(Source b, int64_t rows, int64_t cols, float* to, int64_t depth) {
-  const int64_t whole = cols / kPatchCols * kPatchCols;
-  for (int64_t row = 0; row < rows; ++row, to += kPatchCols) {
+  const int64_t whole = cols / Isa::kPatchCols * Isa::kPatchCols;
+  for (int64_t row = 0; row < rows; ++row, to += Isa::kPatchCols) {
     const float* from = b.at(row, 0).data;
-    for (int64_t col = 0; col < whole; col += kPatchCols) {
-      __builtin_prefetch(from + 4 * b.stride + col);
-      _mm256_store_ps(to + col * depth, _mm256_loadu_ps(from + col));
-      _mm256_store_ps(to + col * depth + 8, _mm256_loadu_ps(from + col + 8));
+    for (int64_t col = 0; col < whole; col += Isa::kPatchCols) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < Isa::kPatchCols; i += kLine) {
+        __builtin_prefetch(from + 4 * b.stride + col + i);
+        _mm256_store_ps(to + col * depth + i, _mm256_loadu_ps(from + col + i));
+        _mm256_store_ps(to + col * depth + i + 8, _mm256_loadu_ps(from + col + i + 8));
+      }
     }
     std::copy(from + whole, from + cols, to + whole * depth);
   }
 }
 
+template <typename Isa>
 void pack_b(const Part& part, Packed& packed) {
+  static_assert(Isa::kPatchCols % kBandRows == 0 && Isa::kBlockCols % Isa::kPatchCols == 0);
   const auto& [b, transposed, depth, cols] = part;
-  const int64_t whole = cols / kPatchCols * kPatchCols;
-  if (whole < cols) std::fill_n(packed.b + whole * depth, kPatchCols * depth, 0.0F);
+  const int64_t whole = cols / Isa::kPatchCols * Isa::kPatchCols;
+  if (cols % kLine != 0) std::fill_n(packed.b + whole * depth, Isa::kPatchCols * depth, 0.0F);
   if (transposed) {
-    for (int64_t col = 0; col < cols; col += kPatchCols) {
-      const int64_t count = std::min(kPatchCols, cols - col);
+    for (int64_t col = 0; col < cols; col += kBandRows) {
+      const int64_t count = std::min(kBandRows, cols - col);
       const Source band = as_floats(b.at(col, 0), count, depth, packed);
-      transpose(band, count, depth, packed.b + col * depth, kPatchCols);
+      transpose(band, count, depth, packed.b + packed_column<Isa>(col, depth), Isa::kPatchCols);
     }
   } else {
     for (int64_t step = 0; step < depth; step += kBandRows) {
       const int64_t count = std::min(kBandRows, depth - step);
       const Source band = as_floats(b.at(step, 0), count, cols, packed);
-      deal_rows(band, count, cols, packed.b + step * kPatchCols, depth);
+      deal_rows<Isa>(band, count, cols, packed.b + step * Isa::kPatchCols, depth);
     }
   }
 }
@@ -151,68 +159,6 @@ void pack_a(const Part& part, Packed& packed) {
   std::fill(packed.a + rows * kPitch, packed.a + round_up(rows, kPatchRows) * kPitch, 0.0F);
 }
 
-// Asks for the part that is packed next, a few lines beside each of the patches that come before.
-class Prefetcher {
- public:
-  Prefetcher(const Part& part, int64_t patches)
-      : row_(static_cast<const std::byte*>(part.corner.data)),
-        stride_(part.corner.stride * size_of(part.corner.dtype)),
-        row_bytes_((part.transposed ? part.rows : part.cols) * size_of(part.corner.dtype)),
-        rows_(part.transposed ? part.cols : part.rows),
-        lines_per_patch_(
-            std::min(kMostLinesPerPatch, ceil_div(rows_ * ceil_div(row_bytes_, kLineBytes), patches))) {}
-
-  void fetch_some() {
-    for (int64_t line = 0; line < lines_per_patch_ && rows_ > 0; ++line) {
-      __builtin_prefetch(row_ + offset_, 0, 2);
-      offset_ += kLineBytes;
-      if (offset_ < row_bytes_) continue;
-      offset_ = 0;
-      --rows_;
-      row_ += stride_;
-    }
-  }
-
- private:
-  static constexpr int64_t kMostLinesPerPatch = 16;
-  static constexpr int64_t kLineBytes = kLine * sizeof(float);
-
-  const std::byte* row_;
-  int64_t stride_;  // in bytes
-  int64_t row_bytes_;
-  int64_t rows_;
-  int64_t lines_per_patch_;
-  int64_t offset_ = 0;
-};
-
-TITAN_AVX2 inline void multiply_patch(const float* a, const float* b, int64_t depth, float* out,
-                                      int64_t stride, bool accumulate) {
-  __m256 sums[kPatchRows][2];
-#pragma GCC unroll 6
-  for (int row = 0; row < kPatchRows; ++row) {
-    sums[row][0] = sums[row][1] = _mm256_setzero_ps();
-    __builtin_prefetch(out + row * stride);
-    __builtin_prefetch(out + row * stride + kPatchCols - 1);
-  }
-#pragma GCC unroll 8
-  for (const float* end = a + depth; a != end; ++a, b += kPatchCols) {
-    const __m256 left = _mm256_load_ps(b);
-    const __m256 right = _mm256_load_ps(b + 8);
-#pragma GCC unroll 6
-    for (int row = 0; row < kPatchRows; ++row) {
-      const __m256 factor = _mm256_set1_ps(a[row * kPitch]);
-      sums[row][0] = _mm256_fmadd_ps(factor, left, sums[row][0]);
-      sums[row][1] = _mm256_fmadd_ps(factor, right, sums[row][1]);
-    }
-  }
-#pragma GCC unroll 12
-  for (int64_t i = 0; i < 2 * kPatchRows; ++i) {
-    float* to = out + i / 2 * stride + i % 2 * 8;
-    const __m256 sum = sums[i / 2][i % 2];
-    _mm256_storeu_ps(to, accumulate ? _mm256_add_ps(_mm256_loadu_ps(to), sum) : sum);
-  }
-}
-
 // Of the packed operands.
 struct Extent {
   int64_t rows;
@@ -220,37 +166,37 @@ struct Extent {
   int64_t depth;
 };
 
+template <typename Isa>
 int64_t patches_in(int64_t rows, int64_t cols) {
-  return ceil_div(rows, kPatchRows) * ceil_div(cols, kPatchCols);
+  return ceil_div(rows, kPatchRows) * ceil_div(cols, Isa::kPatchCols);
 }
 
+template <typename Isa>
 TITAN_AVX2 void multiply_packed(const Packed& packed, Extent extent, float* out, int64_t stride,
-                                bool accumulate, Prefetcher next_a, Prefetcher& next_b) {
+                                bool accumulate, UpcomingLines next_a, UpcomingLines& next_b) {
   for (int64_t row = 0; row < extent.rows; row += kPatchRows) {
-    for (int64_t col = 0; col < extent.cols; col += kPatchCols) {
+    for (int64_t col = 0; col < extent.cols; col += Isa::kPatchCols) {
       const int64_t rows = std::min(kPatchRows, extent.rows - row);
-      const int64_t cols = std::min(kPatchCols, extent.cols - col);
+      const int64_t cols = std::min(Isa::kPatchCols, extent.cols - col);
       const float* a = packed.a + row * kPitch;
       const float* b = packed.b + col * extent.depth;
       float* to = out + row * stride + col;
-      next_a.fetch_some();
-      next_b.fetch_some();
-      if (rows == kPatchRows && cols == kPatchCols) {
-        multiply_patch(a, b, extent.depth, to, stride, accumulate);
+      if (rows == kPatchRows && cols % kLine == 0) {
+        Isa::multiply({a, b, extent.depth, cols, to, stride, accumulate}, next_a, next_b);
         continue;
       }
-      float patch[kPatchRows][kPatchCols];
-      multiply_patch(a, b, extent.depth, &patch[0][0], kPatchCols, false);
+      float sums[kPatchRows][Isa::kPatchCols];
+      Isa::multiply({a, b, extent.depth, round_up(cols, kLine), &sums[0][0], Isa::kPatchCols, false}, next_a,
+                    next_b);
       for (int64_t i = 0; i < rows; ++i, to += stride) {
-        for (int64_t j = 0; j < cols; ++j) to[j] = accumulate ? to[j] + patch[i][j] : patch[i][j];
+        for (int64_t j = 0; j < cols; ++j) to[j] = accumulate ? to[j] + sums[i][j] : sums[i][j];
       }
     }
   }
 }
 
-}  // namespace
-
-void gemm_avx2(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
+template <typename Isa>
+void packed_gemm(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
   Packed& packed = packed_of_this_thread();
   const Part left{a, shape.transpose_a, shape.m, shape.k};
   const Part right{b, shape.transpose_b, shape.k, shape.n};
@@ -259,26 +205,36 @@ void gemm_avx2(const GemmShape& shape, const Block& a, const Block& b, const Blo
     return left.cut(row, step, block_rows, kBlockDepth);
   };
   const auto block_at = [&](int64_t step, int64_t col) {
-    return right.cut(step, col, kBlockDepth, kBlockCols);
+    return right.cut(step, col, kBlockDepth, Isa::kBlockCols);
   };
-  for (int64_t col = 0; col < shape.n; col += kBlockCols) {
+  for (int64_t col = 0; col < shape.n; col += Isa::kBlockCols) {
     for (int64_t step = 0; step < shape.k; step += kBlockDepth) {
       const Part block = block_at(step, col);
-      pack_b(block, packed);
+      pack_b<Isa>(block, packed);
       const int64_t next_step = (step + block.rows) % shape.k;
-      Prefetcher next_b(block_at(next_step, next_step == 0 ? col + block.cols : col),
-                        patches_in(shape.m, block.cols));
+      UpcomingLines next_b = block_at(next_step, next_step == 0 ? col + block.cols : col)
+                                 .lines(patches_in<Isa>(shape.m, block.cols));
       for (int64_t row = 0; row < shape.m; row += block_rows) {
         const Part strips = strips_at(row, step);
         pack_a(strips, packed);
         const Part following =
             row + strips.rows < shape.m ? strips_at(row + strips.rows, step) : strips_at(0, next_step);
-        multiply_packed(packed, {strips.rows, block.cols, block.rows}, out.at(row, col).floats(), out.stride,
-                        shape.accumulate || step > 0, {following, patches_in(strips.rows, block.cols)},
-                        next_b);
+        multiply_packed<Isa>(packed, {strips.rows, block.cols, block.rows}, out.at(row, col).floats(),
+                             out.stride, shape.accumulate || step > 0,
+                             following.lines(patches_in<Isa>(strips.rows, block.cols)), next_b);
       }
     }
   }
+}
+
+}  // namespace
+
+void packed_gemm_avx2(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
+  packed_gemm<Avx2>(shape, a, b, out);
+}
+
+void packed_gemm_avx512(const GemmShape& shape, const Block& a, const Block& b, const Block& out) {
+  packed_gemm<Avx512>(shape, a, b, out);
 }
 
 }  // namespace titan::cpu
