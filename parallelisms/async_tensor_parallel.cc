@@ -166,9 +166,12 @@ int count_async_pieces(int64_t local_tokens, int degree) {
   for (int pieces = degree; pieces > 1; --pieces) {
     if (local_tokens % pieces == 0) return pieces;
   }
-  int pieces = degree;
-  while (pieces < local_tokens && local_tokens % pieces != 0) ++pieces;
-  return pieces;
+  // Each piece is a collective and a matmul of its own, so many small ones cost more than they hide.
+  constexpr int kMostPiecesPerRank = 4;
+  for (int pieces = degree + 1; pieces <= kMostPiecesPerRank * degree; ++pieces) {
+    if (local_tokens % pieces == 0) return pieces;
+  }
+  return 1;
 }
 
 int apply_async_tensor_parallel(Graph& graph, int pieces) {

@@ -12,7 +12,8 @@
 
 namespace titan {
 
-// How many pieces to cut a rank's `local_tokens` into: `degree`, or the nearest count that divides them.
+// How many pieces to cut a rank's `local_tokens` into: `degree`, or a count near it that divides them, or
+// else 1.
 int count_async_pieces(int64_t local_tokens, int degree);
 
 // Rewrites a differentiated graph. Returns how many collectives now overlap a matmul.

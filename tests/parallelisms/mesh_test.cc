@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "parallelisms/async_tensor_parallel.h"
 #include "tests/parallelisms/plans.h"
 #include "torchtitan_cpp/base/error.h"
 
@@ -68,6 +69,19 @@ TEST(AsyncTensorParallel, RewritesEverySiteAndHidesAllButOnePieceOfEach) {
     }
     EXPECT_EQ(pieces, 8 * 4);
     EXPECT_LE(exposed, 8);
+  }
+}
+
+TEST(AsyncTensorParallel, PiecesAreFewAndDivideTheTokens) {
+  EXPECT_EQ(count_async_pieces(1024, 8), 8);
+  EXPECT_EQ(count_async_pieces(1026, 8), 6);
+  EXPECT_EQ(count_async_pieces(1001, 2), 7);
+  EXPECT_EQ(count_async_pieces(1019, 2), 1);
+  for (int degree = 2; degree <= 16; ++degree) {
+    for (int64_t tokens = 1; tokens <= 2048; ++tokens) {
+      const int pieces = count_async_pieces(tokens, degree);
+      ASSERT_TRUE(tokens % pieces == 0 && pieces <= 4 * degree) << tokens << " tokens on " << degree;
+    }
   }
 }
 

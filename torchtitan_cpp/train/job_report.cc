@@ -21,6 +21,13 @@ void log_async_tensor_parallel(const JobPlan& plan) {
   if (!plan.config().training.compile)
     log_warning("Async TP is a compile pass, so training.compile is now on");
   const PassReport& report = plan.parallel().report;
+  if (report.async_pieces == 1) {
+    log_warning(
+        "Async TP has no effect, since no small count of pieces divides a rank's {} tokens; "
+        "change training.batch_size or training.seq_len",
+        plan.parallel().hidden.rows);
+    return;
+  }
   log_info("Async TP: rewrote {} sites in the distinct blocks, into {} pieces each", report.async_sites,
            report.async_pieces);
 }
