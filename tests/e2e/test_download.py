@@ -73,6 +73,12 @@ def downloads(hub, tmp_path):
     return Downloads(hub, tmp_path)
 
 
+def test_the_folder_may_be_under_home(downloads):
+    home = downloads.folder / "home"
+    assert downloads.fetch("--to=~/llama", HOME=home) == home / "llama"
+    assert (home / "llama" / SHARD).read_bytes() == MODEL[SHARD]
+
+
 def test_a_model_goes_into_the_hubs_cache_once(downloads, hub):
     cache = downloads.folder / "hf/hub/models--owner--llama"
     assert downloads.fetch() == cache / "snapshots" / hub.commit

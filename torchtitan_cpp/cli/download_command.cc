@@ -1,4 +1,5 @@
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/hub/model_repository.h"
 #include "torchtitan_cpp/models/hf_config.h"
@@ -34,6 +35,7 @@ DownloadOptions parse_download_options(Arguments arguments) {
     }
   }
   if (options.repository.name.empty()) refuse("{}", kDownloadUsage);
+  options.repository.folder = expand_home(options.repository.folder);
   return options;
 }
 

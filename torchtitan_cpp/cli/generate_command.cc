@@ -9,6 +9,7 @@
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/data/json_record.h"
@@ -93,7 +94,7 @@ void apply_flag(const GenerateFlag& flag, GenerateRequest& request) {
       {"seed", [&] { sampling.seed = flag.number<uint64_t>(0, std::numeric_limits<uint64_t>::max()); }},
       {"bos", [&] { request.bos = flag.is_on(); }},
       {"print_ids", [&] { request.print_ids = flag.is_on(); }},
-      {"tokenizer", [&] { request.tokenizer = flag.text(); }},
+      {"tokenizer", [&] { request.tokenizer = expand_home(flag.text()); }},
       {"dtype", [&] { request.dtype = flag.one_of({"float32", "bfloat16"}); }},
       {"device", [&] { request.device = flag.one_of({"auto", "cuda", "cpu"}); }}};
   const auto found = setters.find(key);

@@ -4,6 +4,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/report/report.h"
 
@@ -16,7 +17,7 @@ int report_command(Arguments arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
     if (word.starts_with("--output=")) {
-      output = word.substr(word.find('=') + 1);
+      output = expand_home(word.substr(word.find('=') + 1));
     } else if (word == "--output") {
       output = ++i < arguments.size() ? arguments[i] : "";
     } else if (word.starts_with("--")) {

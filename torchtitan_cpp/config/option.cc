@@ -11,6 +11,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/overloaded.h"
+#include "torchtitan_cpp/base/places.h"
 
 namespace titan::options {
 namespace {
@@ -141,6 +142,7 @@ Value checked(Value value, Type type, const Rule& rule) {
 
   if (auto* text = std::get_if<std::string>(&value)) {
     if (!rule.choices.empty()) *text = canonical_choice(*text, rule);
+    if (rule.is_path) *text = expand_home(*text);
   } else if (auto* list = std::get_if<List>(&value)) {
     if (rule.choices.empty()) return value;
     for (std::string& item : *list) item = canonical_choice(item, rule);

@@ -33,6 +33,7 @@ struct Rule {
   // Separated by spaces; "a=b=c" makes b and c other spellings of a. Case, '_' and '-' do not matter. With
   // `holds` as well, a string is one of these or an integer that holds.
   std::string_view choices;
+  bool is_path = false;  // a leading '~' is expanded
 };
 
 using Field = std::variant<bool*, int64_t*, double*, std::string*, List*, Lists*, std::optional<bool>*,

@@ -13,6 +13,7 @@ namespace {
 constexpr double kLargestCount = 2147483647;
 
 constexpr Rule kAny;
+constexpr Rule kPath{.is_path = true};
 constexpr Rule kCount{"from 1 to 2^31 - 1", [](double x) { return x >= 1 && x <= kLargestCount; }};
 constexpr Rule kCountOrZero{"from 0 to 2^31 - 1", [](double x) { return x >= 0 && x <= kLargestCount; }};
 constexpr Rule kCountOrAuto{"-1, or from 1 to 2^31 - 1", [](double x) { return x == -1 || kCount.holds(x); }};
@@ -49,8 +50,8 @@ class Table {
 
 void add_job(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(job.config_file), kWorks, "The TOML file to read. A flag only."},
-    {MEMBER(job.dump_folder), kWorks, "Where the job writes its files."},
+    {MEMBER(job.config_file), kWorks, "The TOML file to read. A flag only.", kPath},
+    {MEMBER(job.dump_folder), kWorks, "Where the job writes its files.", kPath},
     {MEMBER(job.description), kWorks, "A line for the log."},
     {MEMBER(job.device), kWorks, "Where to compute. auto takes CUDA where a GPU is visible, else the CPU.",
      one_of("auto cuda cpu")},
@@ -58,7 +59,7 @@ void add_job(Table& table, JobConfig& c) {
      "Pass over keys and flags that are not options, such as a fork's, with a warning instead of a refusal."},
     {MEMBER(job.print_config), kWorks, "Log the resolved config.", kAny, "job.print_args"},
     {MEMBER(job.save_config_file), kWorks, "Write the resolved config as JSON to this file, under the dump folder.",
-     kAny, "job.save_config_folder"},
+     kPath, "job.save_config_folder"},
     {MEMBER(job.use_for_integration_test), kNoEffect, "It marks a file for torchtitan's own test runner."},
     {MEMBER(job.custom_config_module), kNoEffect, "It names a Python module, and no Python runs.", kAny,
      "experimental.custom_args_module"},
@@ -71,9 +72,9 @@ void add_model(Table& table, JobConfig& c) {
     {MEMBER(model.flavor), kWorks, "The shape. llama3: debugmodel, 1B, 3B, 8B, 70B, 405B. "
      "llama2: debugmodel, 271M, 1B, 7B, 13B, 26B, 70B."},
     {MEMBER(model.config_path), kWorks,
-     "A Hugging Face Llama config.json, or its folder. Gives the shape instead of the flavor."},
+     "A Hugging Face Llama config.json, or its folder. Gives the shape instead of the flavor.", kPath},
     {MEMBER(model.tokenizer_path), kWorks, "A tokenizer.json, tiktoken or SentencePiece file, or a folder with one. "
-     "Empty: the built-in byte tokenizer.", kAny, "model.hf_assets_path"},
+     "Empty: the built-in byte tokenizer.", kPath, "model.hf_assets_path"},
     {MEMBER(model.norm_type), kWorks, "The normalization. np_layernorm has no weight. compiled_rmsnorm and "
      "fused_rmsnorm mean rmsnorm.", one_of("rmsnorm=compiled_rmsnorm=fused_rmsnorm layernorm np_layernorm")},
     {MEMBER(model.dim), kWorks, "Overrides the width of the residual stream.", kCount},
@@ -124,12 +125,12 @@ void add_training(Table& table, JobConfig& c) {
      "builtin (this project's docs and source), c4 or c4_validation (downloaded), or torchtitan's c4_test or c4_mini. "
      "Any other name needs training.dataset_path."},
     {MEMBER(training.dataset_path), kWorks,
-     "A file, folder or glob. When set it is what is read, whatever training.dataset says."},
+     "A file, folder or glob. When set it is what is read, whatever training.dataset says.", kPath},
     {MEMBER(training.dataset_mixture), kWorks, "Corpora to mix instead, each as \"WEIGHT:PATH\". A corpus's share "
      "of the samples is its weight over the sum."},
     {MEMBER(training.text_field), kWorks, "The JSON member or Parquet column that holds a document; dots go deeper."},
     {MEMBER(training.token_cache_dir), kWorks,
-     "Where tokenized text is kept, for all ranks and runs. Empty: under XDG_CACHE_HOME."},
+     "Where tokenized text is kept, for all ranks and runs. Empty: under XDG_CACHE_HOME.", kPath},
     {MEMBER(training.shuffle), kWorks, "Permute the files, and the samples within windows, by seed and epoch."},
     {MEMBER(training.batch_size), kWorks, "Sequences in one pass of one data-parallel rank.", kCount,
      "training.local_batch_size"},
@@ -253,7 +254,7 @@ void add_compile(Table& table, JobConfig& c) {
     {MEMBER(compile.fall_back), kWorks, "Run uncompiled if compiling fails, instead of stopping."},
   });
   table.add({
-    {MEMBER(compile.cache_dir), kWorks, "The cache of generated kernels. Empty: under XDG_CACHE_HOME."},
+    {MEMBER(compile.cache_dir), kWorks, "The cache of generated kernels. Empty: under XDG_CACHE_HOME.", kPath},
   });
 }
 
@@ -294,7 +295,8 @@ void add_float8(Table& table, JobConfig& c) {
 void add_checkpoint(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(checkpoint.initial_load_path), kWorks,
-     "Starting weights: a Hugging Face folder or a checkpoint. Ignored once the run has a checkpoint of its own."},
+     "Starting weights: a Hugging Face folder or a checkpoint. Ignored once the run has a checkpoint of its own.",
+     kPath},
     {MEMBER(checkpoint.initial_load_in_hf), kWorks,
      "Without initial_load_path, take the starting weights from the folder model.tokenizer_path."},
     {MEMBER(checkpoint.enable_checkpoint), kWorks, "Save checkpoints, and resume from them.", kAny,
@@ -307,7 +309,7 @@ void add_checkpoint(Table& table, JobConfig& c) {
     {MEMBER(checkpoint.initial_load_in_hf_quantized), kRefused, "Quantized weights cannot be loaded."},
   });
   table.add_under("checkpoint.enable_checkpoint", {
-    {MEMBER(checkpoint.folder), kWorks, "Where checkpoints go, under the dump folder.", kAny,
+    {MEMBER(checkpoint.folder), kWorks, "Where checkpoints go, under the dump folder.", kPath,
      "training.checkpoint_folder"},
     {MEMBER(checkpoint.interval_type), kWorks, "The unit of the interval.", one_of("steps seconds"),
      "training.checkpoint_interval_type"},
@@ -340,7 +342,7 @@ void add_validation(Table& table, JobConfig& c) {
   table.add_under("validation.enable", {
     {MEMBER(validation.dataset), kWorks, "The name of the held-out data, as for training.dataset."},
     {MEMBER(validation.dataset_path), kWorks,
-     "A file, folder or glob. When set it is what is read, whatever validation.dataset says."},
+     "A file, folder or glob. When set it is what is read, whatever validation.dataset says.", kPath},
     {MEMBER(validation.local_batch_size), kWorks, "Sequences in one batch of one data-parallel rank.", kCount},
     {MEMBER(validation.seq_len), kWorks, "Tokens per sequence. It does not follow training.seq_len.", kCount},
     {MEMBER(validation.freq), kWorks, "Steps between validations. The first step and the last have one too.", kCount},
@@ -364,7 +366,7 @@ void add_metrics(Table& table, JobConfig& c) {
     {MEMBER(metrics.enable_tensorboard), kWorks, "Write TensorBoard files."},
   });
   table.add_under("metrics.enable_tensorboard", {
-    {MEMBER(metrics.save_tb_folder), kWorks, "Where they go, under the dump folder."},
+    {MEMBER(metrics.save_tb_folder), kWorks, "Where they go, under the dump folder.", kPath},
     {MEMBER(metrics.rank_0_only), kWorks, "Only rank 0 writes them.", kAny, "!metrics.save_for_all_ranks"},
   });
 }
@@ -375,13 +377,13 @@ void add_profiling(Table& table, JobConfig& c) {
     {MEMBER(profiling.enable_memory_snapshot), kWorks, "Write the buffers that a step uses, by name."},
   });
   table.add_under("profiling.enable_profiling", {
-    {MEMBER(profiling.save_traces_folder), kWorks, "Where traces go, under the dump folder."},
+    {MEMBER(profiling.save_traces_folder), kWorks, "Where traces go, under the dump folder.", kPath},
     {MEMBER(profiling.profile_freq), kWorks, "Steps between traces.", kCount, "profiling.profile_every_x_iter"},
     {MEMBER(profiling.profiler_active), kWorks, "Steps in each trace.", kCount},
     {MEMBER(profiling.profiler_warmup), kNoEffect, "A trace needs no warm-up.", kCountOrZero},
   });
   table.add_under("profiling.enable_memory_snapshot", {
-    {MEMBER(profiling.save_memory_snapshot_folder), kWorks, "Where snapshots go, under the dump folder."},
+    {MEMBER(profiling.save_memory_snapshot_folder), kWorks, "Where snapshots go, under the dump folder.", kPath},
   });
 }
 
@@ -390,7 +392,7 @@ void add_comm(Table& table, JobConfig& c) {
     {MEMBER(comm.init_timeout_seconds), kWorks, "How long a rank waits for the others until step 1 ends.", kCount},
     {MEMBER(comm.train_timeout_seconds), kWorks, "How long it waits for them after that.", kCount},
     {MEMBER(comm.trace_buf_size), kWorks, "Finished collectives that the flight recorder keeps; 0 turns it off.", kCountOrZero},
-    {MEMBER(comm.save_traces_folder), kWorks, "Where a failed job writes them, under job.dump_folder."},
+    {MEMBER(comm.save_traces_folder), kWorks, "Where a failed job writes them, under job.dump_folder.", kPath},
     {MEMBER(comm.save_traces_file_prefix), kWorks, "The start of each rank's file name there."},
     {MEMBER(comm.mode), kRefused, "Collectives are always real; titan plan checks a job without running it.",
      one_of("default fake_backend local_tensor")},
@@ -404,7 +406,8 @@ void add_debugging(Table& table, JobConfig& c) {
   });
   table.add_under("memory_estimation.enabled", {
     {MEMBER(memory_estimation.hardware), kWorks,
-     "What to plan for: A100, H100, H200, B200, or a profile's file. Empty: H100, or this host if job.device is cpu."},
+     "What to plan for: A100, H100, H200, B200, or a profile's file. Empty: H100, or this host if job.device is cpu.",
+     kPath},
     {MEMBER(memory_estimation.disable_fake_mode), kWorks, "Also run one step of one rank, and measure its memory."},
   });
   table.add({

@@ -34,8 +34,8 @@ default. `titan config [flags]` prints the result as TOML that loads back unchan
 | Unset what the file sets | `--model.dim=` |
 
 A flag given twice takes its last value, and hyphens may stand for underscores. Relative paths start at the working
-directory. Unknown keys, wrong types and values out of range are refused together, each with its file and line.
-`--job.ignore_unknown_keys` turns the unknown keys into one warning.
+directory, and `~` or `~user` at that home folder. Unknown keys, wrong types and values out of range are refused
+together, each with its file and line. `--job.ignore_unknown_keys` turns the unknown keys into one warning.
 
 No option is silently ignored. A value other than the default takes effect, unless its row says otherwise:
 

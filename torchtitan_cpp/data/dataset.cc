@@ -93,7 +93,7 @@ Paths files_under(const fs::path& folder) {
 
 Paths shallow_matches(const std::string& pattern) {
   glob_t found{};
-  const int status = glob(pattern.c_str(), GLOB_BRACE | GLOB_TILDE | GLOB_NOSORT, nullptr, &found);
+  const int status = glob(pattern.c_str(), GLOB_BRACE | GLOB_NOSORT, nullptr, &found);
   const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
   return status == 0 ? Paths(found.gl_pathv, found.gl_pathv + found.gl_pathc) : Paths();
 }
@@ -231,7 +231,7 @@ Dataset mixture_part(const std::string& entry) {
     refuse(R"("{}" must be a positive weight, a colon and a path, as in "0.7:data/web")", entry);
   }
   const std::string path =
-      entry.substr(std::min(entry.find_first_not_of(' ', end - entry.data() + 1), entry.size()));
+      expand_home(entry.substr(std::min(entry.find_first_not_of(' ', end - entry.data() + 1), entry.size())));
   if (path.empty()) refuse(R"("{}" has no path)", entry);
   std::optional<Dataset> dataset = fs::exists(path) ? std::nullopt : dataset_called(path);
   if (!dataset) dataset = dataset_at(path);
