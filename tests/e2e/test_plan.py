@@ -114,14 +114,25 @@ def test_a_real_step_takes_the_planned_memory(workspace):
 
 
 def test_the_doctors_profile_gives_an_estimate_for_the_links_that_it_saw(workspace):
-    command = (MPIRUN, 2, TITAN, "doctor", "--job.device=cpu", "--profile", "measured.json")
+    command = (MPIRUN, 2, TITAN, "doctor", "--job.device=cpu", "--profile", "new/measured.json")
     result = run(*command, cwd=workspace.folder, **workspace.variables)
     assert result.returncode == 0, result.stderr
-    flag = "--memory_estimation.hardware=measured.json"
+    flag = "--memory_estimation.hardware=new/measured.json"
     assert plan(workspace, flag, NGPU=2)[1]["estimate"]["step_seconds"] > 0
     text, planned = plan(workspace, flag, NGPU=2, NNODES=2)
     assert planned["estimate"] is None
     assert "network_bandwidth" in text
+
+
+@pytest.mark.parametrize(
+    ("path", "named"), [("job.toml/a.json", "job.toml"), ("~", "is a folder"), ("new/", "is a folder")]
+)
+def test_a_profile_that_cannot_be_written_is_refused_before_it_is_measured(workspace, path, named):
+    command = (MPIRUN, 2, TITAN, "doctor", "--job.device=cpu", f"--profile={path}")
+    result = run(*command, cwd=workspace.folder, **workspace.variables)
+    assert result.returncode == 2
+    assert named in result.stderr
+    assert not (workspace.folder / "cache").exists(), "kernels were compiled"
 
 
 def test_a_slower_network_shows_as_exposed_communication(workspace):

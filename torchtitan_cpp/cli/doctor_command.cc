@@ -1,8 +1,12 @@
+#include <unistd.h>
+
+#include <filesystem>
 #include <optional>
 
 #include "torchtitan_cpp/backends/mpi/world.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/doctor/doctor.h"
 #include "torchtitan_cpp/doctor/kernel_times.h"
@@ -13,6 +17,17 @@
 
 namespace titan {
 namespace {
+
+// Creates the profile's folder, so that a bad path is refused before the measurements and not after them.
+std::string writable_path(const std::string& given) {
+  const std::filesystem::path path = std::filesystem::absolute(expand_home(given));
+  std::error_code ignored;
+  if (!path.has_filename() || std::filesystem::is_directory(path, ignored))
+    refuse("--profile needs a file, but {} is a folder", given);
+  create_folder(path.parent_path());
+  if (access(path.parent_path().c_str(), W_OK) != 0) refuse("--profile: cannot write {}", given);
+  return path;
+}
 
 // Both calls are collective, and throw as Trainer's do.
 class Examination {
@@ -26,6 +41,7 @@ class Examination {
       profile_path_ = take_flag(flags, "--profile");
       if (profile_path_ && (kernels_only_ || all_operations_))
         refuse("--profile only measures; run it without --kernels and --all");
+      if (profile_path_ && world_.rank() == 0) profile_path_ = writable_path(*profile_path_);
       if (kernels_only_ && all_operations_) refuse("--kernels only measures; run it without --all");
       config_ = load_job_config(flags);
       const auto timeout = static_cast<double>(config_.comm.init_timeout_seconds);
