@@ -77,6 +77,9 @@ def test_the_folder_may_be_under_home(downloads):
     home = downloads.folder / "home"
     assert downloads.fetch("--to=~/llama", HOME=home) == home / "llama"
     assert (home / "llama" / SHARD).read_bytes() == MODEL[SHARD]
+    assert downloads.fetch(HOME=home, HF_HOME="~/hf").is_relative_to(home / "hf/hub")
+    by_default = downloads.fetch(HOME=home, HF_HOME=None, XDG_CACHE_HOME=None)
+    assert by_default.is_relative_to(home / ".cache/huggingface/hub")
 
 
 def test_a_model_goes_into_the_hubs_cache_once(downloads, hub):

@@ -10,6 +10,7 @@
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/hub/partial_file.h"
 #include "torchtitan_cpp/hub/sha256.h"
@@ -33,8 +34,7 @@ std::string variable(const char* name, const std::string& otherwise = "") {
 }
 
 std::string path_variable(const char* name, const std::string& otherwise) {
-  const std::string path = variable(name, otherwise);
-  return path.starts_with("~/") ? variable("HOME", ".") + path.substr(1) : path;
+  return expand_home(variable(name, otherwise));
 }
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
@@ -131,7 +131,8 @@ bool is_hash(std::string_view text, size_t digits) {
 
 Hub::Hub()
     : endpoint_(variable("HF_ENDPOINT", "https://huggingface.co")),
-      home_(path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", "~/.cache") + "/huggingface")),
+      home_(path_variable("HF_HOME",
+                          variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache") + "/huggingface")),
       cache_(path_variable("HF_HUB_CACHE", home_ + "/hub")) {
   if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://")) {
     refuse("HF_ENDPOINT is \"{}\"; it must begin with https:// or http://", endpoint_);
