@@ -33,12 +33,6 @@ std::string find_size_fault(const ParallelDims& dims, const JobConfig& config, c
         "(from {} and {})",
         dims.tp, tokens, sizes.batch_option, sizes.seq_len_option);
   }
-  if (config.parallelism.enable_async_tensor_parallel && dims.tp > 1 && tokens == dims.tp) {
-    return fmt::format(
-        "parallelism.enable_async_tensor_parallel cannot split the single token that each of {} ranks holds "
-        "(from {} and {})",
-        dims.tp, sizes.batch_option, sizes.seq_len_option);
-  }
   return "";
 }
 

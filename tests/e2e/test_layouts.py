@@ -24,10 +24,12 @@ def test_the_curve_is_that_of_one_rank(workspace, baseline, ranks, flags):
     assert job.column("lr") == baseline.column("lr")
 
 
-def test_async_tp_cuts_nothing_where_only_single_tokens_would_divide(workspace):
-    flags = ("--parallelism.tensor_parallel_degree=2", "--training.batch_size=2", "--training.seq_len=31")
+@pytest.mark.parametrize("tokens", [1, 31])
+def test_async_tp_cuts_nothing_where_only_single_tokens_would_divide(workspace, tokens):
+    sizes = ("--training.batch_size=1", f"--training.seq_len={2 * tokens}")
+    flags = ("--parallelism.tensor_parallel_degree=2", *sizes)
     job = workspace.train(2, *flags, "--parallelism.enable_async_tensor_parallel")
-    assert "Async TP has no effect, since no small count of pieces divides a rank's 31 tokens" in job.log
+    assert f"no effect, since no small count of pieces divides a rank's {tokens} tokens" in job.log
     assert job.curve == workspace.train(2, *flags, "--training.compile").curve
 
 
