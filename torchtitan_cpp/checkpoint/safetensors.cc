@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/float16.h"
 
 namespace titan {
 namespace {
@@ -29,16 +29,6 @@ int64_t element_bytes(const std::string& dtype) {
 }
 
 float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16U); }
-
-float from_float16(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16U;
-  const uint32_t exponent = (bits >> 10U) & 0x1FU;
-  const uint32_t mantissa = bits & 0x3FFU;
-  if (exponent == 0)
-    return std::copysign(static_cast<float>(mantissa) * 0x1p-24F, std::bit_cast<float>(sign));
-  const uint32_t wide_exponent = exponent == 0x1FU ? 0xFFU : exponent + 127 - 15;
-  return std::bit_cast<float>(sign | (wide_exponent << 23U) | (mantissa << 13U));
-}
 
 // The format does not promise that tensors are aligned.
 template <float (*kConvert)(uint16_t)>

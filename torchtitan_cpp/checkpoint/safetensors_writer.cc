@@ -5,13 +5,13 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
 #include "torchtitan_cpp/base/dtype.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/float16.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/checkpoint/checksums.h"
 
@@ -25,8 +25,6 @@ uint16_t to_bfloat16(float value) {
   store_element(DType::kBFloat16, &bits, 0, value);
   return bits;
 }
-
-uint16_t to_float16(float value) { return std::bit_cast<uint16_t>(static_cast<_Float16>(value)); }
 
 struct Encoding {
   std::string_view dtype;
