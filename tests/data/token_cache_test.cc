@@ -9,6 +9,7 @@
 #include "tests/data/compress.h"
 #include "tests/data/corpus.h"
 #include "tests/data/token_formats.h"
+#include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/data/encode_file.h"
 #include "torchtitan_cpp/data/open_file.h"
 
@@ -77,14 +78,14 @@ TEST_F(Cache, IsKeyedByFormatFieldAndTokenizer) {
   options.text_field = "body";
   EXPECT_EQ(ids_of(folder / "a.json").size(), 4);
   ids_of(folder / "a.json", *load_tokenizer(""));
-  EXPECT_EQ(files_in("v1").size(), 4);
+  EXPECT_EQ(files_in("v2").size(), 4);
 }
 
 TEST_F(Cache, NoticesAnEditThatKeepsTheSizeAndTheTime) {
   const std::string path = write_file(folder, "a.txt", "one");
   std::this_thread::sleep_for(std::chrono::seconds(3));  // a file that is newer gets no stamp
   ids_of(path);
-  ASSERT_EQ(files_in("v1/stamps").size(), 1);
+  ASSERT_EQ(files_in("v2/stamps").size(), 1);
   const auto time = std::filesystem::last_write_time(path);
   write_file(folder, "a.txt", "two");
   std::filesystem::last_write_time(path, time);
@@ -94,8 +95,29 @@ TEST_F(Cache, NoticesAnEditThatKeepsTheSizeAndTheTime) {
 TEST_F(Cache, ADamagedEntryIsMadeAgain) {
   const Ids ids = ids_of(write_file(folder, "a.txt", "some text"));
   for (const size_t size : {0, 20, 40}) {
-    std::filesystem::resize_file(files_in("v1").at(0), size);
+    std::filesystem::resize_file(files_in("v2").at(0), size);
     EXPECT_EQ(ids_of(folder / "a.txt"), ids);
+  }
+}
+
+// A flipped bit, a hole of zeros and a block in the wrong place all leave ids within the vocabulary.
+TEST_F(Cache, ChangedIdsAreNeverRead) {
+  std::mt19937 random(2);
+  for (const size_t letters : {10'000, 300'000}) {  // held whole, and read in place
+    const std::string path = write_file(folder, "a.txt", random_text(random, {"a", "b", "c"}, letters));
+    const Ids ids = ids_of(path);
+    const std::string entry = files_in("v2").at(0);
+    const std::string whole = read_file(entry);
+    constexpr size_t kHeader = 32;
+    constexpr size_t kBlock = 4096 + 8;
+    for (const std::string& damage : {std::string(1, static_cast<char>(whole[kHeader + kBlock] ^ 1)),
+                                      std::string(kBlock, '\0'), whole.substr(kHeader, kBlock)}) {
+      OpenFile(entry, O_WRONLY).write_at(kHeader + kBlock, damage);
+      expect_refusal([&] { ids_of(path); }, {entry, "checksum", "delete it"});
+      std::filesystem::remove(entry);
+      EXPECT_TRUE(ids_of(path) == ids);
+    }
+    std::filesystem::remove(entry);
   }
 }
 
@@ -103,8 +125,8 @@ TEST_F(Cache, AFailureLeavesNothingBehind) {
   expect_refusal([&] { ids_of(write_file(folder, "a.jsonl", "{\"text\": \"a\"}\noops")); }, {"a.jsonl:2"});
   tokenizer.on_text = [&](std::string_view) { write_file(folder, "a.txt", "grown"); };
   expect_refusal([&] { ids_of(write_file(folder, "a.txt", "a")); }, {"a.txt changed while"});
-  EXPECT_THAT(files_in("v1"), ::testing::IsEmpty());
-  EXPECT_THAT(files_in("v1/drafts"), ::testing::IsEmpty());
+  EXPECT_THAT(files_in("v2"), ::testing::IsEmpty());
+  EXPECT_THAT(files_in("v2/drafts"), ::testing::IsEmpty());
 
   options.cache_dir = folder / "a.txt/cache";
   expect_refusal([&] { ids_of(folder / "a.txt"); }, {"a.txt/cache", "training.token_cache_dir"});
@@ -177,7 +199,7 @@ TEST_F(Cache, TheSmallFilesOfALargeCorpusAreNotKept) {
   for (int i = 0; i < 70; ++i) write_file(folder, fmt::format("{}.txt", i), "small");
   write_file(folder, "large.txt", std::string(1 << 16, 'a'));
   EXPECT_EQ(tokenize_ahead(dataset_in(folder.path()), options, tokenizer).tokens, 70 * 7 + (1 << 16) + 2);
-  EXPECT_EQ(files_in("v1").size(), 1);
+  EXPECT_EQ(files_in("v2").size(), 1);
 }
 
 TEST_F(Cache, ThreadsChangeNeitherTheTokensNorWhichDamageIsMet) {

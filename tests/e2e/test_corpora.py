@@ -103,7 +103,7 @@ def test_waiting_for_a_file_outlasts_the_timeout_and_hears_a_signal(workspace):
     write_first_part(workspace, samples=8)
     write_corpus(workspace.folder / "parts" / "2.jsonl", documents())
     tokenize(workspace, "parts/2.jsonl")
-    cache = workspace.folder / "cache" / "torchtitan_cpp" / "tokens" / "v1"
+    cache = workspace.folder / "cache" / "torchtitan_cpp" / "tokens" / "v2"
     next(cache.glob("*.tokens")).unlink()
     flags = ("--training.dataset_path=parts", SAVE, "--comm.train_timeout_seconds=3")
     with next((cache / "locks").iterdir()).open() as lock:
@@ -144,7 +144,7 @@ def test_a_kill_while_tokenizing_does_no_harm(workspace):
     (workspace.folder / "big.jsonl").write_text(line * 30_000)
     flags = ("tokenize", "--training.dataset_path=big.jsonl", "--training.token_cache_dir=kept")
     with started(TITAN, *flags, cwd=workspace.folder) as process:
-        wait_until(lambda: any(workspace.folder.glob("kept/v1/drafts/*")) or process.poll() is not None)
+        wait_until(lambda: any(workspace.folder.glob("kept/v2/drafts/*")) or process.poll() is not None)
         process.send_signal(signal.SIGKILL)
     assert "30,000 documents, 30,060,000 tokens" in run(TITAN, *flags, cwd=workspace.folder).stderr
     assert titan(*flags, "--list", cwd=workspace.folder) == "json\tbig.jsonl\n"

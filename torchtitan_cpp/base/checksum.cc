@@ -23,4 +23,8 @@ std::string checksum_of(std::string_view bytes) {
   return checksum.hex();
 }
 
+uint64_t short_checksum_of(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
 }  // namespace titan

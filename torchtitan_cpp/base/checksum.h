@@ -1,6 +1,7 @@
-// XXH3's 128 bits, in hexadecimal.
+// XXH3, whose 128 bits are given in hexadecimal.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -22,5 +23,8 @@ class Checksum {
 };
 
 std::string checksum_of(std::string_view bytes);
+
+// XXH3's 64-bit form.
+uint64_t short_checksum_of(std::string_view bytes, uint64_t seed);
 
 }  // namespace titan

@@ -21,6 +21,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/data/checked_blocks.h"
 #include "torchtitan_cpp/data/encode_file.h"
 #include "torchtitan_cpp/data/input_file.h"
 
@@ -30,9 +31,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when an entry's layout changes, or the ids that a file gives.
-constexpr uint32_t kCacheVersion = 1;
+constexpr uint32_t kCacheVersion = 2;
 
-// The ids follow.
+// The ids follow, in checked blocks.
 struct EntryHeader {
   std::array<char, 8> magic = {'T', 'I', 'T', 'A', 'N', 'T', 'O', 'K'};
   uint32_t version = kCacheVersion;
@@ -139,12 +140,13 @@ class Draft {
       narrow_.assign(ids.begin(), ids.end());
       data = narrow_.data();
     }
-    write(sizeof(EntryHeader) + tokens_ * width, data, ids.size() * width);
+    write_blocks(encoder_.add({static_cast<const char*>(data), ids.size() * width}));
     tokens_ += std::ssize(ids);
   }
 
   // An entry that is there already stays: on NFS, replacing it would fail those who have it open.
   void publish(int64_t documents, const std::string& path) {
+    write_blocks(encoder_.finish());
     const EntryHeader header{
         .id_bytes = static_cast<uint32_t>(bytes_of(type_)), .tokens = tokens_, .documents = documents};
     write(0, &header, sizeof(header));
@@ -178,8 +180,15 @@ class Draft {
     blaming_the_cache([&] { file_->write_at(offset, {static_cast<const char*>(data), bytes}); });
   }
 
+  void write_blocks(std::string_view stored) {
+    write(end_, stored.data(), stored.size());
+    end_ += std::ssize(stored);
+  }
+
   IdType type_;
   std::optional<OpenFile> file_;
+  CheckedEncoder encoder_;
+  int64_t end_ = sizeof(EntryHeader);
   int64_t tokens_ = 0;
   std::vector<uint16_t> narrow_;
 };
@@ -221,8 +230,8 @@ std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
   const IdArray ids{sizeof(header), id_type_for(*tokenizer_), header.tokens, header.documents};
   const int64_t width = bytes_of(ids.type);
   if (count != sizeof(header) || header.magic != EntryHeader().magic || header.version != kCacheVersion ||
-      header.id_bytes != width || header.tokens != (entry->size() - ids.offset) / width ||
-      header.documents < 0 || header.documents > header.tokens) {
+      header.id_bytes != width || header.documents < 0 || header.documents > header.tokens ||
+      header.tokens > entry->size() || entry->size() != ids.offset + checked_size(header.tokens * width)) {
     log_warning("{} is damaged, so {} is tokenized again", path, file.path);
     unlink(path.c_str());
     return nullptr;

@@ -10,6 +10,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/data/checked_blocks.h"
 #include "torchtitan_cpp/data/record_reader.h"
 
 namespace titan {
@@ -144,22 +145,33 @@ TokenFile::TokenFile(std::unique_ptr<OpenFile> file, const IdArray& ids, int64_t
 TokenFile::TokenFile(std::vector<int32_t> ids, int64_t documents)
     : ids_{.tokens = std::ssize(ids), .documents = documents}, held_(std::move(ids)) {}
 
+std::string TokenFile::read_bytes(int64_t first, int64_t count) const {
+  const int64_t width = bytes_of(ids_.type);
+  if (ids_.is_cached()) {
+    std::optional<std::string> bytes = read_checked(*file_, ids_.offset, first * width, count * width);
+    if (bytes) return *std::move(bytes);
+    refuse("{} fails its checksum near token {}; delete it, and its text is tokenized again", file_->path(),
+           first + 1);
+  }
+  std::string bytes = file_->read_at(ids_.offset + first * width, count * width);
+  if (std::ssize(bytes) != count * width) refuse("{} has been cut short while in use", file_->path());
+  return bytes;
+}
+
 void TokenFile::read(int64_t first, std::span<int32_t> out) const {
   check(first >= 0 && first + std::ssize(out) <= size(), "reading past the end of a token file");
   if (is_in_memory()) {
     std::copy_n(held_.begin() + first, out.size(), out.begin());
     return;
   }
-  const int64_t width = bytes_of(ids_.type);
-  const std::string bytes = file_->read_at(ids_.offset + first * width, out.size() * width);
-  if (bytes.size() != out.size() * width) refuse("{} has been cut short while in use", file_->path());
+  const std::string bytes = read_bytes(first, std::ssize(out));
   for (size_t i = 0; i < out.size(); ++i) {
     const int64_t id = id_at(bytes, ids_.type, i);
     if (id < 0 || id >= vocab_size_) {
-      refuse("{}, token {}: the id {} is outside the vocabulary of {}; {}", file_->path(), first + i + 1, id,
-             vocab_size_,
-             ids_.documents ? "this entry of the token cache is damaged, so delete it"
-                            : "give the model.tokenizer_path that made the file, or its model.vocab_size");
+      refuse(
+          "{}, token {}: the id {} is outside the vocabulary of {}; give the model.tokenizer_path that made "
+          "the file, or its model.vocab_size",
+          file_->path(), first + i + 1, id, vocab_size_);
     }
     out[i] = static_cast<int32_t>(id);
   }

@@ -16,12 +16,14 @@ enum class IdType : uint8_t { kUint8, kInt8, kUint16, kInt16, kInt32, kInt64 };
 
 int64_t bytes_of(IdType type);
 
-// Ids on disk: little-endian, with nothing between them.
+// Ids on disk, little-endian. Those of the token cache lie in checked blocks, and others back to back.
 struct IdArray {
   int64_t offset = 0;
   IdType type = IdType::kInt32;
   int64_t tokens = 0;
   std::optional<int64_t> documents;  // of text that we have tokenized
+
+  bool is_cached() const { return documents.has_value(); }
 };
 
 // A large file is read in place with pread. Unlike a mapping, that leaves no pages or page tables in the
@@ -39,10 +41,12 @@ class TokenFile {
   // Whether there is more than BOS and EOS.
   bool has_text() const { return size() > 2 * ids_.documents.value_or(0); }
 
-  // Refuses an id outside the vocabulary, naming the file and the place.
+  // Refuses damage, and an id outside the vocabulary, naming the file and the place.
   void read(int64_t first, std::span<int32_t> out) const;
 
  private:
+  std::string read_bytes(int64_t first, int64_t count) const;
+
   std::unique_ptr<OpenFile> file_;
   IdArray ids_;
   int64_t vocab_size_ = 0;
