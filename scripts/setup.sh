@@ -154,12 +154,20 @@ install_python_packages() {
   done
 }
 
-# Configures build/ unless it already has the given NAME=VALUE options.
+has_option() { grep -sqx "${1%%=*}:[A-Z]*=${1#*=}" "$build/CMakeCache.txt"; }
+
+# A toolkit may have been installed, loaded as a module or completed since CMake last looked.
+may_find_cuda_now() {
+  has_option TITAN_CUDA=ON && has_option TITAN_CUDA_FOUND=OFF &&
+    { [[ ${CUDA_HOME-}${CUDA_PATH-} || -d /usr/local/cuda ]] || have nvcc; }
+}
+
+# Configures build/ unless it already has the given NAME=VALUE options, and all of CUDA that it could have.
 configure() {
   local option current=1
   [[ -f $build/build.ninja ]] || current=0
-  for option in "$@"; do grep -sqx "${option%%=*}:[A-Z]*=${option#*=}" "$build/CMakeCache.txt" || current=0; done
-  if ((current)); then return; fi
+  for option in "$@"; do has_option "$option" || current=0; done
+  if ((current)) && ! may_find_cuda_now; then return; fi
   say "Configuring $build"
   # For the build alone: a job's CXX stays the user's choice.
   if [[ -d $conda_environment/conda-meta ]]; then

@@ -153,6 +153,17 @@ def test_what_is_missing_is_listed(bare, forbidden):
     assert not bare.calls("cmake")
 
 
+@pytest.mark.parametrize(
+    ("wanted", "found", "configurations"), [("ON", "OFF", 2), ("ON", "ON", 1), ("OFF", "OFF", 1)]
+)
+def test_a_toolkit_that_comes_after_the_first_launch_is_looked_for(ready, wanted, found, configurations):
+    ready.launch()
+    cache = f"TITAN_CUDA:BOOL={wanted}\nTITAN_CUDA_FOUND:INTERNAL={found}\n"
+    (ready.checkout / "build" / "CMakeCache.txt").write_text(cache)
+    assert ready.launch(CUDA_HOME=ready.folder).returncode == 0
+    assert len(ready.calls("cmake")) == configurations
+
+
 def test_defaults(ready):
     config = ready.checkout / "train_configs" / "debug_model.toml"
     assert ready.launch().stdout.startswith(f"{ready.folder}|0|train --job.config_file={config}|")
