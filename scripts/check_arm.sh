@@ -9,10 +9,16 @@ source "$(dirname -- "$(readlink -f -- "$0")")/setup.sh"
 
 # shellcheck source=/dev/null
 read -r system release < <(source /etc/os-release && echo "$ID ${VERSION_CODENAME-}")
-if [[ $system != debian || $(uname -m) != x86_64 || -d $conda_environment ]]; then
-  say "The Arm build is skipped: it needs Debian's own packages, on x86-64."
+skip() {
+  say "The Arm build is skipped: it needs $*."
   exit 0
-fi
+}
+install_cross_tools() {
+  [[ -z $(missing_of product arm) ]] || { [[ ${TITAN_SETUP:-auto} =~ ^(auto|apt)$ ]] && install_with_apt product arm; } ||
+    skip "apt-get install $(missing_of product arm | packages_for apt)"
+}
+[[ $system == debian && $(uname -m) == x86_64 && ! -d $conda_environment ]] || skip "Debian's own packages, on x86-64"
+with_build_lock install_cross_tools
 
 arm=$build/arm
 sysroot=$arm/root
@@ -43,7 +49,6 @@ write_kernel_compiler() {
 }
 
 build_for_arm() {
-  TITAN_SETUP=${TITAN_SETUP:-apt} install_dependencies product arm
   unpack_libraries
   local build=$arm/build
   configure CMAKE_TOOLCHAIN_FILE="$root/cmake/ArmToolchain.cmake" TITAN_TESTS=ON TITAN_WERROR=ON TITAN_CUDA=OFF
