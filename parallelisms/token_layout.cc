@@ -44,12 +44,8 @@ void TokenLayout::fill_first_keys(std::span<const int32_t> samples, int32_t eos,
       documents += begins ? 1 : 0;
       first_keys[start + position] = begins ? position : first_keys[start + position - 1];
     }
-    if (documents > microbatch_.max_documents) {
-      fail(
-          "a sequence holds {} documents, but attention was planned for {}; raise "
-          "training.max_documents_per_sequence",
-          documents, microbatch_.max_documents);
-    }
+    check(documents <= microbatch_.max_documents,
+          "the loader let {} documents pass training.max_documents_per_sequence", documents);
   }
   for (int64_t row = 0; row < std::ssize(out); ++row) out[row] = first_keys[sample_index(row)];
 }

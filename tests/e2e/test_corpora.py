@@ -131,6 +131,31 @@ def test_late_damage_saves_the_job_which_goes_on_once_it_is_mended(workspace):
     assert [row["loss"] for row in read_metrics(workspace.folder / "run")] == expected
 
 
+def test_too_many_documents_on_one_rank_cost_no_step(workspace):
+    # Only the last sample of step 4 has short documents.
+    sample = "a" * (SEQ_LEN - 1)
+    write_corpus(workspace.folder / "corpus.jsonl", [*[sample] * (4 * GLOBAL_BATCH - 1), *["b"] * 11])
+    masking = "--training.document_masking"
+    flags = (masking, SAVE, "--job.dump_folder=run")
+    result = workspace.launch(3, *flags, "--training.max_documents_per_sequence=10", MAX_RESTARTS=1)
+    assert "holds 11 documents" in refusal_of(result)
+    assert [path.name for path in workspace.folder.glob("run/checkpoint/step-*")] == ["step-3"]
+
+    assert workspace.launch(3, *flags, "--training.max_documents_per_sequence=11").returncode == 0
+    expected = workspace.train(3, masking).column("loss")
+    assert [row["loss"] for row in read_metrics(workspace.folder / "run")] == expected
+
+
+def test_held_out_data_with_too_many_documents_is_refused_before_training(workspace):
+    write_first_part(workspace, samples=GLOBAL_BATCH)
+    write_corpus(workspace.folder / "held.jsonl", ["b"] * 200)
+    flags = ("--training.dataset_path=parts", "--training.document_masking", "--validation.enable")
+    held_out = ("--validation.dataset_path=held.jsonl", f"--validation.seq_len={SEQ_LEN}")
+    result = workspace.launch(2, *flags, *held_out, "--training.max_documents_per_sequence=2")
+    assert "held.jsonl" in refusal_of(result)
+    assert "step:" not in result.stderr
+
+
 def test_ranks_that_read_different_data_are_refused(workspace):
     write_corpus(workspace.folder / "stale.jsonl", documents()[:-1])
     script = '[ "${PMIX_RANK:-$PMI_RANK}" = 0 ] || set -- "$@" --training.dataset_path=stale.jsonl; exec "$@"'

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.e2e.harness import SEQ_LEN, TITAN, write_corpus
+from tests.e2e.harness import TITAN
 from tests.e2e.running import (
     CRASHED,
     ENDLESS,
@@ -76,14 +76,29 @@ def test_a_refusal_is_not_restarted(workspace):
     assert "Restart" not in result.stderr
 
 
+BREAKING_MPI = """
+#include <unistd.h>
+#include <stdexcept>
+extern "C" int PMPI_Test(void*, int*, void*);
+extern "C" int MPI_Test(void* request, int* done, void* status) {
+  if (access("broken", F_OK) == 0) throw std::runtime_error("a fault of this rank's own");
+  return PMPI_Test(request, done, status);
+}
+"""
+
+
 def test_the_error_of_ranks_that_do_not_log_is_shown_once(workspace):
-    # Rank 0's sample is one document, and those of the others have too many.
-    write_corpus(workspace.folder / "corpus.jsonl", ["a" * (SEQ_LEN - 1), *["b"] * SEQ_LEN])
-    flags = ("--training.document_masking", "--training.max_documents_per_sequence=2")
-    result = workspace.launch(3, *ENDLESS, *flags, LOG_RANK=0)
+    (workspace.folder / "mpi.cc").write_text(BREAKING_MPI)
+    assert run("g++", "-shared", "-fPIC", "mpi.cc", "-o", "mpi.so", cwd=workspace.folder).returncode == 0
+    but_for_rank_0 = '[ "${PMIX_RANK:-$PMI_RANK}" = 0 ] || export LD_PRELOAD=./mpi.so; exec "$@"'
+    command = (MPIRUN, 3, "sh", "-c", but_for_rank_0, "sh", TITAN, "train", "--job.config_file=job.toml")
+    sanitizer = "verify_asan_link_order=0:" + os.environ.get("ASAN_OPTIONS", "")
+    with running(workspace, 3, command=command, LOG_RANK=0, ASAN_OPTIONS=sanitizer) as job:
+        (workspace.folder / "broken").touch()
+        result = job.end()
     assert result.returncode == CRASHED
     (error,) = errors_in(result.stderr)
-    assert "max_documents_per_sequence" in error
+    assert "a fault of this rank's own" in error
     (report,) = workspace.folder.glob("run/comm_traces/failure-*.txt")
     assert error in report.read_text()
 

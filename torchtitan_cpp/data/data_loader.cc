@@ -33,6 +33,7 @@ class StepReader {
   StepReader(const LoaderOptions& options, const Tokenizer& tokenizer, const DataPosition& start,
              const std::stop_token& stop)
       : options_(options),
+        eos_(tokenizer.eos()),
         stop_(stop),
         supply_(options.tokens, tokenizer, options.local_ranks),
         samples_consumed_(start.samples_consumed) {
@@ -81,10 +82,22 @@ class StepReader {
     CorpusStream& stream = next_corpus();
     stream.next(out);
     ++samples_consumed_;
+    if (!out.empty() && options_.max_documents > 0) refuse_too_many_documents(out);
     return stream;
   }
 
+  // An EOS that is the last input, or only a label, begins no document here.
+  void refuse_too_many_documents(std::span<const int32_t> sample) const {
+    const int64_t documents = 1 + std::ranges::count(sample.first(options_.seq_len - 1), eos_);
+    if (documents <= options_.max_documents) return;
+    refuse(
+        "a sequence of {} holds {} documents, but attention was planned for {}; raise "
+        "training.max_documents_per_sequence",
+        describe(options_.corpora), documents, options_.max_documents);
+  }
+
   const LoaderOptions& options_;
+  int32_t eos_;
   std::stop_token stop_;
   TokenSupply supply_;
   std::vector<CorpusStream> streams_;

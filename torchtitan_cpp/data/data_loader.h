@@ -26,6 +26,7 @@ struct LoaderOptions {
   int64_t seq_len = 0;
   Sharding sharding;
   std::optional<int64_t> shuffle_seed;
+  int64_t max_documents = 0;  // a sample with more counts as damage; 0 allows any number
   bool logs_new_passes = true;
   int local_ranks = 1;  // the processes that share this host's cores
 };

@@ -4,14 +4,17 @@
 
 namespace titan {
 
-Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences, int64_t seq_len) {
+int64_t max_documents_of(const JobConfig::Training& training, int64_t seq_len) {
+  if (!training.document_masking) return 0;
   // The shortest document is a BOS and an EOS, and a sequence may begin and end inside one.
-  const int64_t documents =
-      training.max_documents_per_sequence > 0 ? training.max_documents_per_sequence : seq_len / 2 + 1;
+  return training.max_documents_per_sequence > 0 ? training.max_documents_per_sequence : seq_len / 2 + 1;
+}
+
+Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences, int64_t seq_len) {
   return {.sequences = sequences,
           .seq_len = seq_len,
           .dtype = training.mixed_precision_param == "bfloat16" ? DType::kBFloat16 : DType::kFloat32,
-          .max_documents = training.document_masking ? documents : 0};
+          .max_documents = max_documents_of(training, seq_len)};
 }
 
 BatchBuffer::BatchBuffer(const std::string& name, const TokenLayout& layout, int64_t microbatches,

@@ -10,6 +10,9 @@
 
 namespace titan {
 
+// The documents that a sequence has room for; 0 without document masking.
+int64_t max_documents_of(const JobConfig::Training& training, int64_t seq_len);
+
 // With the precision and the document masking that `training` asks for.
 Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences, int64_t seq_len);
 

@@ -12,6 +12,7 @@
 #include "torchtitan_cpp/models/llama.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
+#include "torchtitan_cpp/train/batch_buffer.h"
 #include "torchtitan_cpp/train/job_report.h"
 #include "torchtitan_cpp/train/memory_snapshot.h"
 #include "torchtitan_cpp/train/run_record.h"
@@ -98,6 +99,7 @@ void Trainer::open_data() {
       .seq_len = training.seq_len,
       .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},
       .shuffle_seed = training.shuffle ? std::optional(config_.debug.seed) : std::nullopt,
+      .max_documents = max_documents_of(training, training.seq_len),
       .local_ranks = world_.local_size()};
   loader_ = std::make_unique<DataLoader>(std::move(options), *tokenizer_, progress_.data);
   log_info("Data: {}, with the {} tokenizer", loader_->description(), tokenizer_->kind());
@@ -303,10 +305,13 @@ void Trainer::stop_for_divergence(const StepResult& result) {
                                   ? ""
                                   : fmt::format(" The first bad gradient is that of {}.",
                                                 plan_->model().parameters[norms.rend() - bad - 1].name);
-  throw SharedFailure(fmt::format("step {} is not finite: loss {}, gradient norm {}.{} The weights were not "
-                                  "updated; try a lower optimizer.lr or a longer warm-up",
-                                  result.step, result.report.loss, result.report.gradient_norm, culprit),
-                      true);
+  const char* way_back =
+      checkpoints_->saves() ? ", from a checkpoint.load_step before the loss began to rise" : "";
+  throw SharedFailure(
+      fmt::format("step {} is not finite: loss {}, gradient norm {}.{} The weights were not "
+                  "updated; try a lower optimizer.lr or a longer warm-up{}",
+                  result.step, result.report.loss, result.report.gradient_norm, culprit, way_back),
+      true);
 }
 
 }  // namespace titan

@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
+#include "torchtitan_cpp/train/batch_buffer.h"
 #include "torchtitan_cpp/train/stop_signals.h"
 
 namespace titan {
@@ -21,6 +22,7 @@ LoaderOptions held_out_data(const JobPlan& plan, int local_ranks) {
           .tokens = {training.text_field, training.token_cache_dir, plan.model().args.vocab_size},
           .seq_len = validation.seq_len,
           .sharding = {plan.mesh().dp_rank(), ranks, validation.local_batch_size * ranks},
+          .max_documents = max_documents_of(training, validation.seq_len),
           .logs_new_passes = false,
           .local_ranks = local_ranks};
 }
