@@ -164,6 +164,7 @@ def test_a_step_that_is_not_finite_is_never_saved(workspace):
     assert result.returncode == REFUSED
     last = max(saved(workspace))
     assert f"step {last + 1} is not finite" in result.stderr
+    assert "checkpoint.load_step" in result.stderr
     assert all(np.isfinite(tensor).all() for tensor in read_checkpoint(checkpoint(workspace, last)).values())
 
 
@@ -216,6 +217,14 @@ def test_a_second_interrupt_stops_at_once(workspace):
     with started(TITAN, "train", f"--job.config_file={pipe}") as rank, pipe.open("w"):
         wait_until(lambda: rank.send_signal(signal.SIGINT) or rank.poll() is not None)
         assert rank.returncode == STOPPED
+
+
+def test_an_export_that_overflows_can_be_repeated_in_a_wider_type(workspace):
+    train(workspace, 1, "--optimizer.lr=1e6", "--training.steps=1")
+    export = ("export", checkpoint(workspace, 1), workspace.folder / "exported")
+    assert "choose a wider" in run(TITAN, *export, "--checkpoint.export_dtype=float16").stderr
+    titan(*export, "--checkpoint.export_dtype=float32")
+    assert max(abs(tensor).max() for tensor in load_file(export[2] / "model.safetensors").values()) > 65504
 
 
 def test_exports_give_our_losses_in_an_independent_llama(workspace):

@@ -104,7 +104,7 @@ def test_the_end_of_a_document_stops_it(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ([], "tokenizer"),
+        ([], "--tokenizer"),
         ([BYTES, "--temperature=-1"], "--temperature must be a number from 0"),
         ([BYTES, "--top_p=nan"], "--top_p"),
         ([BYTES, "--max_tokens=0"], "--max_tokens"),

@@ -93,6 +93,12 @@ void HfExport::write_weights(int64_t share, int64_t shares) {
   }
 }
 
+void HfExport::remove_weights() const {
+  std::error_code ignored;
+  for (size_t file = 0; file < files_.size(); ++file)
+    fs::remove(fs::path(folder_) / file_name(file), ignored);
+}
+
 void HfExport::read(const std::string& name, int64_t first_row, int64_t rows, float* out) {
   const std::vector<int64_t>& shape = checkpoint_.index().tensors.at(name).shape;
   const int64_t cols = shape.size() == 2 ? shape[1] : 1;

@@ -23,6 +23,9 @@ class HfExport {
 
   void write_weights(int64_t share = 0, int64_t shares = 1);
 
+  // After a failure, so that the folder can be used again.
+  void remove_weights() const;
+
   // Writes config.json last, so a folder that has it is complete.
   void finish() const;
 

@@ -99,8 +99,8 @@ HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(fold
     }
   } else {
     refuse(
-        "{} has neither model.safetensors nor model.safetensors.index.json; weights in another format, such "
-        "as "
+        "{} has neither model.safetensors nor model.safetensors.index.json; name a Hugging Face folder, or "
+        "one step's checkpoint such as checkpoint/step-500. Weights in another format, such as "
         "pytorch_model.bin, must be saved as safetensors first",
         folder);
   }

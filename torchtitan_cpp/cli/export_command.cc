@@ -39,7 +39,12 @@ int export_command(Arguments arguments) {
   const std::string dtype = export_dtype(from, arguments.subspan(2));
   HfExport exported(std::move(checkpoint), to, {.dtype = dtype});
   create_folder(to);
-  exported.write_weights();
+  try {
+    exported.write_weights();
+  } catch (const Error&) {
+    exported.remove_weights();
+    throw;
+  }
   exported.finish();
   log_info("Exported {} to {}, in {}", from, to, dtype);
   return 0;

@@ -189,7 +189,7 @@ int generate_command(Arguments arguments, const DeviceOpener& open_device) {
   const GenerateRequest request = read_generate_request(arguments);
   const SavedModel saved(request.folder);
   const std::unique_ptr<Tokenizer> tokenizer =
-      load_tokenizer(request.tokenizer.value_or(saved.tokenizer_path()));
+      load_tokenizer(request.tokenizer.value_or(saved.tokenizer_path()), "--tokenizer");
   if (tokenizer->vocab_size() > saved.args().vocab_size) {
     refuse("the tokenizer has {} tokens but the model only {}; give the model's own as --tokenizer",
            tokenizer->vocab_size(), saved.args().vocab_size);

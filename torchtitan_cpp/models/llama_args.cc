@@ -69,9 +69,8 @@ LlamaArgs flavor_args(const JobConfig::Model& model, int64_t tokenizer_vocab_siz
     known += fmt::format("{}{}", known.empty() ? "" : ", ", flavor.name);
   }
   refuse(
-      "model.flavor \"{}\" is not a flavor of {}, which has {}; for another shape, set model.dim and the "
-      "like, or "
-      "model.config_path",
+      "model.flavor \"{}\" is not a flavor of {}, which has {}; for another shape, name one of these and set "
+      "model.dim and the like, or give model.config_path",
       model.flavor, model.name, known);
 }
 
@@ -139,8 +138,8 @@ LlamaArgs resolve_llama_args(const JobConfig& config, int64_t tokenizer_vocab_si
   if (args.vocab_size > kMostIds) refuse("model.vocab_size is {}; the most is {}", args.vocab_size, kMostIds);
   if (args.vocab_size < tokenizer_vocab_size) {
     refuse(
-        "the model's vocabulary ({}) is smaller than the tokenizer's ({}); raise model.vocab_size, or give "
-        "the model's own tokenizer as model.tokenizer_path",
+        "the model's vocabulary ({}) is smaller than the tokenizer's ({}); give the model's own tokenizer as "
+        "model.tokenizer_path, or, if no weights are loaded, raise model.vocab_size",
         args.vocab_size, tokenizer_vocab_size);
   }
   check_size(args);

@@ -134,7 +134,7 @@ Tokenizer::Cut Tokenizer::find_cut(std::string_view head) const {
   return {end, end};
 }
 
-std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path, std::string_view option) {
   if (path.empty()) {
     std::unique_ptr<Tokenizer> bytes = std::make_unique<ByteTokenizer>();
     bytes->fingerprint_ = fingerprint_of(*bytes, "");
@@ -144,9 +144,9 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
   static_cast<void>(fs::status(path, error));
   if (error) {
     refuse(
-        "model.tokenizer_path: cannot open {}: {}; give a tokenizer's file or folder (`titan download REPO "
-        "--tokenizer` fetches one), or --model.tokenizer_path= for the built-in byte tokenizer",
-        path, error.message());
+        "{}: cannot open {}: {}; give a tokenizer's file or folder (`titan download REPO "
+        "--tokenizer` fetches one), or an empty value for the built-in byte tokenizer",
+        option, path, error.message());
   }
   try {
     const std::string name = tokenizer_file(path);
@@ -156,7 +156,7 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path) {
     tokenizer->fingerprint_ = fingerprint_of(*tokenizer, content);
     return tokenizer;
   } catch (const Refusal& refusal) {
-    refuse("model.tokenizer_path: {}", refusal.what());
+    refuse("{}: {}", option, refusal.what());
   }
 }
 

@@ -49,14 +49,15 @@ class Tokenizer {
   virtual Cut find_cut(std::string_view head) const;
 
  private:
-  friend std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path);
+  friend std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path, std::string_view option);
 
   uint64_t fingerprint_ = 0;
 };
 
 // An empty path gives the built-in byte tokenizer. Otherwise a tokenizer.json, a tiktoken file or a
-// SentencePiece model, told apart by content, or a folder that holds one.
-std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path);
+// SentencePiece model, told apart by content, or a folder that holds one. Refusals name `option`.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path,
+                                          std::string_view option = "model.tokenizer_path");
 
 // The file that load_tokenizer() reads; empty for the byte tokenizer.
 std::string tokenizer_file(const std::string& path);

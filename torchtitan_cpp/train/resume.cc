@@ -131,18 +131,16 @@ std::unique_ptr<Checkpoint> open_initial(const std::string& path, ProcessGroup& 
   return std::move(opened.checkpoint);
 }
 
-void check_model(const Checkpoint& checkpoint, const LlamaArgs& wanted, bool weights_only) {
+void check_model(const Checkpoint& checkpoint, const LlamaArgs& wanted, bool is_resume, bool weights_only) {
   const LlamaArgs& saved = checkpoint.index().model;
   const std::vector<std::string> differences = model_differences(saved, wanted);
   if (differences.empty()) return;
   const std::string finding =
       fmt::format("{} holds another model: its {}", checkpoint.folder(), fmt::join(differences, "; its "));
   if (!weights_only || !have_same_weights(saved, wanted)) {
-    refuse(
-        "{}. Give the job that model, whose options are in the checkpoint's {}, or start a new run in "
-        "another "
-        "job.dump_folder",
-        finding, kConfigFile);
+    refuse("{}. Give the job that model, whose shape is in the checkpoint's {}, or {}", finding, kIndexFile,
+           is_resume ? "start a new run in another job.dump_folder"
+                     : "name another checkpoint.initial_load_path");
   }
   log_warning("{}", finding);
 }
@@ -223,7 +221,7 @@ Start find_start(const JobPlan& plan, const CheckpointFolder* folder, ProcessGro
   const bool weights_only = !start.is_resume && options.initial_load_model_only;
   agree_patiently(world, [&] {
     if (start.checkpoint) {
-      check_model(*start.checkpoint, plan.model().args, weights_only);
+      check_model(*start.checkpoint, plan.model().args, start.is_resume, weights_only);
       if (!weights_only) take_training_state(start, plan, excluded);
     } else if (!weights_only && !options.initial_load_path.empty()) {
       refuse("checkpoint.initial_load_model_only is false, but {} is not a checkpoint with optimizer state",

@@ -42,7 +42,8 @@ void compare_with_config(const std::string& folder, const LlamaArgs& wanted) {
   const std::vector<std::string> differences = model_differences(stored, wanted);
   if (differences.empty()) return;
   const std::string finding = fmt::format(
-      "{0} holds another model than the job's: its {1}. --model.config_path={0} gives the job that model",
+      "{0} holds another model than the job's: its {1}. --model.config_path={0} gives the job that model, "
+      "unless model.dim or the like overrides it",
       folder, fmt::join(differences, "; its "));
   stored.norm = wanted.norm;  // which config.json cannot give the job
   if (!have_same_weights(stored, wanted)) refuse("{}", finding);
@@ -62,7 +63,7 @@ void refuse_unless_tied(const HfWeights& weights, const std::string& folder, con
     }
     refuse(
         "the job ties the embeddings to the output, but the two differ in {}; set tie_word_embeddings to "
-        "false",
+        "false in its config.json",
         folder);
   }
 }
