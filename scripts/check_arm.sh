@@ -34,6 +34,7 @@ unpack_libraries() {
   mkdir -p "$arm"
   mmdebstrap --quiet --mode=chrootless --variant=extract --architectures=arm64 --include="$packages" \
     "$release" "$sysroot"
+  [[ -e $sysroot/lib ]] || ln -s usr/lib "$sysroot/lib" # from Debian 13 on, the loader is under usr/
   while read -r link; do
     ln -sfn "$sysroot$(readlink "$link")" "$link"
   done < <(find "$sysroot" -type l -lname '/*')
