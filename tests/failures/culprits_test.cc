@@ -40,6 +40,11 @@ TEST(Culprits, ARankThatAnswersIsBlamedForTheCallItMissed) {
             "work of its own");
 }
 
+TEST(Culprits, ARankThatHasFailedIsNotCalledSlow) {
+  EXPECT_EQ(culprits(chain_to(RankStatus{.arrivals = {{"gather", 5}, {"tensor", 8}}, .error = "disk full"})),
+            "rank 3 on node1 never arrived at tensor9, where rank 2 waits. It has failed: disk full");
+}
+
 TEST(Culprits, ACallThatEveryoneReachedPointsToTheNetwork) {
   const RankStatus status = waiting_in("world", 2, {0, 1, 2});
   EXPECT_THAT(culprits({status, status}),

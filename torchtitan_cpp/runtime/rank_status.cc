@@ -92,6 +92,8 @@ std::string find_culprits(Statuses statuses, std::span<const std::string> hosts)
       text += ", or stopped inside it. It does not answer, so it is frozen, dead or cut off";
     } else if (deadlock) {
       text += fmt::format(". It waits in {}", statuses[rank]->waits.front().call);
+    } else if (!statuses[rank]->error.empty()) {
+      text += fmt::format(". It has failed: {}", statuses[rank]->error);
     } else {
       text += ". It is alive, and stuck or slow in work of its own";
     }

@@ -29,6 +29,7 @@ struct Wait {
 struct RankStatus {
   std::map<std::string, int64_t> arrivals;  // by series, how many calls the rank has arrived at
   std::vector<Wait> waits;                  // oldest first
+  std::string error;                        // that has stopped the rank, if any
 };
 
 // Names the ranks that others wait for and that wait for no one themselves, a line each. Both arguments are

@@ -93,7 +93,9 @@ std::optional<RankStatus> CommTraces::read_status(int rank) const {
   try {
     const Json header = Json::parse(line);
     if (header.at("launch") != launch_) return std::nullopt;
-    return header.at("status").get<RankStatus>();
+    auto status = header.at("status").get<RankStatus>();
+    header.at("error").get_to(status.error);
+    return status;
   } catch (const Json::exception&) {
     return std::nullopt;
   }

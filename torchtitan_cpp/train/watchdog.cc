@@ -148,9 +148,9 @@ void Watchdog::write_trace(const std::string& error) {
   if (recorder_) traces_.write(world_.rank(), recorder_->read(), error);
 }
 
-std::string Watchdog::inquire() const {
+std::string Watchdog::inquire(const std::string& error) const {
   std::vector<std::optional<RankStatus>> statuses(world_.size());
-  statuses[world_.rank()] = recorder_->read().status;
+  statuses[world_.rank()].emplace(recorder_->read().status).error = error;
   for (Stopwatch silence; silence.seconds() < kSilenceSeconds; rest(0.1)) {
     traces_.refresh();
     bool complete = true;
@@ -177,7 +177,7 @@ void Watchdog::abort(const std::exception& cause, int status) {
   } else if (traces_.claim_failure(report)) {
     write_log(Severity::kError, error);
     write_trace(error);
-    if (const std::string culprits = blames_peer && recorder_ ? inquire() : ""; !culprits.empty()) {
+    if (const std::string culprits = blames_peer && recorder_ ? inquire(error) : ""; !culprits.empty()) {
       write_log(Severity::kError,
                 fmt::format("{}.\nRecent collectives are in {}", culprits, traces_.folder()));
       traces_.amend_failure(report + culprits + '\n');

@@ -39,7 +39,7 @@ class Watchdog : public Handle {
 
   void watch(const std::stop_token& stop, int hang_status);
   void write_trace(const std::string& error);
-  std::string inquire() const;
+  std::string inquire(const std::string& error) const;
 
   ProcessGroup& world_;
   std::vector<std::string> hosts_;
