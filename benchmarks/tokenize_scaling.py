@@ -33,9 +33,9 @@ def main() -> None:
                 file.writelines([sample] * max(1, round(megabytes * 1e6 / len(sample))))
             time.sleep(3)  # the cache does not trust the times of a file that has just been written
             flags = [f"--training.dataset_path={corpus}", f"--training.token_cache_dir={folder}/cache"]
-            for run in ("first", "cached"):
+            for run, more in (("first", []), ("cached", []), ("verified", ["--verify"])):
                 label = f"{corpus.stat().st_size / 1e6:.0f} MB, {run}"
-                measure(label, [str(TITAN), "tokenize", *flags, *sys.argv[2:]])
+                measure(label, [str(TITAN), "tokenize", *flags, *more, *sys.argv[2:]])
 
 
 if __name__ == "__main__":

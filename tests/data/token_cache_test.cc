@@ -121,6 +121,29 @@ TEST_F(Cache, ChangedIdsAreNeverRead) {
   }
 }
 
+TEST_F(Cache, VerifyingReplacesExactlyTheDamagedEntries) {
+  options.verify = true;
+  std::mt19937 random(3);
+  for (const size_t letters : {1, 2046, 300'000}) {  // the second fills one block
+    const std::string path = write_file(folder, "a.txt", std::string(letters, 'a'));
+    const Ids ids = ids_of(path);
+    const std::string entry = files_in("v2").at(0);
+    const std::string whole = read_file(entry);
+    constexpr size_t kHeader = 32;
+    const size_t anywhere = std::uniform_int_distribution(kHeader, whole.size() - 1)(random);
+    for (const size_t place : {kHeader, anywhere, whole.size() - 1}) {
+      const std::string flipped(1, static_cast<char>(whole[place] ^ 1));
+      OpenFile(entry, O_WRONLY).write_at(static_cast<int64_t>(place), flipped);
+      EXPECT_TRUE(ids_of(path) == ids);
+      EXPECT_TRUE(read_file(entry) == whole);
+    }
+    tokenizer.calls = 0;
+    ids_of(path);
+    EXPECT_EQ(tokenizer.calls, 0);
+    std::filesystem::remove(entry);
+  }
+}
+
 TEST_F(Cache, AFailureLeavesNothingBehind) {
   expect_refusal([&] { ids_of(write_file(folder, "a.jsonl", "{\"text\": \"a\"}\noops")); }, {"a.jsonl:2"});
   tokenizer.on_text = [&](std::string_view) { write_file(folder, "a.txt", "grown"); };

@@ -173,3 +173,16 @@ def test_a_kill_while_tokenizing_does_no_harm(workspace):
         process.send_signal(signal.SIGKILL)
     assert "30,000 documents, 30,060,000 tokens" in run(TITAN, *flags, cwd=workspace.folder).stderr
     assert titan(*flags, "--list", cwd=workspace.folder) == "json\tbig.jsonl\n"
+
+
+def test_verifying_mends_the_token_cache(workspace):
+    (workspace.folder / "big.txt").write_text(random.Random(0).randbytes(200_000).hex())
+    command = (TITAN, "tokenize", "--training.dataset_path=big.txt", "--training.token_cache_dir=kept")
+    assert run(*command, cwd=workspace.folder).returncode == 0
+    (entry,) = workspace.folder.glob("kept/v2/*.tokens")
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:-100] + bytes(100))
+    result = run(*command, "--verify", cwd=workspace.folder)
+    assert result.returncode == 0
+    assert "big.txt is tokenized again" in result.stderr
+    assert entry.read_bytes() == whole

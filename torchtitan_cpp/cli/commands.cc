@@ -17,6 +17,7 @@ constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value .
   report     With RUN... [--output=FILE.html]: draw the runs in these dump folders on one HTML page.
   config     Print the resolved config as TOML.
   tokenize   Tokenize the data ahead of training. --print shows each document's ids, --list only the files.
+             --verify also reads what is cached already, and replaces what is damaged.
   download   With REPO: fetch a model from the Hugging Face hub, or with --tokenizer only its tokenizer.
   generate   With FOLDER: continue a --prompt with a checkpoint or a Hugging Face model. It has its own --help.
   export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model.

@@ -22,6 +22,7 @@ int tokenize_command(Arguments arguments) {
   std::vector<std::string> flags(arguments.begin(), arguments.end());
   const bool print = std::erase(flags, "--print") > 0;
   const bool list = std::erase(flags, "--list") > 0;
+  const bool verify = std::erase(flags, "--verify") > 0;
   const JobConfig config = load_job_config(flags);
   const std::vector<Dataset> corpora = corpora_of(config, !print);
   if (list) {
@@ -33,7 +34,9 @@ int tokenize_command(Arguments arguments) {
 
   const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(config.model.tokenizer_path);
   for (const Dataset& corpus : corpora) {
-    TokenOptions options{config.training.text_field, config.training.token_cache_dir};
+    TokenOptions options{.text_field = config.training.text_field,
+                         .cache_dir = config.training.token_cache_dir,
+                         .verify = verify};
     if (corpus.files.front().format == DataFormat::kTokenFile) {
       options.vocab_size = resolve_llama_args(config, tokenizer->vocab_size()).vocab_size;
     }

@@ -63,4 +63,12 @@ std::optional<std::string> read_checked(const OpenFile& file, int64_t start, int
   return bytes.substr(first % kCheckedBytes, count);
 }
 
+bool is_intact(const OpenFile& file, int64_t start, int64_t count) {
+  constexpr int64_t kBytesAtOnce = 16 * kCheckedBytes;
+  for (int64_t first = 0; first < count; first += kBytesAtOnce) {
+    if (!read_checked(file, start, first, std::min(kBytesAtOnce, count - first))) return false;
+  }
+  return true;
+}
+
 }  // namespace titan

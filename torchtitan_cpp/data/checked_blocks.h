@@ -33,4 +33,7 @@ class CheckedEncoder {
 // that they touch is damaged or missing.
 std::optional<std::string> read_checked(const OpenFile& file, int64_t start, int64_t first, int64_t count);
 
+// Whether the first `count` bytes can all be read so. Takes little memory.
+bool is_intact(const OpenFile& file, int64_t start, int64_t count);
+
 }  // namespace titan

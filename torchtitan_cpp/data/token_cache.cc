@@ -229,9 +229,11 @@ std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
   const size_t count = entry->read_at(0, std::span(reinterpret_cast<char*>(&header), sizeof(header)));
   const IdArray ids{sizeof(header), id_type_for(*tokenizer_), header.tokens, header.documents};
   const int64_t width = bytes_of(ids.type);
-  if (count != sizeof(header) || header.magic != EntryHeader().magic || header.version != kCacheVersion ||
-      header.id_bytes != width || header.documents < 0 || header.documents > header.tokens ||
-      header.tokens > entry->size() || entry->size() != ids.offset + checked_size(header.tokens * width)) {
+  const bool header_fits =
+      count == sizeof(header) && header.magic == EntryHeader().magic && header.version == kCacheVersion &&
+      header.id_bytes == width && header.documents >= 0 && header.documents <= header.tokens &&
+      header.tokens <= entry->size() && entry->size() == ids.offset + checked_size(header.tokens * width);
+  if (!header_fits || (options_.verify && !is_intact(*entry, ids.offset, header.tokens * width))) {
     log_warning("{} is damaged, so {} is tokenized again", path, file.path);
     unlink(path.c_str());
     return nullptr;

@@ -19,6 +19,7 @@ struct TokenOptions {
   std::string text_field = "text";
   std::string cache_dir;   // empty: under XDG_CACHE_HOME
   int64_t vocab_size = 0;  // the model's, which bounds the ids of token files; 0: the tokenizer's
+  bool verify = false;     // read each entry whole when it is opened, and replace it if it is damaged
 };
 
 // Safe to use from several threads, processes and hosts at once.
