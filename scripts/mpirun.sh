@@ -40,6 +40,11 @@ case $("${launcher[0]}" --version 2>&1) in
     default OMPI_MCA_plm isolated # needs no ssh
     default OMPI_MCA_oob_tcp_if_include lo
     launcher+=("${open_mpi[@]}")
+    # Very rarely, mpirun's listener thread crashes in the dynamic loader as it binds a symbol lazily. So mpirun
+    # alone binds at load time, unless a preloaded library, such as an MPI profiler, may lack symbols there.
+    if [[ -z ${LD_PRELOAD-} ]]; then
+      launcher=(env LD_BIND_NOW=1 "${launcher[@]}" -x "LD_BIND_NOW=${LD_BIND_NOW-}")
+    fi
     ;;
   *"Open MPI"*)
     default OMPI_MCA_btl self,sm

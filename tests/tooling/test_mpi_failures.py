@@ -66,6 +66,15 @@ def test_the_launcher_says_why_it_could_not_start():
     assert "/no/such/program" in result.stderr
 
 
+@pytest.mark.parametrize(("preload", "bound_by_launcher"), [(None, "1"), ("libm.so.6", "")])
+def test_open_mpi_4_binds_at_load_time_and_its_ranks_do_not(preload, bound_by_launcher):
+    if "(Open MPI) 4." not in run("sh", "-c", "${MPIRUN:-mpirun} --version").stdout:
+        pytest.skip("the launcher is not Open MPI 4")
+    script = r'echo "$LD_BIND_NOW,$(tr "\0" "\n" </proc/$PPID/environ | sed -n s/^LD_BIND_NOW=//p)"'
+    result = run(MPIRUN, 1, "sh", "-c", script, LD_PRELOAD=preload, LD_BIND_NOW=None)
+    assert (result.returncode, result.stdout) == (0, f",{bound_by_launcher}\n")
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_no_rank_outlives_a_stopped_launcher(stop):
     with started(MPIRUN, 2, "sleep", 600) as launcher:
