@@ -100,7 +100,7 @@ class Workspace:
 
     def launch(self, ranks: int, *flags: str, **variables: object) -> Result:
         variables = self.variables | {"NGPU": ranks, "CONFIG_FILE": "job.toml"} | variables
-        batch = f"--training.batch_size={GLOBAL_BATCH // ranks}"
+        batch = f"--training.batch_size={max(1, GLOBAL_BATCH // ranks)}"
         return run(LAUNCHER, batch, *flags, cwd=self.folder, **variables)
 
     def train(self, ranks: int, *flags: str, **variables: object) -> Job:
