@@ -54,7 +54,7 @@ bool may_use(unsigned instructions) {
 
 using Gemm = void (*)(const GemmShape&, const Block&, const Block&, const Block&);
 
-// Null where oneDNN multiplies: ours has not been measured on AMD's AVX-512, and has no form for Arm.
+// Null where oneDNN multiplies: ours is no faster on AMD's AVX-512, and has no form for Arm.
 Gemm own_gemm() {
 #ifdef __x86_64__
   if (may_use(dnnl_cpu_isa_avx512_core)) return __builtin_cpu_is("intel") ? packed_gemm_avx512 : nullptr;
