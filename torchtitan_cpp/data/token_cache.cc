@@ -30,7 +30,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Raise it when an entry's layout changes, or the ids that a file gives.
+// Raise it when an entry's layout changes, or the ids that a file gives. Version 2 must stay readable.
 constexpr uint32_t kCacheVersion = 2;
 
 // The ids follow, in checked blocks.
