@@ -1,5 +1,6 @@
 """Tiny jobs, run through run_llama_train.sh as a user would."""
 
+import base64
 import itertools
 import json
 import random
@@ -62,6 +63,10 @@ def documents() -> list[str]:
 
 def write_corpus(path: Path, texts: list[str]) -> None:
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+
+
+def write_vocabulary(path: Path, ranks: dict[bytes, int]) -> None:
+    path.write_text("".join(f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in ranks.items()))
 
 
 def read_metrics(dump_folder: Path) -> list[dict]:

@@ -1,6 +1,5 @@
 """Version 2 of the token cache, written here from docs/data.md. Every later release must read it."""
 
-import base64
 import json
 import random
 import struct
@@ -8,7 +7,7 @@ import struct
 import pytest
 import xxhash
 
-from tests.e2e.harness import titan
+from tests.e2e.harness import titan, write_corpus, write_vocabulary
 
 BLOCK_BYTES = 4096
 
@@ -23,20 +22,19 @@ def version_2_entry(documents, id_code):
     return entry
 
 
-def write_tiktoken_file(path, tokens):
+def byte_vocabulary(tokens):
     """Each byte is its own id. The other tokens are not UTF-8, so no text merges into them."""
     pieces = [bytes([byte]) for byte in range(256)] + [b"\xff%d" % rank for rank in range(256, tokens)]
-    lines = [b"%s %d\n" % (base64.b64encode(piece), rank) for rank, piece in enumerate(pieces)]
-    path.write_bytes(b"".join(lines))
+    return {piece: rank for rank, piece in enumerate(pieces)}
 
 
 @pytest.mark.parametrize(("tokens", "id_code"), [(256, "H"), (70_000, "i")])
 def test_version_2_is_written_and_read(tmp_path, tokens, id_code):
-    write_tiktoken_file(tmp_path / "tokenizer.model", tokens)
+    write_vocabulary(tmp_path / "tokenizer.model", byte_vocabulary(tokens))
     bos, eos = tokens, tokens + 1
     rng = random.Random(0)
     texts = [rng.randbytes(length).hex() for length in (3, 0, 2500, 40)]
-    (tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    write_corpus(tmp_path / "corpus.jsonl", texts)
     command = ("tokenize", "--training.dataset_path=corpus.jsonl", "--training.token_cache_dir=kept")
     command += ("--model.tokenizer_path=tokenizer.model",)
 

@@ -1,6 +1,5 @@
 """`titan tokenize` against the tiktoken library."""
 
-import base64
 import random
 
 import pytest
@@ -8,7 +7,7 @@ import sentencepiece
 import tiktoken
 import tokenizers
 
-from tests.e2e.harness import documents, titan, write_corpus
+from tests.e2e.harness import documents, titan, write_corpus, write_vocabulary
 
 LLAMA_3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -50,10 +49,6 @@ def random_vocabulary(generator):
         start = generator.randrange(len(sample) - 6)
         tokens[sample[start : start + generator.choice([2, 2, 3, 3, 4, 6])]] = None
     return {token: rank for rank, token in enumerate(tokens)}
-
-
-def write_vocabulary(path, ranks):
-    path.write_text("".join(f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in ranks.items()))
 
 
 def test_ids_equal_tiktokens(workspace):
