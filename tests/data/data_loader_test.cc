@@ -45,7 +45,7 @@ class Loader : public ::testing::Test {
 
   void read_from(std::vector<std::string> mixture) {
     for (std::string& entry : mixture) entry.insert(entry.find(':') + 1, folder / "");
-    options.corpora = find_training_data({.dataset_mixture = mixture});
+    options.corpora = find_training_data({.training = {.dataset_mixture = mixture}});
   }
 
   std::string document(size_t length) {
@@ -240,11 +240,11 @@ TEST_F(Loader, AMixtureKeepsItsSharesAtEverySampleAndEachCorpusItsOrder) {
 
 TEST_F(Loader, ABadMixtureIsRefused) {
   for (const char* entry : {"data", "0:data", "-1:data", "inf:data", "1;data", "1:"}) {
-    expect_refusal([&] { find_training_data({.dataset_mixture = {entry}}); },
+    expect_refusal([&] { find_training_data({.training = {.dataset_mixture = {entry}}}); },
                    {"training.dataset_mixture", entry});
   }
   expect_refusal([&] { read_from({"1:missing"}); }, {"training.dataset_mixture", "missing"});
-  expect_refusal([&] { find_training_data({.dataset_path = "a", .dataset_mixture = {"1:b"}}); },
+  expect_refusal([&] { find_training_data({.training = {.dataset_path = "a", .dataset_mixture = {"1:b"}}}); },
                  {"both set"});
 }
 

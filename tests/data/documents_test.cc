@@ -151,7 +151,8 @@ TEST_F(Documents, TheDefaultIsTheProjectsOwnText) {
 TEST_F(Documents, MissingDataIsRefused) {
   expect_refusal([&] { texts_in("no/such.jsonl"); }, {"training.dataset_path", "no/such.jsonl"});
   expect_refusal([&] { texts_in(folder.path()); }, {folder.path(), "holds no data"});
-  expect_refusal([] { find_training_data({.dataset = "pile"}); }, {"\"pile\"", "training.dataset_path"});
+  expect_refusal([] { find_training_data({.training = {.dataset = "pile"}}); },
+                 {"\"pile\"", "training.dataset_path"});
   expect_bad("empty.jsonl", "", {"empty.jsonl", "empty"});
   expect_bad("blank.jsonl", "\n{\"text\": \"\"}\n", {"blank.jsonl", "no text"});
   expect_bad("empty.txt", "", {"empty.txt", "no text"});

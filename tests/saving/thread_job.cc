@@ -132,8 +132,7 @@ int64_t ThreadJob::run(const std::function<void(Rank&, CheckpointManager&)>& wor
       load_pieces(*start.checkpoint, pieces_held(rank.plan(), start.parts), rank.executor());
       if (!rank.holds(start.progress.step)) state_is_wrong = true;
     }
-    manager.prepare_to_save(rank.device(), rank.executor(),
-                            find_training_data(rank.plan().config().training));
+    manager.prepare_to_save(rank.device(), rank.executor(), find_training_data(rank.plan().config()));
     if (work) work(rank, manager);
     manager.wait();
     return start.is_resume ? start.progress.step : -1;

@@ -9,9 +9,9 @@ namespace {
 
 // Held-out data that has only a name is left to the job, since it needs little of it.
 std::vector<Dataset> corpora_of(const JobConfig& config, bool with_held_out) {
-  std::vector<Dataset> corpora = find_training_data(config.training);
+  std::vector<Dataset> corpora = find_training_data(config);
   if (with_held_out && config.validation.enable && !config.validation.dataset_path.empty()) {
-    corpora.push_back(find_dataset(config.validation.dataset, config.validation.dataset_path, "validation"));
+    corpora.push_back(find_validation_data(config));
   }
   return corpora;
 }

@@ -77,7 +77,9 @@ struct JobConfig {
     std::string dataset = "builtin";
     std::string dataset_path;
     std::vector<std::string> dataset_mixture;  // each "WEIGHT:PATH"
+    std::string dataset_split = "train";       // or another split's name, or "all"
     std::string text_field = "text";
+    std::optional<std::string> token_dtype;  // uint8, uint16, int16, uint32, int32, int64
     std::string token_cache_dir;
     bool shuffle = false;
     int64_t batch_size = 8;

@@ -128,7 +128,11 @@ void add_training(Table& table, JobConfig& c) {
      "A file, folder or glob. When set it is what is read, whatever training.dataset says.", kPath},
     {MEMBER(training.dataset_mixture), kWorks, "Corpora to mix instead, each as \"WEIGHT:PATH\". A corpus's share "
      "of the samples is its weight over the sum."},
-    {MEMBER(training.text_field), kWorks, "The JSON member or Parquet column that holds a document; dots go deeper."},
+    {MEMBER(training.dataset_split), kWorks,
+     "The split to read of a folder that has several. all reads every file, copies and held-out data included."},
+    {MEMBER(training.text_field), kWorks, "The JSON member or the column that holds a document; dots go deeper."},
+    {MEMBER(training.token_dtype), kWorks, "The type of the ids in token files that have no header.",
+     one_of("uint8 uint16 int16 uint32 int32 int64")},
     {MEMBER(training.token_cache_dir), kWorks,
      "Where tokenized text is kept, for all ranks and runs. Empty: under XDG_CACHE_HOME.", kPath},
     {MEMBER(training.shuffle), kWorks, "Permute the files, and the samples within windows, by seed and epoch."},

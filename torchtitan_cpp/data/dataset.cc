@@ -299,7 +299,12 @@ Dataset find_dataset(const std::string& name, const std::string& path, std::stri
   });
 }
 
-std::vector<Dataset> find_training_data(const JobConfig::Training& training) {
+Dataset find_validation_data(const JobConfig& config) {
+  return find_dataset(config.validation.dataset, config.validation.dataset_path, "validation");
+}
+
+std::vector<Dataset> find_training_data(const JobConfig& config) {
+  const JobConfig::Training& training = config.training;
   std::vector<Dataset> corpora = corpora_named_in(training);
   if (training.text_field != JobConfig::Training().text_field && std::ranges::none_of(corpora, has_fields)) {
     log_warning("training.text_field has no effect on the training data, which is neither JSON nor Parquet");

@@ -45,7 +45,10 @@ struct Dataset {
 Dataset find_dataset(const std::string& name, const std::string& path, std::string_view section);
 
 // The corpora of training.dataset_mixture, or else the job's one dataset.
-std::vector<Dataset> find_training_data(const JobConfig::Training& training);
+std::vector<Dataset> find_training_data(const JobConfig& config);
+
+// The data of [validation].
+Dataset find_validation_data(const JobConfig& config);
 
 // "corpus/*.jsonl (12 files, 1.50GiB)", or a list of those with their shares.
 std::string describe(const std::vector<Dataset>& corpora);

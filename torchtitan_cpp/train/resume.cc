@@ -148,7 +148,7 @@ void check_model(const Checkpoint& checkpoint, const LlamaArgs& wanted, bool is_
 // Reports what has changed, and returns the position that continues the checkpoint's.
 DataPosition review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
   const DataSource& before = checkpoint.index().data;
-  const std::vector<Dataset> corpora = find_training_data(plan.config().training);
+  const std::vector<Dataset> corpora = find_training_data(plan.config());
   const DataSource now = describe_data(corpora, plan);
   if (now.global_batch != before.global_batch) {
     log_warning("the global batch size has changed from {} to {}", before.global_batch, now.global_batch);

@@ -94,7 +94,7 @@ void Trainer::plan(const DeviceOpener& open_device) {
 void Trainer::open_data() {
   const JobConfig::Training& training = config_.training;
   LoaderOptions options{
-      .corpora = find_training_data(training),
+      .corpora = find_training_data(config_),
       .tokens = {training.text_field, training.token_cache_dir, plan_->model().args.vocab_size},
       .seq_len = training.seq_len,
       .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},

@@ -18,7 +18,7 @@ LoaderOptions held_out_data(const JobPlan& plan, int local_ranks) {
   const JobConfig::Training& training = plan.config().training;
   const JobConfig::Validation& validation = plan.config().validation;
   const int ranks = plan.dims().dp();
-  return {.corpora = {find_dataset(validation.dataset, validation.dataset_path, "validation")},
+  return {.corpora = {find_validation_data(plan.config())},
           .tokens = {training.text_field, training.token_cache_dir, plan.model().args.vocab_size},
           .seq_len = validation.seq_len,
           .sharding = {plan.mesh().dp_rank(), ranks, validation.local_batch_size * ranks},
