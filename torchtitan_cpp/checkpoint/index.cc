@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/checkpoint/data_fields.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 
 namespace titan {
@@ -17,7 +18,8 @@ constexpr const char* kFormat = "torchtitan_cpp checkpoint";
 constexpr std::array<std::string_view, 3> kNormNames = {"rmsnorm", "layernorm", "np_layernorm"};
 
 // Each record's keys are listed once, for both directions: `field` is a Writer or a Reader. They are spelled
-// out, so that renaming a member cannot change the format.
+// out, so that renaming a member cannot change the format. Version 1 lacks the keys of `field.added`, and
+// reading it leaves their members as they are.
 void fields(auto& field, RopeScaling& scaling) {
   field("factor", scaling.factor);
   field("low_freq_factor", scaling.low_freq_factor);
@@ -40,22 +42,6 @@ void fields(auto& field, LlamaArgs& model) {
   field("tie_embeddings", model.tie_embeddings);
 }
 
-void fields(auto& field, CorpusPosition& position) {
-  field("epoch", position.epoch);
-  field("file", position.file);
-  field("token", position.token);
-  field("file_tokens", position.file_tokens);
-  field("file_bytes", position.file_bytes);
-  field("window_taken", position.window_taken);
-  field("samples", position.samples);
-}
-
-void fields(auto& field, DataPosition& position) {
-  field("samples_consumed", position.samples_consumed);
-  field("samples_to_skip", position.samples_to_skip);
-  field("corpora", position.corpora);
-}
-
 void fields(auto& field, Progress& progress) {
   field("step", progress.step);
   field("optimizer_start", progress.optimizer_start);
@@ -64,21 +50,6 @@ void fields(auto& field, Progress& progress) {
   field("skipped_samples", progress.skipped_samples);
   field("unlogged_steps", progress.unlogged_steps);
   field("unlogged_loss", progress.unlogged_loss);
-}
-
-void fields(auto& field, CorpusSource& corpus) {
-  field("name", corpus.name);
-  field("weight", corpus.weight);
-  field("files", corpus.files);
-  field("names_digest", corpus.names_digest);
-  field("sizes_digest", corpus.sizes_digest);
-}
-
-void fields(auto& field, DataSource& data) {
-  field("corpora", data.corpora);
-  field("seq_len", data.seq_len);
-  field("global_batch", data.global_batch);
-  field("shuffle_seed", data.shuffle_seed);
 }
 
 void fields(auto& field, StoredTensor& tensor) {
@@ -106,6 +77,7 @@ struct Writer {
   void operator()(const char* key, T& value) {
     object[key] = write(value);
   }
+  void added(const char* key, auto& value) { (*this)(key, value); }
 
   template <typename T>
   static Json write(T& value) {
@@ -146,6 +118,9 @@ struct Reader {
   template <typename T>
   void operator()(const char* key, T& value) const {
     read(object->at(key), value);
+  }
+  void added(const char* key, auto& value) const {
+    if (object->contains(key)) (*this)(key, value);
   }
 
   template <typename T>
