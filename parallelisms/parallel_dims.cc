@@ -8,6 +8,7 @@
 #include "parallelisms/context_parallel.h"
 #include "parallelisms/pipeline_llama.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
 
 namespace titan {
 namespace {
@@ -32,6 +33,26 @@ std::string find_size_fault(const ParallelDims& dims, const JobConfig& config, c
         "parallelism.tensor_parallel_degree = {} does not divide the {} tokens that a rank takes at once "
         "(from {} and {})",
         dims.tp, tokens, sizes.batch_option, sizes.seq_len_option);
+  }
+  return "";
+}
+
+// Each is far above real use. Past them the host would run out of memory, or plan for hours.
+std::string find_excess(const ParallelDims& dims, const JobConfig& config) {
+  constexpr int64_t kMostTokensPerRank = int64_t{1} << 27;
+  const JobConfig::Training& training = config.training;
+  const int64_t sequences = std::max(training.global_batch_size / dims.dp(), training.batch_size);
+  if (sequences * training.seq_len > kMostTokensPerRank) {
+    return fmt::format(
+        "a step gives each data-parallel rank {} sequences of {} tokens, and the limit is {} tokens; lower "
+        "training.global_batch_size, training.batch_size or training.seq_len, of which the first two count "
+        "sequences",
+        format_count(sequences), format_count(training.seq_len), format_count(kMostTokensPerRank));
+  }
+  const JobConfig::Validation& validation = config.validation;
+  if (validation.enable && validation.local_batch_size * validation.seq_len > kMostTokensPerRank) {
+    return fmt::format("validation.local_batch_size x validation.seq_len is above the limit of {} tokens",
+                       format_count(kMostTokensPerRank));
   }
   return "";
 }
@@ -99,6 +120,7 @@ std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config,
         training.global_batch_size, training.batch_size, dims.dp());
   }
   std::string fault = find_pipeline_fault(config, model, dims.pp);
+  if (fault.empty()) fault = find_excess(dims, config);
   if (!fault.empty()) return fault;
   fault = find_size_fault(dims, config,
                           {training.batch_size / count_microbatches(config, dims.pp), training.seq_len,

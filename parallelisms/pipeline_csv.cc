@@ -1,27 +1,37 @@
 #include "parallelisms/pipeline_csv.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <map>
 #include <set>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/text_encoding.h"
 
 namespace titan {
 namespace {
 
-// The pieces between separators, trimmed, without the empty ones.
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  constexpr std::string_view kPadding = " \t\r\"";
+// The pieces between any of the separators, without the empty ones.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;
   while (!text.empty()) {
-    std::string_view piece = text.substr(0, text.find(separator));
+    const std::string_view piece = text.substr(0, text.find_first_of(separators));
     text.remove_prefix(std::min(piece.size() + 1, text.size()));
-    piece = piece.substr(0, piece.find_last_not_of(kPadding) + 1);
-    if (!piece.empty()) pieces.push_back(piece.substr(piece.find_first_not_of(kPadding)));
+    if (!piece.empty()) pieces.push_back(piece);
   }
   return pieces;
+}
+
+// An action has only letters and digits, so whatever a spreadsheet puts between cells will do.
+std::vector<std::vector<std::string_view>> rows_of(std::string_view text) {
+  std::vector<std::vector<std::string_view>> rows;
+  for (const std::string_view line : split(text, "\r\n")) {
+    std::vector<std::string_view> cells = split(line, ",;|\t \"'");
+    if (!cells.empty() && !cells.front().starts_with("SEP=")) rows.push_back(std::move(cells));
+  }
+  return rows;
 }
 
 std::optional<int> parse_index(std::string_view digits) {
@@ -63,10 +73,9 @@ void require_passes(const std::set<Action>& listed, size_t rank, int stage, int 
   }
 }
 
-CsvSchedule parse_schedule(std::string_view text, int ranks) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  const std::vector<std::string_view> lines = split(text, '\n');
+CsvSchedule parse_schedule(std::string text, int ranks) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::toupper(c); });
+  const std::vector<std::vector<std::string_view>> lines = rows_of(text);
   if (std::ssize(lines) != ranks) {
     refuse("it has a line for each of {} ranks, but parallelism.pipeline_parallel_degree = {}", lines.size(),
            ranks);
@@ -75,7 +84,7 @@ CsvSchedule parse_schedule(std::string_view text, int ranks) {
   std::set<Action> listed;
   std::map<int, size_t> rank_of_stage;
   for (size_t rank = 0; rank < lines.size(); ++rank) {
-    for (const std::string_view cell : split(lines[rank], ',')) {
+    for (const std::string_view cell : lines[rank]) {
       const Action action = parse_action(cell, rank);
       const size_t owner = rank_of_stage.try_emplace(action.stage, rank).first->second;
       if (owner != rank)
@@ -102,7 +111,7 @@ CsvSchedule parse_schedule(std::string_view text, int ranks) {
 
 CsvSchedule read_schedule_csv(const std::string& path, int ranks) {
   try {
-    return parse_schedule(read_file(path), ranks);
+    return parse_schedule(decode_text(read_small_file(path), path), ranks);
   } catch (const Refusal& refusal) {
     refuse("parallelism.pipeline_parallel_schedule_csv = \"{}\": {}", path, refusal.what());
   }

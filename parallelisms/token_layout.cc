@@ -19,10 +19,10 @@ int64_t TokenLayout::sample_index(int64_t row) const {
          context_.position(row % context_.local_length());
 }
 
-void TokenLayout::fill(const std::string& input, std::span<const int32_t> samples, int32_t eos,
+void TokenLayout::fill(const std::string& input, std::span<const int32_t> samples, DocumentMarks marks,
                        std::span<int32_t> out) const {
   if (input == kFirstKeys) {
-    fill_first_keys(samples, eos, out);
+    fill_first_keys(samples, marks, out);
   } else if (input == kTokens) {
     for (int64_t row = 0; row < std::ssize(out); ++row) out[row] = samples[sample_index(row)];
   } else {
@@ -33,14 +33,14 @@ void TokenLayout::fill(const std::string& input, std::span<const int32_t> sample
   }
 }
 
-void TokenLayout::fill_first_keys(std::span<const int32_t> samples, int32_t eos,
+void TokenLayout::fill_first_keys(std::span<const int32_t> samples, DocumentMarks marks,
                                   std::span<int32_t> out) const {
   const int64_t stride = microbatch_.seq_len + 1;
   std::vector<int32_t> first_keys(samples.size());
   for (int64_t start = 0; start < std::ssize(samples); start += stride) {
     int64_t documents = 1;
     for (int32_t position = 1; position < microbatch_.seq_len; ++position) {
-      const bool begins = samples[start + position - 1] == eos;
+      const bool begins = marks.begins_document(samples[start + position - 1], samples[start + position]);
       documents += begins ? 1 : 0;
       first_keys[start + position] = begins ? position : first_keys[start + position - 1];
     }

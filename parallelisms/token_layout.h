@@ -6,6 +6,7 @@
 #include <string>
 
 #include "parallelisms/context_parallel.h"
+#include "torchtitan_cpp/base/document_marks.h"
 
 namespace titan {
 
@@ -18,14 +19,14 @@ class TokenLayout {
   // The rows of a kBatch input.
   int64_t rows(const std::string& input) const;
 
-  // Writes that input. `samples` holds the microbatch's sequences, of seq_len + 1 tokens each. A document
-  // ends with `eos`; more of them than the microbatch allows are an error.
-  void fill(const std::string& input, std::span<const int32_t> samples, int32_t eos,
+  // Writes that input. `samples` holds the microbatch's sequences, of seq_len + 1 tokens each. More
+  // documents than the microbatch allows are an error.
+  void fill(const std::string& input, std::span<const int32_t> samples, DocumentMarks marks,
             std::span<int32_t> out) const;
 
  private:
   int64_t sample_index(int64_t row) const;
-  void fill_first_keys(std::span<const int32_t> samples, int32_t eos, std::span<int32_t> out) const;
+  void fill_first_keys(std::span<const int32_t> samples, DocumentMarks marks, std::span<int32_t> out) const;
 
   Microbatch microbatch_;
   ContextLayout context_;

@@ -75,7 +75,7 @@ class Weights : public ::testing::Test {
 
   void expect_bad_file(const std::string& content, const std::string& word) const {
     const std::string path = write_file(folder, "bad.safetensors", content);
-    expect_refusal([&] { const SafetensorsFile file(path); }, {path, word});
+    expect_refusal([&] { const TensorFile file(path); }, {path, word});
   }
 
   TemporaryFolder folder;

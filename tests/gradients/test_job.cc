@@ -55,7 +55,7 @@ double validate(Engine& engine, std::span<const int32_t> samples) {
   const auto edge = [&](int rank) { return samples.begin() + std::min(rank * share, std::ssize(samples)); };
   const int rank = engine.plan().mesh().dp_rank();
   const int64_t tokens = std::ssize(samples) / (sizes.seq_len + 1) * sizes.seq_len;
-  return engine.sum_validation_losses({edge(rank), edge(rank + 1)}, kDocumentEnd) /
+  return engine.sum_validation_losses({edge(rank), edge(rank + 1)}, {kDocumentEnd}) /
          static_cast<double>(tokens);
 }
 
@@ -192,7 +192,7 @@ std::optional<Outcome> run_job(const TestJob& job) {
     const std::span<const int32_t> batch = outcome.batches.emplace_back(
         random_batch(plan, step, plan.global_batch(), plan.config().training.seq_len));
     const size_t share = batch.size() / plan.dims().dp();
-    engine.enqueue_step(step, batch.subspan(plan.mesh().dp_rank() * share, share), kDocumentEnd);
+    engine.enqueue_step(step, batch.subspan(plan.mesh().dp_rank() * share, share), {kDocumentEnd});
     const StepReport report = engine.finish_step().report;
     outcome.losses.push_back(report.loss);
     outcome.norms.push_back(report.gradient_norm);

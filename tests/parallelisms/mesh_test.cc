@@ -98,7 +98,7 @@ TEST(DocumentMask, StartsAfterEachEndAndRejectsTooManyDocuments) {
     std::vector<int32_t> keys(6);
     plan(1, "--training.document_masking --training.batch_size=1 --training.seq_len=6 " + flags)
         ->parallel()
-        .token_layout.fill(kFirstKeys, std::vector<int32_t>{5, 9, 5, 5, 9, 5, 9}, 9, keys);
+        .token_layout.fill(kFirstKeys, std::vector<int32_t>{5, 9, 5, 5, 9, 5, 9}, {9}, keys);
     return keys;
   };
   EXPECT_THAT(first_keys(""), ElementsAre(0, 0, 2, 2, 2, 5));

@@ -86,7 +86,7 @@ TEST_F(Saving, ReplicasWriteEachElementOnce) {
   for (const auto& [name, tensor] : checkpoint.index().tensors)
     bytes += stored_bytes(tensor.shape, "float32");
   for (int rank = 0; rank < 4; ++rank) {
-    const SafetensorsFile file(path("step-1/" + shard_file(rank)));
+    const TensorFile file(path("step-1/" + shard_file(rank)));
     EXPECT_FALSE(file.tensors().empty());
     for (const auto& [name, tensor] : file.tensors()) bytes -= tensor.bytes;
   }

@@ -11,6 +11,7 @@
 #include <random>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
 
 namespace titan {
 namespace {
@@ -47,13 +48,16 @@ void write_and_sync(const std::string& path, std::string_view content) {
 
 }  // namespace
 
-std::string read_file(const std::string& path) {
+std::string read_file(const std::string& path) { return read_small_file(path, SIZE_MAX); }
+
+std::string read_small_file(const std::string& path, size_t most_bytes) {
   const Descriptor file(path, O_RDONLY);
   std::string content;
   std::array<char, 1 << 16> block{};
   while (const ssize_t count = read(file.number(), block.data(), block.size())) {
     if (count > 0) {
-      content.append(block.data(), count);
+      if (content.append(block.data(), count).size() > most_bytes)
+        refuse("{} is larger than the limit of {}; is it the right file?", path, format_bytes(most_bytes));
     } else if (errno != EINTR) {
       refuse("cannot read {}: {}", path, last_error());
     }

@@ -9,6 +9,9 @@ namespace titan {
 // Refuses, naming the file and the reason, if it cannot be read.
 std::string read_file(const std::string& path);
 
+// The same for a file that describes something, such as a config, and so is never large.
+std::string read_small_file(const std::string& path, size_t most_bytes = size_t{64} << 20);
+
 // Creates the folder and its parents; refuses if it cannot.
 void create_folder(const std::string& path);
 

@@ -20,6 +20,13 @@ constexpr char32_t next_character(std::string_view text, size_t& at) {
   return character;
 }
 
+// Unicode's White_Space.
+constexpr bool is_white_space(char32_t c) {
+  if (c < 0x80) return (c >= '\t' && c <= '\r') || c == ' ';
+  return c == 0x85 || c == 0xA0 || c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 ||
+         c == 0x2029 || c == 0x202F || c == 0x205F || c == 0x3000;
+}
+
 // The bytes that the first `count` characters take, or all of them if there are fewer.
 constexpr size_t bytes_of_characters(std::string_view text, size_t count) {
   if (text.size() <= count) return text.size();

@@ -4,8 +4,6 @@
 #include <filesystem>
 #include <utility>
 
-#include "torchtitan_cpp/tokenizers/tokenizer.h"
-
 namespace titan {
 namespace {
 
@@ -42,7 +40,7 @@ void write_manifest(FileSystem& files, const std::string& folder, const Manifest
   };
   write(kIndexFile, format_index(manifest.index));
   write(kConfigFile, manifest.config);
-  for (const auto& [name, content] : manifest.tokenizer_files) write(name, content);
+  for (const auto& [name, content] : manifest.files) write(name, content);
   write_synced(files, fs::path(folder) / kChecksumsFile, format_checksums(checksums));
   files.sync_folder(folder);
 }
@@ -62,10 +60,9 @@ bool holds_only_a_checkpoint(const std::string& folder) {
 }
 
 Checkpoint::Checkpoint(std::string folder)
-    : folder_(std::move(folder)), checksums_(parse_checksums(read_file(existing_path(kChecksumsFile)))) {
-  verify_file(kIndexFile);
-  const std::string path = existing_path(kIndexFile);
-  index_ = parse_index(read_file(path), path);
+    : folder_(std::move(folder)),
+      checksums_(parse_checksums(titan::read_file(existing_path(kChecksumsFile)))) {
+  index_ = parse_index(read_file(kIndexFile), existing_path(kIndexFile));
 }
 
 std::string Checkpoint::existing_path(const std::string& file) const {
@@ -90,11 +87,18 @@ void Checkpoint::verify(int64_t share, int64_t shares) const {
   for (int64_t i = share; i < std::ssize(files); i += shares) verify_file(files[i]);
 }
 
-bool Checkpoint::has_tokenizer(const std::string& path) const {
-  const TokenizerCopy copy = copy_tokenizer(path);
-  return copy.main_file == index_.tokenizer && std::ranges::all_of(copy.files, [&](const auto& file) {
-           return read_file(existing_path(file.first)) == file.second;
-         });
+std::string Checkpoint::read_file(const std::string& file) const {
+  verify_file(file);
+  return titan::read_file(existing_path(file));
+}
+
+JobConfig Checkpoint::config() const {
+  JobConfig config = parse_saved_config(read_file(kConfigFile), existing_path(kConfigFile));
+  if (index_.version == 1) {
+    config.training.dataset_split = "all";
+    config.training.special_tokens = false;
+  }
+  return config;
 }
 
 void Checkpoint::read(const std::string& name, const Block& block, float* out, int64_t stride) {
@@ -104,8 +108,7 @@ void Checkpoint::read(const std::string& name, const Block& block, float* out, i
   for (const auto& [shard, stored] : index_.layouts.at(tensor->second.layout)) {
     const Block part = overlap(block, stored);
     if (part.rows <= 0 || part.cols <= 0) continue;
-    const SafetensorsFile& file =
-        shards_.try_emplace(shard, fs::path(folder_) / shard_file(shard)).first->second;
+    const TensorFile& file = shards_.try_emplace(shard, fs::path(folder_) / shard_file(shard)).first->second;
     const auto entry = file.tensors().find(name);
     if (entry == file.tensors().end()) refuse("{} lacks {}, which the index places there", file.path(), name);
     for (int64_t row = part.first_row; row < part.first_row + part.rows; ++row) {

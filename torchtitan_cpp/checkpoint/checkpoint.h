@@ -7,7 +7,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/checkpoint/checksums.h"
 #include "torchtitan_cpp/checkpoint/index.h"
-#include "torchtitan_cpp/checkpoint/safetensors.h"
+#include "torchtitan_cpp/checkpoint/tensor_file.h"
 
 namespace titan {
 
@@ -20,8 +20,8 @@ class Damage : public Refusal {
 // What a checkpoint holds besides its shards.
 struct Manifest {
   CheckpointIndex index;
-  std::string config;                                  // as TOML
-  std::map<std::string, std::string> tokenizer_files;  // the content of each, by name
+  std::string config;                        // as TOML
+  std::map<std::string, std::string> files;  // of the tokenizer and the source, by name
 };
 
 // Completes a folder in which every shard has been written, with these checksums, and syncs it.
@@ -41,8 +41,11 @@ class Checkpoint {
   const std::string& folder() const { return folder_; }
   const CheckpointIndex& index() const { return index_; }
 
-  // Whether it holds a copy of the tokenizer that model.tokenizer_path = `path` gives.
-  bool has_tokenizer(const std::string& path) const;
+  // The options of the job that saved it. Those that are newer than its format say what that job did.
+  JobConfig config() const;
+
+  // Checks it first.
+  std::string read_file(const std::string& file) const;
 
   // Checks one share of the files against their checksums. Do so for every share before trusting read().
   void verify(int64_t share = 0, int64_t shares = 1) const;
@@ -57,7 +60,7 @@ class Checkpoint {
   std::string folder_;
   Checksums checksums_;
   CheckpointIndex index_;
-  std::map<int64_t, SafetensorsFile> shards_;  // those opened so far
+  std::map<int64_t, TensorFile> shards_;  // those opened so far
 };
 
 }  // namespace titan

@@ -49,11 +49,23 @@ std::vector<int64_t> CheckpointFolder::steps() const {
   return steps;
 }
 
-void CheckpointFolder::warn_of_strangers() const {
+std::vector<int64_t> CheckpointFolder::foreign_steps() const {
+  std::vector<int64_t> steps;
   for (const std::string& name : names_in(path_)) {
-    if (step_of(name) < 0 || is_checkpoint(path_of(name))) continue;
-    log_warning("passing over {}, which is not a checkpoint of this program", path_of(name));
+    if (step_of(name) >= 0 && !is_checkpoint(path_of(name))) steps.push_back(step_of(name));
   }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+std::vector<std::string> CheckpointFolder::entries() const {
+  std::vector<std::string> names = names_in(path_);
+  std::erase_if(names, [](const std::string& name) {
+    return !name.starts_with(kStep) && !name.starts_with("superseded-" + kStep) &&
+           !name.starts_with("damaged-" + kStep);
+  });
+  std::ranges::sort(names, {}, step_of);
+  return names;
 }
 
 std::string CheckpointFolder::create_draft(const std::string& name) const {
@@ -84,13 +96,18 @@ void CheckpointFolder::supersede_after(int64_t step) const {
   }
 }
 
-void CheckpointFolder::prune(const Retention& keep) const {
-  if (keep.latest == 0) return;
+void CheckpointFolder::keep(const std::string& path, const std::string& reason) const {
+  if (fs::exists(fs::path(path) / kKeepFile)) return;
+  write_synced(*files_, fs::path(path) / kKeepFile, reason + '\n');
+  files_->sync_folder(path);
+}
+
+void CheckpointFolder::prune(int64_t latest) const {
+  if (latest == 0) return;
   const std::vector<int64_t> all = steps();
-  for (int64_t i = 0; i < std::ssize(all) - keep.latest; ++i) {
+  for (int64_t i = 0; i < std::ssize(all) - latest; ++i) {
     const std::string name = name_of(all[i]);
-    const bool is_milestone = keep.every > 0 && all[i] % keep.every == 0;
-    if (is_milestone || fs::is_symlink(path_of(name)) || !holds_only_a_checkpoint(path_of(name))) continue;
+    if (fs::is_symlink(path_of(name)) || !holds_only_a_checkpoint(path_of(name))) continue;
     files_->rename(path_of(name), path_of(kTrash + name));
     files_->sync_folder(path_);
     remove_tree(path_of(kTrash + name));

@@ -10,10 +10,8 @@
 
 namespace titan {
 
-struct Retention {
-  int64_t latest = 0;  // 0 keeps all
-  int64_t every = 0;   // multiples of this step are kept as well
-};
+// A checkpoint that has this file is never deleted. The file says why.
+inline constexpr const char* kKeepFile = "KEEP";
 
 // Any rank may create a draft. The other changes are for the one that holds the FolderLock.
 class CheckpointFolder {
@@ -30,7 +28,10 @@ class CheckpointFolder {
   std::vector<int64_t> steps() const;
 
   // Of what is named like a checkpoint but is not one of ours.
-  void warn_of_strangers() const;
+  std::vector<int64_t> foreign_steps() const;
+
+  // The names of all that a run has put here: its steps, oldest first, last of all.
+  std::vector<std::string> entries() const;
 
   // Returns the folder in which to write.
   std::string create_draft(const std::string& name) const;
@@ -44,8 +45,12 @@ class CheckpointFolder {
   // Sets aside the checkpoints after `step`: they belong to a history that the run has left.
   void supersede_after(int64_t step) const;
 
-  // Spares a checkpoint to which someone has added a file, and a link.
-  void prune(const Retention& keep) const;
+  // Marks a checkpoint or a draft, at `path`, as one to keep.
+  void keep(const std::string& path, const std::string& reason) const;
+
+  // Deletes all but the `latest` newest; 0 keeps all. Spares a checkpoint to which a file has been added,
+  // such as kKeepFile, and a link.
+  void prune(int64_t latest) const;
 
   // What interrupted saves and deletions left.
   void remove_leftovers() const;

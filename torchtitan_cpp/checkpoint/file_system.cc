@@ -80,13 +80,13 @@ FileSystem& disk() {
   return instance;
 }
 
-FolderLock::FolderLock(const std::string& folder)
-    : descriptor_(open((folder + "/.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) refuse("checkpoint.folder: cannot write to {}: {}", folder, reason());
+FolderLock::FolderLock(const std::string& folder, const std::string& name, std::string_view option)
+    : descriptor_(open((folder + "/" + name).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) refuse("{}: cannot write to {}: {}", option, folder, reason());
   if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
   if (errno == EWOULDBLOCK) {
     close(descriptor_);
-    refuse("another job is saving checkpoints in {}; stop it, or choose another job.dump_folder", folder);
+    refuse("another job is writing to {}; stop it, or choose another {}", folder, option);
   }
   log_warning("cannot lock {} ({}), so nothing keeps a second job from saving there", folder, reason());
 }

@@ -36,8 +36,9 @@ FileSystem& disk();
 // Keeps other processes from taking the same lock, until it is destroyed or this process ends.
 class FolderLock : public Handle {
  public:
-  // Refuses a folder that another process has locked. Warns where the file system has no locks.
-  explicit FolderLock(const std::string& folder);
+  // Refuses a folder that another process has locked. Warns where the file system has no locks. `name` is the
+  // lock's file, and `option` what set the folder.
+  FolderLock(const std::string& folder, const std::string& name, std::string_view option);
   ~FolderLock() override;
 
  private:

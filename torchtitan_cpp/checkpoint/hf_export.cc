@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <utility>
 
+#include "torchtitan_cpp/base/json.h"
+#include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/checkpoint/hf_configs.h"
 #include "torchtitan_cpp/checkpoint/hf_tokenizer.h"
 #include "torchtitan_cpp/checkpoint/hf_weights.h"
 #include "torchtitan_cpp/checkpoint/safetensors_writer.h"
@@ -14,43 +16,6 @@ namespace titan {
 namespace {
 
 namespace fs = std::filesystem;
-
-using Json = nlohmann::json;
-
-// In the spelling of transformers 4, which 5 reads as well.
-Json model_config_of(const CheckpointIndex& index, const Tokenizer& tokenizer, const std::string& dtype) {
-  const LlamaArgs& model = index.model;
-  Json config;
-  config["architectures"].push_back("LlamaForCausalLM");
-  config["model_type"] = "llama";
-  config["hidden_act"] = "silu";
-  config["hidden_size"] = model.dim;
-  config["intermediate_size"] = model.ffn_dim;
-  config["num_hidden_layers"] = model.n_layers;
-  config["num_attention_heads"] = model.n_heads;
-  config["num_key_value_heads"] = model.n_kv_heads;
-  config["head_dim"] = model.head_dim;
-  config["vocab_size"] = model.vocab_size;
-  config["rms_norm_eps"] = model.norm_eps;
-  config["rope_theta"] = model.rope_theta;
-  config["tie_word_embeddings"] = model.tie_embeddings;
-  config["bos_token_id"] = tokenizer.bos();
-  config["eos_token_id"] = tokenizer.eos();
-  config["torch_dtype"] = dtype;
-  int64_t positions = index.data.seq_len;
-  if (const std::optional<RopeScaling>& scaling = model.rope_scaling) {
-    Json& rope = config["rope_scaling"];
-    rope["rope_type"] = "llama3";
-    rope["factor"] = scaling->factor;
-    rope["low_freq_factor"] = scaling->low_freq_factor;
-    rope["high_freq_factor"] = scaling->high_freq_factor;
-    rope["original_max_position_embeddings"] = scaling->original_max_positions;
-    const double stretched = scaling->factor * static_cast<double>(scaling->original_max_positions);
-    positions = std::max(positions, static_cast<int64_t>(stretched));
-  }
-  config["max_position_embeddings"] = positions;
-  return config;
-}
 
 }  // namespace
 
@@ -130,14 +95,26 @@ std::string HfExport::weights_index() const {
 
 void HfExport::finish() const {
   const auto write = [&](const std::string& name, const std::string& content) {
-    write_synced(disk(), fs::path(folder_) / name, content);
+    const fs::path path = fs::path(folder_) / name;
+    create_folder(path.parent_path());
+    write_synced(disk(), path, content);
   };
   if (files_.size() > 1) write("model.safetensors.index.json", weights_index());
-  const CheckpointIndex& index = checkpoint_.index();
-  const std::string path = index.tokenizer.empty() ? "" : checkpoint_.folder() + "/" + index.tokenizer;
-  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(path);
-  for (const auto& [name, content] : hugging_face_tokenizer(*tokenizer, path)) write(name, content);
-  write("config.json", model_config_of(index, *tokenizer, options_.dtype).dump(2));
+  const SavedModel model = describe_checkpoint(checkpoint_);
+  std::unique_ptr<Tokenizer> tokenizer;
+  if (model.tokenizer_path) {
+    tokenizer = load_tokenizer(*model.tokenizer_path);
+    for (const auto& [name, content] : hugging_face_tokenizer(
+             *tokenizer, *model.tokenizer_path, checkpoint_.index().text_rules.adds_bos, model.source_files))
+      write(name, content);
+  } else {
+    log_info(
+        "The run read token files and had no tokenizer, so the export has none; copy the one that made them");
+  }
+  const SourceFiles configs = hugging_face_configs(model, tokenizer.get(), options_.dtype);
+  if (configs.contains(kGenerationConfigFile))
+    write(kGenerationConfigFile, configs.at(kGenerationConfigFile));
+  write(kModelConfigFile, configs.at(kModelConfigFile));
   disk().sync_folder(folder_);
 }
 

@@ -1,13 +1,13 @@
 #include "torchtitan_cpp/checkpoint/hf_tokenizer.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <tuple>
 #include <unordered_set>
 #include <vector>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/tokenizers/sentencepiece_model.h"
 #include "torchtitan_cpp/tokenizers/spelling.h"
@@ -16,9 +16,6 @@
 
 namespace titan {
 namespace {
-
-using Json = nlohmann::json;
-using Files = std::map<std::string, std::string>;
 
 // Llama 3's pipeline: split into words, and merge their bytes.
 constexpr const char* kByteLevelPipeline = R"json({
@@ -53,15 +50,6 @@ constexpr const char* kBeginWithBos = R"json({
   "special_tokens": {"bos": {"id": "bos"}}
 })json";
 
-// Llama 3's names, by their distance from BOS.
-std::string special_token(int64_t index) {
-  static const std::map<int64_t, std::string_view> named = {
-      {0, "begin_of_text"}, {1, "end_of_text"}, {6, "start_header_id"}, {7, "end_header_id"}, {9, "eot_id"}};
-  const auto next = named.lower_bound(index);
-  if (next != named.end() && next->first == index) return fmt::format("<|{}|>", next->second);
-  return fmt::format("<|reserved_special_token_{}|>", index - std::distance(named.begin(), next));
-}
-
 // Both kinds join any two parts that make a token, so each way to cut a token in two is a merge, with that
 // token's score. Among equal scores they take the leftmost, which longer left parts first imitates.
 Json merges_of(const std::vector<std::string>& tokens, const std::vector<double>& scores) {
@@ -83,7 +71,6 @@ Json merges_of(const std::vector<std::string>& tokens, const std::vector<double>
 struct Vocabulary {
   std::vector<std::string> tokens;  // those of the BPE model, by id
   std::vector<double> scores;
-  std::map<int64_t, std::string> special;
 };
 
 Vocabulary byte_level_vocabulary(const Tokenizer& tokenizer) {
@@ -92,88 +79,104 @@ Vocabulary byte_level_vocabulary(const Tokenizer& tokenizer) {
     vocabulary.scores.push_back(-static_cast<double>(vocabulary.tokens.size()));
     vocabulary.tokens.push_back(spell_bytes(bytes));
   }
-  for (int64_t id = tokenizer.bos(); id < tokenizer.vocab_size(); ++id) {
-    vocabulary.special[id] = special_token(id - tokenizer.bos());
-  }
   return vocabulary;
 }
 
 Vocabulary sentencepiece_vocabulary(const Tokenizer& tokenizer, const SentencePieceBpe& bpe) {
   Vocabulary vocabulary{.tokens = tokenizer.pieces()};
-  for (int64_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
-    vocabulary.scores.push_back(bpe.pieces.at(id).score);
-    if (bpe.pieces[id].is_special) vocabulary.special[id] = vocabulary.tokens[id];
-  }
+  for (const SentencePieceBpe::Piece& piece : bpe.pieces) vocabulary.scores.push_back(piece.score);
   return vocabulary;
 }
 
-std::string config_of(const char* tokenizer_class, const std::string& bos, const std::string& eos) {
-  Json config;
-  config["tokenizer_class"] = tokenizer_class;
-  config["bos_token"] = bos;
-  config["eos_token"] = eos;
-  config["add_bos_token"] = true;
-  config["clean_up_tokenization_spaces"] = false;
-  for (const char* input : {"input_ids", "attention_mask"}) config["model_input_names"].push_back(input);
-  return config.dump(2);
-}
-
-Files files_of(Json pipeline, const Vocabulary& vocabulary, const Tokenizer& tokenizer) {
+// A tiktoken file has no names for its special tokens, and Llama's releases differ in them.
+Json pipeline_with(Json pipeline, const Vocabulary& vocabulary, const Tokenizer& tokenizer,
+                   const Json& config) {
   for (size_t id = 0; id < vocabulary.tokens.size(); ++id)
     pipeline["model"]["vocab"][vocabulary.tokens[id]] = id;
   pipeline["model"]["merges"] = merges_of(vocabulary.tokens, vocabulary.scores);
-  for (const auto& [id, content] : vocabulary.special) {
+  for (const auto& [id, name] : tokenizer.special_tokens()) {
     Json& token = pipeline["added_tokens"].emplace_back();
     token["id"] = id;
-    token["content"] = content;
+    token["content"] =
+        config.value(Json::json_pointer(fmt::format("/added_tokens_decoder/{}/content", id)), name);
     token["special"] = true;
     for (const char* key : {"single_word", "lstrip", "rstrip", "normalized"}) token[key] = false;
   }
-  const std::string& bos = vocabulary.special.at(tokenizer.bos());
-  pipeline["post_processor"] = Json::parse(kBeginWithBos);
-  pipeline["post_processor"]["special_tokens"]["bos"]["ids"].push_back(tokenizer.bos());
-  pipeline["post_processor"]["special_tokens"]["bos"]["tokens"].push_back(bos);
-  return {{"tokenizer.json", pipeline.dump()},
-          {"tokenizer_config.json",
-           config_of("PreTrainedTokenizerFast", bos, vocabulary.special.at(tokenizer.eos()))}};
+  return pipeline;
 }
 
-Files sentencepiece_files(const Tokenizer& tokenizer, const std::string& path) {
+// Null for a SentencePiece model that no tokenizer.json of ours can stand for.
+Json pipeline_of(const Tokenizer& tokenizer, const std::string& path, const Json& config) {
+  if (tokenizer.kind() == kTokenizerJsonKind) return parse_json_object(read_file(path), path);
+  if (tokenizer.kind() != "SentencePiece")
+    return pipeline_with(Json::parse(kByteLevelPipeline), byte_level_vocabulary(tokenizer), tokenizer,
+                         config);
   const std::optional<SentencePieceBpe> bpe = read_plain_bpe(read_file(path));
-  if (!bpe) {
-    log_warning(
-        "{} is not plain BPE like Llama 2's, so the export has no tokenizer.json, and transformers' own "
-        "conversion of it may give other ids",
-        path);
-    const std::vector<std::string> pieces = tokenizer.pieces();
-    return {{"tokenizer_config.json",
-             config_of("LlamaTokenizer", pieces.at(tokenizer.bos()), pieces.at(tokenizer.eos()))}};
-  }
+  if (!bpe) return {};
   Json pipeline = Json::parse(kSentencePiecePipeline);
   if (!bpe->adds_leading_space) {
     for (Json* steps : {&pipeline["normalizer"]["normalizers"], &pipeline["decoder"]["decoders"]}) {
       steps->erase(steps->size() - 1);
     }
   }
-  return files_of(std::move(pipeline), sentencepiece_vocabulary(tokenizer, *bpe), tokenizer);
+  return pipeline_with(std::move(pipeline), sentencepiece_vocabulary(tokenizer, *bpe), tokenizer, config);
+}
+
+// Returns whether that changed it.
+bool encode_as_in_training(Json& pipeline, const Tokenizer& tokenizer, bool adds_bos) {
+  bool has_changed = false;
+  for (const char* key : {"truncation", "padding"}) {
+    if (pipeline.value(key, Json()).is_null()) continue;
+    pipeline[key] = nullptr;
+    has_changed = true;
+  }
+  Json& processor = pipeline["post_processor"];
+  if (post_processor_adds(Json{{"post_processor", processor}}.dump(), tokenizer.bos()) == adds_bos)
+    return has_changed;
+  processor = adds_bos ? Json::parse(kBeginWithBos) : Json();
+  if (adds_bos) {
+    processor["special_tokens"]["bos"]["ids"].push_back(tokenizer.bos());
+    processor["special_tokens"]["bos"]["tokens"].push_back(tokenizer.special_tokens().at(tokenizer.bos()));
+  }
+  return true;
+}
+
+Json source_config(const Tokenizer& tokenizer, const std::string& path, const SourceFiles& sources) {
+  if (sources.contains(kTokenizerConfigFile))
+    return parse_json_object(sources.at(kTokenizerConfigFile), kTokenizerConfigFile);
+  if (tokenizer.kind() == kTokenizerJsonKind) return Json::parse(gather_tokenizer_config(path));
+  return {{"clean_up_tokenization_spaces", false}};
 }
 
 }  // namespace
 
-Files hugging_face_tokenizer(const Tokenizer& tokenizer, const std::string& path) {
-  const std::string_view kind = tokenizer.kind();
-  if (kind == kTokenizerJsonKind) {
-    const std::vector<std::string> names = tokenizer.pieces();
-    return {{kTokenizerJsonFile, read_file(path)},
-            {kTokenizerConfigFile,
-             exported_tokenizer_config(path, names.at(tokenizer.bos()), names.at(tokenizer.eos()))}};
+SourceFiles hugging_face_tokenizer(const Tokenizer& tokenizer, const std::string& path, bool adds_bos,
+                                   const SourceFiles& sources) {
+  SourceFiles files;
+  for (const auto& [name, content] : sources) {
+    if (name != kModelConfigFile && name != kGenerationConfigFile) files[name] = decode_text(content, name);
   }
-  check(kind == "SentencePiece" || kind == "tiktoken" || kind == "bytes", "a {} tokenizer cannot be exported",
-        kind);
-  Files files = kind == "SentencePiece"
-                    ? sentencepiece_files(tokenizer, path)
-                    : files_of(Json::parse(kByteLevelPipeline), byte_level_vocabulary(tokenizer), tokenizer);
-  if (!path.empty()) files["tokenizer.model"] = read_file(path);
+  const bool is_json = tokenizer.kind() == kTokenizerJsonKind;
+  if (!path.empty()) files[is_json ? kTokenizerJsonFile : "tokenizer.model"] = read_file(path);
+  Json config = source_config(tokenizer, path, sources);
+  Json pipeline = pipeline_of(tokenizer, path, config);
+  if (pipeline.is_null()) {
+    log_warning(
+        "{} is not plain BPE like Llama 2's, so the export has no tokenizer.json; use it with the "
+        "sentencepiece library, since transformers' own conversion may give other ids",
+        path);
+  } else if (encode_as_in_training(pipeline, tokenizer, adds_bos) || !is_json) {
+    files[kTokenizerJsonFile] = pipeline.dump();
+  }
+  // Any other class builds a pipeline of its own, which may give other ids.
+  config["tokenizer_class"] = pipeline.is_null() ? "LlamaTokenizer" : "PreTrainedTokenizerFast";
+  for (const char* key : {"auto_map", "bos_token_id", "eos_token_id"}) config.erase(key);
+  const SpecialTokens& names = tokenizer.special_tokens();
+  config.emplace("bos_token", tokenizer.bos() == kNoToken ? Json() : Json(names.at(tokenizer.bos())));
+  config.emplace("eos_token", names.at(tokenizer.eos()));
+  config["add_bos_token"] = adds_bos;
+  config.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
+  files[kTokenizerConfigFile] = format_json(config);
   return files;
 }
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/json.h"
 
 namespace titan {
 namespace {
@@ -55,8 +55,10 @@ std::optional<std::string> titan_name(std::string_view name) {
 // Each tensor's file.
 std::map<std::string, std::string> read_index(const std::string& path) {
   try {
-    return nlohmann::json::parse(read_file(path)).at("weight_map").get<std::map<std::string, std::string>>();
-  } catch (const nlohmann::json::exception& error) {
+    return parse_json_object(read_small_file(path), path)
+        .at("weight_map")
+        .get<std::map<std::string, std::string>>();
+  } catch (const Json::exception& error) {
     refuse("{} is not an index of safetensors files: {}", path, error.what());
   }
 }
@@ -85,7 +87,11 @@ HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(fold
   check(head_dim > 0 && head_dim % 2 == 0, "RoPE cannot pair a head of width {}", head_dim);
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) refuse("checkpoint.initial_load_path: {} is not a folder", folder);
-  const std::string single = fs::path(folder) / "model.safetensors";
+  const auto has = [&](const std::string& file) {
+    return fs::exists(file, ignored) || fs::exists(file + ".index.json", ignored);
+  };
+  std::string single = fs::path(folder) / "model.safetensors";
+  if (!has(single)) single = fs::path(folder) / "pytorch_model.bin";
   const std::string index = single + ".index.json";
 
   if (fs::exists(single, ignored)) {
@@ -99,9 +105,9 @@ HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(fold
     }
   } else {
     refuse(
-        "{} has neither model.safetensors nor model.safetensors.index.json; name a Hugging Face folder, or "
-        "one step's checkpoint such as checkpoint/step-500. Weights in another format, such as "
-        "pytorch_model.bin, must be saved as safetensors first",
+        "{} has no model.safetensors, no pytorch_model.bin and no index of either; name a Hugging Face "
+        "folder, or "
+        "one step's checkpoint such as checkpoint/step-500",
         folder);
   }
   for (const auto& [path, file] : files_) {
@@ -110,14 +116,14 @@ HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(fold
   }
 }
 
-void HfWeights::add(const SafetensorsFile& file, const std::string& stored_name) {
-  if (stored_name.ends_with("rotary_emb.inv_freq")) return;
+void HfWeights::add(const TensorFile& file, const std::string& stored_name) {
+  if (stored_name.find("rotary_emb.") != std::string::npos) return;
   const std::optional<std::string> name = titan_name(stored_name);
   if (!name) refuse("{} holds {}, which a Llama has no place for", file.path(), stored_name);
 
-  const SafetensorsFile::Tensor& tensor = file.tensors().at(stored_name);
-  if (!SafetensorsFile::is_readable(tensor)) {
-    refuse("{}: {} is {}; the weights must be F32, BF16 or F16", file.path(), stored_name, tensor.dtype);
+  const TensorFile::Tensor& tensor = file.tensors().at(stored_name);
+  if (!TensorFile::is_readable(tensor)) {
+    refuse("{}: {} is {}; the weights must be F64, F32, BF16 or F16", file.path(), stored_name, tensor.dtype);
   }
   const size_t dimensions = name->ends_with("norm.weight") ? 1 : 2;
   if (tensor.shape.size() != dimensions) {

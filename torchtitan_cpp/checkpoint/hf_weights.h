@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "torchtitan_cpp/checkpoint/safetensors.h"
+#include "torchtitan_cpp/checkpoint/tensor_file.h"
 
 namespace titan {
 
@@ -24,8 +24,8 @@ int64_t half_split_row(int64_t row, int64_t head_dim);
 // the embeddings are tied, output.weight.
 class HfWeights {
  public:
-  // Reads model.safetensors, or the shards that model.safetensors.index.json lists. Refuses tensors that a
-  // Llama has no place for.
+  // Reads model.safetensors or else pytorch_model.bin, or the shards that its index lists. Refuses tensors
+  // that a Llama has no place for.
   HfWeights(const std::string& folder, int64_t head_dim);
 
   // Sorted.
@@ -42,17 +42,17 @@ class HfWeights {
 
  private:
   struct Weight {
-    const SafetensorsFile* file;
-    const SafetensorsFile::Tensor* tensor;
+    const TensorFile* file;
+    const TensorFile::Tensor* tensor;
     bool rotary;  // stored with each head's pairs split into two halves
   };
 
-  void add(const SafetensorsFile& file, const std::string& stored_name);
+  void add(const TensorFile& file, const std::string& stored_name);
   const Weight& find(const std::string& name) const;
 
   std::string folder_;
   int64_t head_dim_;
-  std::map<std::string, SafetensorsFile> files_;
+  std::map<std::string, TensorFile> files_;
   std::map<std::string, Weight> weights_;
 };
 

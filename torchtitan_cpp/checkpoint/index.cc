@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <type_traits>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/checkpoint/data_fields.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 
 namespace titan {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr const char* kFormat = "torchtitan_cpp checkpoint";
 constexpr std::array<std::string_view, 3> kNormNames = {"rmsnorm", "layernorm", "np_layernorm"};
@@ -42,6 +40,13 @@ void fields(auto& field, LlamaArgs& model) {
   field("tie_embeddings", model.tie_embeddings);
 }
 
+void fields(auto& field, RunChange& change) {
+  field("step", change.step);
+  field("setting", change.setting);
+  field("from", change.from);
+  field("to", change.to);
+}
+
 void fields(auto& field, Progress& progress) {
   field("step", progress.step);
   field("optimizer_start", progress.optimizer_start);
@@ -50,6 +55,7 @@ void fields(auto& field, Progress& progress) {
   field("skipped_samples", progress.skipped_samples);
   field("unlogged_steps", progress.unlogged_steps);
   field("unlogged_loss", progress.unlogged_loss);
+  field.added("changes", progress.changes);
 }
 
 void fields(auto& field, StoredTensor& tensor) {
@@ -63,6 +69,10 @@ void fields(auto& field, CheckpointIndex& index) {
   field("model", index.model);
   field("data", index.data);
   field("tokenizer", index.tokenizer);
+  field.added("has_tokenizer", index.has_tokenizer);
+  field.added("text_rules", index.text_rules);
+  field.added("source_files", index.source_files);
+  field.added("longest_seq_len", index.longest_seq_len);
   field("float8_sites", index.float8_sites);
   field("shards", index.shards);
   field("layouts", index.layouts);
@@ -157,12 +167,24 @@ struct Reader {
   const Json* object;
 };
 
-// Paths need not be UTF-8.
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string text_of(const Json& json) { return format_json(json, -1); }
+
+// Version 1 describes each corpus in two places.
+void take_numbered_positions(Json& json, CheckpointIndex& index) {
+  Json& places = json.at("progress").at("data_position").at("corpora");
+  for (size_t i = 0; i < places.size(); ++i) places.at(i).update(json.at("data").at("corpora").at(i));
+  Reader::read(places, index.numbered_positions);
+  places.clear();
+}
 
 }  // namespace
 
 std::string shard_file(int64_t shard) { return fmt::format("shard-{:05}.safetensors", shard); }
+
+std::string source_file(std::string name) {
+  std::ranges::replace(name, '/', '+');
+  return "source-" + name;
+}
 
 void CheckpointIndex::add_tensor(const std::string& name, const std::vector<int64_t>& shape,
                                  const std::vector<StoredBlock>& blocks) {
@@ -181,6 +203,7 @@ std::vector<std::string> CheckpointIndex::files() const {
   names.insert(names.end(), {kIndexFile, kConfigFile});
   if (!tokenizer.empty()) names.push_back(tokenizer);
   if (tokenizer == kTokenizerJsonFile) names.emplace_back(kTokenizerConfigFile);
+  for (const std::string& name : source_files) names.push_back(source_file(name));
   return names;
 }
 
@@ -195,14 +218,17 @@ std::string format_index(const CheckpointIndex& index) {
 
 CheckpointIndex parse_index(const std::string& text, const std::string& path) {
   try {
-    const Json json = Json::parse(text);
+    refuse_deep_json(text, path);
+    Json json = Json::parse(text);
     if (json.at("format") != kFormat) refuse("{} is not the index of a {}", path, kFormat);
     if (json.at("version") > kCheckpointVersion) {
       refuse("{} has format version {}, and this release reads up to {}; use the release that wrote it", path,
              json.at("version").dump(), kCheckpointVersion);
     }
-    CheckpointIndex index;
+    CheckpointIndex index{.version = json.at("version")};
+    if (index.version == 1) take_numbered_positions(json, index);
     Reader::read(json, index);
+    index.longest_seq_len = std::max(index.longest_seq_len, index.data.seq_len);
     return index;
   } catch (const Json::exception& error) {
     refuse("{} is not the index of a {}: {}", path, kFormat, error.what());

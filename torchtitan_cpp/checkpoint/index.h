@@ -8,17 +8,18 @@
 #include <string>
 #include <vector>
 
-#include "torchtitan_cpp/data/data_position.h"
+#include "torchtitan_cpp/data/numbered_position.h"
 #include "torchtitan_cpp/models/llama_args.h"
 
 namespace titan {
 
-inline constexpr int64_t kCheckpointVersion = 1;
+inline constexpr int64_t kCheckpointVersion = 2;
 
 inline constexpr const char* kIndexFile = "index.json";
 inline constexpr const char* kChecksumsFile = "checksums.xxh128";
 inline constexpr const char* kConfigFile = "config.toml";
 std::string shard_file(int64_t shard);
+std::string source_file(std::string name);
 
 // Part of a tensor. A 1-D tensor is rows of one column.
 struct Block {
@@ -44,6 +45,16 @@ struct StoredTensor {
   bool operator==(const StoredTensor&) const = default;
 };
 
+// A setting that is another from the step after `step` on.
+struct RunChange {
+  int64_t step = 0;
+  std::string setting;
+  std::string from;
+  std::string to;
+
+  bool operator==(const RunChange&) const = default;
+};
+
 // How far a run has come.
 struct Progress {
   int64_t step = 0;
@@ -55,16 +66,24 @@ struct Progress {
   // Since the last line of metrics.
   int64_t unlogged_steps = 0;
   double unlogged_loss = 0;  // their sum
+  std::vector<RunChange> changes;
 
   bool operator==(const Progress&) const = default;
 };
 
 struct CheckpointIndex {
+  int64_t version = kCheckpointVersion;  // that it was read from
   bool weights_only = false;
   Progress progress;
   LlamaArgs model;
-  DataSource data;
-  std::string tokenizer;  // the name of its copy in the checkpoint; empty for the byte tokenizer
+  Sampling data;
+  int64_t longest_seq_len = 0;  // that these weights have been trained on
+  // Version 1 has these instead of progress.data.corpora.
+  std::vector<NumberedPosition> numbered_positions;
+  std::string tokenizer;      // the name of its copy in the checkpoint; empty for the byte tokenizer
+  bool has_tokenizer = true;  // not if the ids came from token files alone
+  TextRules text_rules;
+  std::vector<std::string> source_files;  // by their names in a Hugging Face folder
   // The site of each column of the float8 history; empty for a site without delayed scaling.
   std::vector<std::string> float8_sites;
 

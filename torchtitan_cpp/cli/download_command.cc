@@ -56,9 +56,7 @@ int download_command(Arguments arguments) {
     log_info("Use it with --model.tokenizer_path={}", repository.folder());
   } else {
     repository.download_weights();
-    log_info(
-        "Use it with --model.tokenizer_path={0} --model.config_path={0} --checkpoint.initial_load_path={0}",
-        repository.folder());
+    log_info("Use it with --checkpoint.initial_load_path={}", repository.folder());
   }
   fmt::print("{}\n", repository.folder());
   return 0;

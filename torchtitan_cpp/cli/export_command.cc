@@ -16,8 +16,10 @@ std::string export_dtype(const std::string& checkpoint, Arguments flags) {
   const JobConfig config = load_job_config(all);
   for (const std::string& key : config.flag_keys) {
     if (key == "checkpoint.export_dtype" || key == "job.config_file") continue;
-    log_warning("{} has no effect on an export, which takes the model and its tokenizer from the checkpoint",
-                key);
+    if (key.starts_with("model."))
+      refuse("{} cannot apply to an export, which takes the model and its tokenizer from the checkpoint",
+             key);
+    log_warning("{} has no effect on an export", key);
   }
   return config.checkpoint.export_dtype;
 }

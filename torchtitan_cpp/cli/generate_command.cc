@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
+#include <filesystem>
 #include <limits>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
@@ -15,22 +17,22 @@
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/generate/decoder.h"
 #include "torchtitan_cpp/generate/sampler.h"
-#include "torchtitan_cpp/generate/saved_model.h"
+#include "torchtitan_cpp/train/weights.h"
 
 namespace titan {
 namespace {
 
 constexpr const char* kGenerateUsage = R"(Usage: titan generate FOLDER [flags]
 
-Continues a prompt with the model of a checkpoint (checkpoint/step-N) or a Hugging Face folder.
+Continues a prompt with the model of a checkpoint (checkpoint/step-N), a Hugging Face folder or a hub id.
 
   --prompt=TEXT      The text to continue; by default none.
-  --max_tokens=128   The most tokens to add. The end of a document stops it sooner.
+  --max_tokens=128   The most tokens to add. Any of the model's stop ids ends it sooner.
   --temperature=1    Divides the logits. 0 always takes the likeliest token.
   --top_k=0          Samples among this many of the likeliest tokens. 0 is all.
   --top_p=1          Then among the fewest that have this share of the probability.
   --seed=0           The same seed gives the same text.
-  --bos=true         Whether the prompt begins with BOS, as documents do in training.
+  --bos=BOOL         Whether the prompt begins with BOS. By default, as documents did in training.
   --print_ids        Prints the new tokens as a JSON array of ids, instead of the text.
   --tokenizer=PATH   Instead of the folder's own. Empty: the built-in byte tokenizer.
   --dtype=float32    Or bfloat16, which halves the weights' memory.
@@ -42,7 +44,7 @@ struct GenerateRequest {
   std::string prompt;
   int64_t max_tokens = 128;
   SamplingOptions sampling;
-  bool bos = true;
+  std::optional<bool> bos;
   bool print_ids = false;
   std::optional<std::string> tokenizer;
   std::string dtype = "float32";
@@ -121,11 +123,40 @@ GenerateRequest read_generate_request(Arguments arguments) {
   return request;
 }
 
-std::vector<int32_t> encode_prompt(const GenerateRequest& request, const Tokenizer& tokenizer) {
+JobModel model_for(const GenerateRequest& request, const std::string& folder) {
+  std::error_code ignored;
+  if (!is_checkpoint(folder) && !std::filesystem::exists(folder + "/config.json", ignored)) {
+    refuse(
+        "{} is neither a checkpoint, such as checkpoint/step-500, nor a Hugging Face folder with a "
+        "config.json",
+        folder);
+  }
+  SavedModel saved = describe_saved_model(folder, "the model");
+  if (!saved.tokenizer_path && !request.tokenizer)
+    refuse("{} has no tokenizer; give the model's own as --tokenizer", folder);
+  JobConfig config;
+  config.checkpoint.allow_changes = {"tokenizer"};
+  if (request.tokenizer) {
+    config.model.tokenizer_path = locate_model(*request.tokenizer, ModelPart::kTokenizer, "--tokenizer");
+    const int64_t tokens = load_tokenizer(config.model.tokenizer_path, "--tokenizer")->vocab_size();
+    if (const int64_t rows = saved.args.value_or(LlamaArgs()).vocab_size; tokens > rows)
+      refuse("the tokenizer has {} tokens but the model only {}; give the model's own as --tokenizer", tokens,
+             rows);
+    if (request.tokenizer->empty()) saved.tokenizer_path.reset();
+  }
+  config.training.seq_len = 0;
+  return resolve_job_model(config, {std::move(saved)});
+}
+
+std::vector<int32_t> encode_prompt(const GenerateRequest& request, const JobModel& model) {
   if (!is_valid_utf8(request.prompt)) refuse("--prompt is not UTF-8");
-  std::vector<int32_t> ids = tokenizer.encode(request.prompt);
-  if (request.bos) ids.insert(ids.begin(), tokenizer.bos());
-  if (ids.empty()) refuse("with --bos=false there is nothing to continue; give a --prompt");
+  const Tokenizer& tokenizer = *model.tokenizer;
+  TextRules rules = model.rules;
+  rules.adds_bos = request.bos.value_or(rules.adds_bos);
+  if (rules.adds_bos && tokenizer.bos() == kNoToken) refuse("--bos: the tokenizer has no BOS");
+  std::vector<int32_t> ids = encode_start(tokenizer, rules, request.prompt);
+  if (ids.empty() && request.bos) refuse("with --bos=false there is nothing to continue; give a --prompt");
+  if (ids.empty()) ids.push_back(tokenizer.eos());  // in training, a document follows it
   return ids;
 }
 
@@ -150,8 +181,11 @@ class TextPrinter {
   size_t printed_ = 0;
 };
 
-void generate(const GenerateRequest& request, const Tokenizer& tokenizer, std::vector<int32_t> ids,
+void generate(const GenerateRequest& request, const JobModel& model, std::vector<int32_t> ids,
               Decoder& decoder) {
+  const Tokenizer& tokenizer = *model.tokenizer;
+  std::set<int32_t> stops = stop_ids(model.source_files);
+  stops.insert(tokenizer.eos());
   const int64_t prompt_tokens = std::ssize(ids);
   Sampler sampler(request.sampling);
   TextPrinter printer(tokenizer);
@@ -163,7 +197,7 @@ void generate(const GenerateRequest& request, const Tokenizer& tokenizer, std::v
   while (true) {
     logits.resize(tokenizer.vocab_size());  // the model may have ids that stand for nothing
     ids.push_back(sampler.choose(logits));
-    if (ids.back() == tokenizer.eos() || std::ssize(ids) == prompt_tokens + request.max_tokens) break;
+    if (stops.contains(ids.back()) || std::ssize(ids) == prompt_tokens + request.max_tokens) break;
     if (!request.print_ids) printer.print(ids);
     logits = decoder.extend(std::span(ids).last(1));
   }
@@ -171,12 +205,12 @@ void generate(const GenerateRequest& request, const Tokenizer& tokenizer, std::v
   if (request.print_ids) {
     fmt::print("[{}]\n", fmt::join(added, ", "));
   } else {
-    printer.print(ids, true);
+    printer.print(std::span(ids).first(ids.size() - stops.count(ids.back())), true);
   }
   log_info("Read {} tokens in {:.2f} s; wrote {} at {:.1f} a second, up to {}", format_count(prompt_tokens),
            prompt_seconds, format_count(std::ssize(added)),
            static_cast<double>(added.size() - 1) / (clock.seconds() - prompt_seconds),
-           ids.back() == tokenizer.eos() ? "the end of a document" : "--max_tokens");
+           stops.contains(ids.back()) ? "the end of a document" : "--max_tokens");
 }
 
 }  // namespace
@@ -187,27 +221,22 @@ int generate_command(Arguments arguments, const DeviceOpener& open_device) {
     return 0;
   }
   const GenerateRequest request = read_generate_request(arguments);
-  const SavedModel saved(request.folder);
-  const std::unique_ptr<Tokenizer> tokenizer =
-      load_tokenizer(request.tokenizer.value_or(saved.tokenizer_path()), "--tokenizer");
-  if (tokenizer->vocab_size() > saved.args().vocab_size) {
-    refuse("the tokenizer has {} tokens but the model only {}; give the model's own as --tokenizer",
-           tokenizer->vocab_size(), saved.args().vocab_size);
-  }
-  const std::vector<int32_t> prompt = encode_prompt(request, *tokenizer);
+  const std::string folder = locate_model(request.folder, ModelPart::kAll, "the model");
+  const JobModel model = model_for(request, folder);
+  const std::vector<int32_t> prompt = encode_prompt(request, model);
   const int64_t length = std::ssize(prompt) + request.max_tokens;
-  if (const std::optional<int64_t> trained = saved.trained_length(); trained && length > *trained + 1) {
+  if (model.longest_seq_len > 0 && length > model.longest_seq_len + 1 &&
+      !model.source_files.contains(kModelConfigFile)) {
     log_warning("The model was trained on sequences of {} tokens, and may write poorly beyond them",
-                *trained);
+                model.longest_seq_len);
   }
 
-  const DecoderPlan plan(saved.args(), request.dtype == "float32" ? DType::kFloat32 : DType::kBFloat16,
-                         length);
+  const DecoderPlan plan(model.args, request.dtype == "float32" ? DType::kFloat32 : DType::kBFloat16, length);
   const std::unique_ptr<Device> device = open_device(request.device, {});
-  Decoder decoder(plan, *device, saved.weights(plan.model()));
+  Decoder decoder(plan, *device, saved_weights(folder, plan.model()));
   log_info("Model: {} parameters in {}, on {}", format_count(plan.model().parameter_count()), request.dtype,
            device->info().name);
-  generate(request, *tokenizer, prompt, decoder);
+  generate(request, model, prompt, decoder);
   return 0;
 }
 

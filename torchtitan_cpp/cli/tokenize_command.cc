@@ -1,8 +1,9 @@
+#include <algorithm>
+
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/data/tokenize_ahead.h"
-#include "torchtitan_cpp/models/llama_args.h"
 
 namespace titan {
 namespace {
@@ -25,6 +26,9 @@ int tokenize_command(Arguments arguments) {
   const bool verify = std::erase(flags, "--verify") > 0;
   const JobConfig config = load_job_config(flags);
   const std::vector<Dataset> corpora = corpora_of(config, !print);
+  for (const Dataset& corpus : corpora) {
+    for (const std::string& note : corpus.notes) log_warning("{}", note);
+  }
   if (list) {
     for (const Dataset& corpus : corpora) {
       for (const DataFile& file : corpus.files) fmt::print("{}\t{}\n", name_of(file.format), file.path);
@@ -32,18 +36,20 @@ int tokenize_command(Arguments arguments) {
     return 0;
   }
 
-  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(config.model.tokenizer_path);
+  JobConfig located = locate_models(config, ModelPart::kAllButWeights);
+  const ModelOrigin origin = origin_of_new_run(located);
+  // Text does not depend on the model, which need not suit the tokenizer yet.
+  if (!origin.weights && std::ranges::none_of(corpora, &Dataset::is_tokens))
+    located.model = {.tokenizer_path = located.model.tokenizer_path};
+  const JobModel model = resolve_job_model(located, origin);
+  TokenOptions options = model.token_options(config);
+  options.verify = verify;
   for (const Dataset& corpus : corpora) {
-    TokenOptions options{.text_field = config.training.text_field,
-                         .cache_dir = config.training.token_cache_dir,
-                         .verify = verify};
-    if (corpus.files.front().format == DataFormat::kTokenFile) {
-      options.vocab_size = resolve_llama_args(config, tokenizer->vocab_size()).vocab_size;
-    }
-    const DatasetTotals totals = print ? print_documents(corpus, options, *tokenizer, stdout)
-                                       : tokenize_ahead(corpus, options, *tokenizer);
-    log_info("{}: {} documents, {} tokens", corpus.name, format_count(totals.documents),
-             format_count(totals.tokens));
+    const DatasetTotals totals = print ? print_documents(corpus, options, *model.tokenizer, stdout)
+                                       : tokenize_ahead(corpus, options, *model.tokenizer);
+    log_info("{}: {} documents, {} tokens{}", corpus.name, format_count(totals.documents),
+             format_count(totals.tokens),
+             totals.nulls > 0 ? fmt::format("; skipped {} null texts", format_count(totals.nulls)) : "");
   }
   return 0;
 }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/config/dialect.h"
 #include "torchtitan_cpp/config/settings.h"
 #include "torchtitan_cpp/config/spellings.h"
 
@@ -58,7 +59,10 @@ class Layer {
 
   void apply(JobConfig& config) const {
     for (const Option& option : options_of(config)) {
-      if (const Entry* entry = find(option.name)) option.set(entry->value);
+      const Entry* entry = find(option.name);
+      if (entry == nullptr) continue;
+      option.set(entry->value);
+      config.given.emplace(option.name);
     }
   }
 
@@ -96,12 +100,23 @@ void resolve_warmup_share(Layer& layer, int64_t steps) {
   }
 }
 
-// What torchtitan expresses through another option.
-void apply_implications(JobConfig& config, bool masking_given) {
+// The defaults that depend on other options.
+void apply_implications(JobConfig& config) {
+  const auto given = [&](std::string_view option) { return config.given.contains(option); };
   const std::string& flavor = config.model.flavor;
-  if (!masking_given &&
+  if (!given("training.document_masking") &&
       (flavor.find("_flex") != std::string::npos || flavor.find("_varlen") != std::string::npos)) {
     config.training.document_masking = true;
+  }
+  if (!given("validation.seq_len")) config.validation.seq_len = config.training.seq_len;
+  JobConfig::Checkpoint& checkpoint = config.checkpoint;
+  if (!checkpoint.enable_checkpoint.has_value()) {
+    if (!given("checkpoint.keep_latest_k")) checkpoint.keep_latest_k = 2;
+    if (!given("checkpoint.interval") &&
+        (!given("checkpoint.interval_type") || checkpoint.interval_type == "seconds")) {
+      checkpoint.interval_type = "seconds";
+      checkpoint.interval = 1800;
+    }
   }
   if (config.checkpoint.initial_load_in_hf && config.checkpoint.initial_load_path.empty()) {
     config.checkpoint.initial_load_path = config.model.tokenizer_path;
@@ -151,14 +166,16 @@ List keys_of(const Settings& settings) {
   return keys;
 }
 
-JobConfig load(std::span<const std::string> args) {
+// `saved` stands for the content of job.config_file.
+JobConfig load(std::span<const std::string> args, const std::string* saved = nullptr) {
   List faults;
   const Settings flag_settings = read_flags(args, faults);
   Layer flags(flag_settings.known, Layer::Source::kFlags, faults);
 
   const Layer::Entry* named = flags.find("job.config_file");
   const std::string path = named != nullptr ? std::get<std::string>(named->value) : "";
-  const Settings file_settings = path.empty() ? Settings() : read_toml_file(path, faults);
+  const Settings file_settings =
+      path.empty() ? Settings() : read_toml(saved != nullptr ? *saved : read_config_file(path), path, faults);
   Layer file(file_settings.known, Layer::Source::kFile, faults);
 
   JobConfig config;
@@ -168,17 +185,16 @@ JobConfig load(std::span<const std::string> args) {
 
   config = JobConfig{.file_keys = keys_of(file_settings), .flag_keys = keys_of(flag_settings)};
   bool ddp = false;
-  bool masking_given = false;
   for (Layer* layer : {&file, &flags}) {
     ddp = resolve_data_parallel(*layer, config.parallelism, ddp);
     resolve_warmup_share(*layer, steps);
     layer->apply(config);
-    masking_given = masking_given || layer->find("training.document_masking") != nullptr;
   }
-  apply_implications(config, masking_given);
+  apply_implications(config);
+  follow_dialect(config);
   check_combinations(config, faults);
-  refuse_if_any(faults,
-                config.job.ignore_unknown_keys ? List() : name_unknown_keys(file_settings, flag_settings));
+  const bool ignores_unknown = config.job.ignore_unknown_keys || saved != nullptr;
+  refuse_if_any(faults, ignores_unknown ? List() : name_unknown_keys(file_settings, flag_settings));
   return config;
 }
 
@@ -186,5 +202,13 @@ JobConfig load(std::span<const std::string> args) {
 }  // namespace options
 
 JobConfig load_job_config(std::span<const std::string> args) { return options::load(args); }
+
+JobConfig parse_saved_config(const std::string& text, const std::string& path) {
+  return options::load(std::vector{"--job.config_file=" + path}, &text);
+}
+
+bool JobConfig::Checkpoint::allows(std::string_view change) const {
+  return std::ranges::count(allow_changes, change) > 0;
+}
 
 }  // namespace titan

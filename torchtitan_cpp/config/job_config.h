@@ -6,8 +6,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace titan {
@@ -39,7 +41,7 @@ struct JobConfig {
     std::optional<int64_t> ffn_dim;
     std::optional<int64_t> vocab_size;
     std::optional<double> rope_theta;
-    std::optional<std::string> rope_scaling;  // none, llama3.1
+    std::optional<std::string> rope_scaling;  // none, llama3.1, llama3.2
     std::optional<double> norm_eps;
     std::optional<bool> tie_embeddings;
     bool use_flex_attn = false;
@@ -80,6 +82,7 @@ struct JobConfig {
     std::string dataset_split = "train";       // or another split's name, or "all"
     std::string text_field = "text";
     std::optional<std::string> token_dtype;  // uint8, uint16, int16, uint32, int32, int64
+    std::optional<bool> special_tokens;
     std::string token_cache_dir;
     bool shuffle = false;
     int64_t batch_size = 8;
@@ -173,7 +176,8 @@ struct JobConfig {
     bool initial_load_model_only = true;
     bool initial_load_in_hf = false;
     bool initial_load_in_hf_quantized = false;
-    bool enable_checkpoint = false;
+    std::optional<bool> enable_checkpoint;
+    std::vector<std::string> allow_changes;  // of tokenizer, seed, data, load_step, exclude_from_loading
     std::string folder = "checkpoint";
     std::string interval_type = "steps";  // steps, seconds
     int64_t interval = 500;
@@ -189,6 +193,9 @@ struct JobConfig {
     bool load_only = false;
     std::vector<std::string> exclude_from_loading;  // of optimizer, lr_scheduler, dataloader, float8
     int64_t skip_samples = 0;
+
+    bool saves() const { return create_seed_checkpoint || (enable_checkpoint != false && !load_only); }
+    bool allows(std::string_view change) const;
   } checkpoint;
 
   struct Validation {
@@ -253,11 +260,18 @@ struct JobConfig {
   // The keys that were given, as they were spelled.
   std::vector<std::string> file_keys;
   std::vector<std::string> flag_keys;
+
+  // By canonical name: the options that were given, and those that the file's torchtitan gave a default.
+  std::set<std::string, std::less<>> given;
+  std::set<std::string, std::less<>> set_by_dialect;
 };
 
 // Defaults, then the file that --job.config_file names, then the other flags. `args` holds flags only,
 // without the program and its command. Refuses with every fault found. Checks neither paths nor the layout.
 JobConfig load_job_config(std::span<const std::string> args);
+
+// What to_toml() wrote, in this release or another. `path` is for messages.
+JobConfig parse_saved_config(const std::string& text, const std::string& path);
 
 // Every option under its canonical name. Loads back unchanged.
 std::string to_toml(const JobConfig& config);
@@ -269,7 +283,7 @@ std::string options_help();
 std::string options_reference();
 
 // Call before running a job. Refuses options that ask for what does not exist, and returns notes to log:
-// options that have no effect here, and where the file's torchtitan would have computed something else.
+// options that have no effect here, and what follows from the file's torchtitan.
 std::vector<std::string> review_options(const JobConfig& config);
 
 }  // namespace titan

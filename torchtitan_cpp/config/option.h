@@ -46,7 +46,7 @@ struct Option {
   std::string_view help;
   Rule rule;
   std::string_view aliases;  // separated by spaces; a leading '!' marks the inverse of a boolean
-  std::string_view feature;  // the option that must differ from its default for this one to matter
+  std::string_view feature;  // the option that must be on for this one to matter
 
   Type type() const;
   bool is_optional() const;

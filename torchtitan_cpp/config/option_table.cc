@@ -31,7 +31,7 @@ class Table {
  public:
   void add(std::initializer_list<Option> rows) { add_under("", rows); }
 
-  // Rows that matter only while the option `feature` differs from its default.
+  // Rows that matter only while the option `feature` is on.
   void add_under(std::string_view feature, std::initializer_list<Option> rows) {
     for (const Option& row : rows) rows_.emplace_back(row).feature = feature;
   }
@@ -72,9 +72,9 @@ void add_model(Table& table, JobConfig& c) {
     {MEMBER(model.flavor), kWorks, "The shape. llama3: debugmodel, 1B, 3B, 8B, 70B, 405B. "
      "llama2: debugmodel, 271M, 1B, 7B, 13B, 26B, 70B."},
     {MEMBER(model.config_path), kWorks,
-     "A Hugging Face Llama config.json, or its folder. Gives the shape instead of the flavor.", kPath},
-    {MEMBER(model.tokenizer_path), kWorks, "A tokenizer.json, tiktoken or SentencePiece file, or a folder with one. "
-     "Empty: the built-in byte tokenizer.", kPath, "model.hf_assets_path"},
+     "A Hugging Face Llama config.json, its folder or its hub id. Gives the shape instead of the flavor.", kPath},
+    {MEMBER(model.tokenizer_path), kWorks, "A tokenizer.json, tiktoken or SentencePiece file, or a folder or hub id with one. "
+     "Empty: that of the starting weights, or else the built-in byte tokenizer.", kPath, "model.hf_assets_path"},
     {MEMBER(model.norm_type), kWorks, "The normalization. np_layernorm has no weight. compiled_rmsnorm and "
      "fused_rmsnorm mean rmsnorm.", one_of("rmsnorm=compiled_rmsnorm=fused_rmsnorm layernorm np_layernorm")},
     {MEMBER(model.dim), kWorks, "Overrides the width of the residual stream.", kCount},
@@ -85,8 +85,8 @@ void add_model(Table& table, JobConfig& c) {
     {MEMBER(model.ffn_dim), kWorks, "Overrides the hidden width of the feed-forward layers.", kCount},
     {MEMBER(model.vocab_size), kWorks, "Overrides the vocabulary. At least the tokenizer's.", kCount},
     {MEMBER(model.rope_theta), kWorks, "Overrides the base of the RoPE frequencies.", kPositive},
-    {MEMBER(model.rope_scaling), kWorks, "Overrides the scaling of the RoPE frequencies. No flavor has any.",
-     one_of("none llama3.1=llama3")},
+    {MEMBER(model.rope_scaling), kWorks, "Overrides the scaling of the RoPE frequencies. Of the flavors, only llama3's 1B and 3B have any: llama3.2.",
+     one_of("none llama3.1=llama3 llama3.2")},
     {MEMBER(model.norm_eps), kWorks, "Overrides the epsilon of the normalization.", kPositive},
     {MEMBER(model.tie_embeddings), kWorks, "Overrides whether the output layer shares the embedding table."},
     {MEMBER(model.use_flex_attn), kNoEffect, "The backend chooses the attention kernel."},
@@ -133,6 +133,8 @@ void add_training(Table& table, JobConfig& c) {
     {MEMBER(training.text_field), kWorks, "The JSON member or the column that holds a document; dots go deeper."},
     {MEMBER(training.token_dtype), kWorks, "The type of the ids in token files that have no header.",
      one_of("uint8 uint16 int16 uint32 int32 int64")},
+    {MEMBER(training.special_tokens), kWorks, "Whether a special token's text in a document becomes that token. Unset: "
+     "only the markers of the starting model's chat template do, and EOS in a plain text file, where it ends a document."},
     {MEMBER(training.token_cache_dir), kWorks,
      "Where tokenized text is kept, for all ranks and runs. Empty: under XDG_CACHE_HOME.", kPath},
     {MEMBER(training.shuffle), kWorks, "Permute the files, and the samples within windows, by seed and epoch."},
@@ -299,12 +301,16 @@ void add_float8(Table& table, JobConfig& c) {
 void add_checkpoint(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(checkpoint.initial_load_path), kWorks,
-     "Starting weights: a Hugging Face folder or a checkpoint. Ignored once the run has a checkpoint of its own.",
+     "Starting weights, with their shape, settings and tokenizer: a Hugging Face folder or hub id, or a checkpoint. "
+     "Ignored once the run has a checkpoint of its own.",
      kPath},
     {MEMBER(checkpoint.initial_load_in_hf), kWorks,
      "Without initial_load_path, take the starting weights from the folder model.tokenizer_path."},
-    {MEMBER(checkpoint.enable_checkpoint), kWorks, "Save checkpoints, and resume from them.", kAny,
+    {MEMBER(checkpoint.enable_checkpoint), kWorks, "true: save checkpoints, and resume the run in the folder. false: do neither. "
+     "Unset: save, and resume only an unfinished run with the same settings; any other is moved into a subfolder.", kAny,
      "checkpoint.enable"},
+    {MEMBER(checkpoint.allow_changes), kWorks, "Changes to accept that would be refused. Each such refusal names its own.",
+     one_of("tokenizer seed data load_step exclude_from_loading")},
     {MEMBER(checkpoint.create_seed_checkpoint), kWorks, "Save step 0 and stop."},
   });
   table.add_under("checkpoint.initial_load_path", {
@@ -317,8 +323,8 @@ void add_checkpoint(Table& table, JobConfig& c) {
      "training.checkpoint_folder"},
     {MEMBER(checkpoint.interval_type), kWorks, "The unit of the interval.", one_of("steps seconds"),
      "training.checkpoint_interval_type"},
-    {MEMBER(checkpoint.interval), kWorks, "The time between checkpoints.", kCount, "training.checkpoint_interval"},
-    {MEMBER(checkpoint.keep_latest_k), kWorks, "Delete all but this many checkpoints. 0 keeps all.", kCountOrZero},
+    {MEMBER(checkpoint.interval), kWorks, "The time between checkpoints. While enable_checkpoint is unset, the default is 1800 seconds.", kCount, "training.checkpoint_interval"},
+    {MEMBER(checkpoint.keep_latest_k), kWorks, "Delete all but this many checkpoints. 0 keeps all. While enable_checkpoint is unset, the default is 2.", kCountOrZero},
     {MEMBER(checkpoint.keep_every), kWorks, "Save every Nth step too, and never delete those. 0 is off.", kCountOrZero},
     {MEMBER(checkpoint.async_mode), kWorks,
      "Whether training goes on during a save. Both async modes copy the state to pinned memory.",
@@ -329,9 +335,9 @@ void add_checkpoint(Table& table, JobConfig& c) {
     {MEMBER(checkpoint.last_save_in_hf), kWorks, "After the last step, also write a Hugging Face folder, step-N-hf.",
      kAny, "checkpoint.last_save_in_safetensors_format"},
     {MEMBER(checkpoint.enable_first_step_checkpoint), kWorks, "Save after step 1 as well."},
-    {MEMBER(checkpoint.load_step), kWorks, "The step to resume from. -1 is the newest.", kStepOrAuto},
+    {MEMBER(checkpoint.load_step), kWorks, "The step to go back to, once. -1 is the newest.", kStepOrAuto},
     {MEMBER(checkpoint.load_only), kWorks, "Load, but never save."},
-    {MEMBER(checkpoint.exclude_from_loading), kWorks, "Parts of a checkpoint to skip on loading.",
+    {MEMBER(checkpoint.exclude_from_loading), kWorks, "Parts of a checkpoint to start afresh, once.",
      one_of("optimizer lr_scheduler dataloader float8")},
     {MEMBER(checkpoint.skip_samples), kWorks,
      "Samples for the run to skip, in all. A resume skips those that its checkpoint has not.", kCountOrZero},
@@ -348,9 +354,10 @@ void add_validation(Table& table, JobConfig& c) {
     {MEMBER(validation.dataset_path), kWorks,
      "A file, folder or glob. When set it is what is read, whatever validation.dataset says.", kPath},
     {MEMBER(validation.local_batch_size), kWorks, "Sequences in one batch of one data-parallel rank.", kCount},
-    {MEMBER(validation.seq_len), kWorks, "Tokens per sequence. It does not follow training.seq_len.", kCount},
+    {MEMBER(validation.seq_len), kWorks, "Tokens per sequence. Unless it is given, training.seq_len.", kCount},
     {MEMBER(validation.freq), kWorks, "Steps between validations. The first step and the last have one too.", kCount},
-    {MEMBER(validation.steps), kWorks, "The most batches that a validation reads. -1 reads the data once.",
+    {MEMBER(validation.steps), kWorks, "A validation reads at most this many times local_batch_size sequences, on any number of ranks. "
+     "-1 reads the data once.",
      kCountOrAuto},
     {MEMBER(validation.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
     {MEMBER(validation.dataloader.persistent_workers), kNoEffect, "The loader has no worker processes."},

@@ -43,7 +43,7 @@ No option is silently ignored. A value other than the default takes effect, unle
 |---|---|
 | **No effect.** | Goes on, and logs the reason |
 | **Default only.** | Refuses, because the feature is unsupported and the run would differ without it |
-| Needs `x`. | Logs that the option has no effect, while `x` has its default |
+| Needs `x`. | Logs that the option has no effect, while `x` is off |
 
 ## torchtitan's files
 

@@ -21,7 +21,10 @@ struct Settings {
 };
 
 // Both add a line to `faults` for each known setting that they must leave out.
-Settings read_toml_file(const std::string& path, List& faults);
+Settings read_toml(const std::string& text, const std::string& path, List& faults);
 Settings read_flags(std::span<const std::string> args, List& faults);
+
+// The text of job.config_file.
+std::string read_config_file(const std::string& path);
 
 }  // namespace titan::options

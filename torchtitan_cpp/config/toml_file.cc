@@ -6,6 +6,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/text_encoding.h"
 #include "torchtitan_cpp/config/settings.h"
 #include "torchtitan_cpp/config/spellings.h"
 
@@ -20,7 +21,9 @@ struct Entry {
 };
 
 // In the order of the file.
-std::vector<Entry> flatten(const toml::table& root) {
+std::vector<Entry> flatten(const toml::table& root, const std::string& path) {
+  constexpr size_t kMostKeys = 2000;
+  constexpr size_t kLongestKey = 200;
   std::vector<Entry> entries;
   std::vector<std::pair<std::string, const toml::table*>> pending = {{"", &root}};
   while (!pending.empty()) {
@@ -28,6 +31,12 @@ std::vector<Entry> flatten(const toml::table& root) {
     pending.pop_back();
     for (const auto& [name, node] : *table) {
       const std::string key = prefix + std::string(name.str());
+      if (key.size() > kLongestKey) {
+        refuse("{}:{}: a key with its sections may have {} characters, and {:.40}... has more", path,
+               node.source().begin.line, kLongestKey, key);
+      }
+      if (entries.size() == kMostKeys)
+        refuse("{} has more than {} keys, which is the limit", path, kMostKeys);
       if (node.is_table()) {
         pending.emplace_back(key + ".", node.as_table());
       } else {
@@ -66,30 +75,32 @@ std::optional<Value> value_of(const toml::node& node) {
   return lists;
 }
 
-// The parser itself passes over UTF-8's byte-order mark, and takes CRLF.
-std::string read_text(const std::string& path) {
-  std::string text = read_file(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    refuse("{} is UTF-16 or UTF-32 text; save it as UTF-8", path);
-  return text;
-}
-
-toml::table parse_file(const std::string& path) {
+toml::table parse_toml(const std::string& text, const std::string& path) {
+  // The parser limits the nesting of values, but follows a key's dots by recursion.
+  constexpr int64_t kMostDots = 10'000;
+  if (std::ranges::count(text, '.') > kMostDots)
+    refuse("{} has more than {} dots, which is the limit; is a key nested that deep?", path, kMostDots);
   try {
-    return toml::parse(read_text(path), path);
+    return toml::parse(text, path);
   } catch (const toml::parse_error& error) {
     refuse("{}:{}: this is not valid TOML: {}", path, error.source().begin.line, error.description());
-  } catch (const Refusal& refusal) {
-    refuse("job.config_file: {}", refusal.what());
   }
 }
 
 }  // namespace
 
-Settings read_toml_file(const std::string& path, List& faults) {
-  const toml::table root = parse_file(path);
+std::string read_config_file(const std::string& path) {
+  try {
+    return decode_text(read_small_file(path, size_t{1} << 20), path);
+  } catch (const Refusal& refusal) {
+    refuse("job.config_file: {}", refusal.what());
+  }
+}
+
+Settings read_toml(const std::string& text, const std::string& path, List& faults) {
+  const toml::table root = parse_toml(text, path);
   Settings settings;
-  for (const Entry& entry : flatten(root)) {
+  for (const Entry& entry : flatten(root, path)) {
     const std::string origin = fmt::format("{}:{}: {}", path, entry.line(), entry.key);
     const Spelling* spelling = find_spelling(entry.key);
     if (spelling == nullptr) {

@@ -3,75 +3,90 @@
 #include <algorithm>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/data/shuffle.h"
 #include "torchtitan_cpp/data/token_supply.h"
 
 namespace titan {
 
-const DataFile& file_at(const Dataset& dataset, std::optional<int64_t> shuffle_seed, int64_t epoch,
-                        int64_t place) {
-  if (!shuffle_seed) return dataset.files.at(place);
-  return dataset.files.at(Permutation(std::ssize(dataset.files), {*shuffle_seed, epoch})[place]);
-}
-
 CorpusStream::CorpusStream(const Dataset& dataset, const SampleOrder& order, const CorpusPosition& start,
-                           TokenSupply& supply, std::stop_token stop)
+                           TokenSupply& supply, std::stop_token stop, bool takes_digests)
     : dataset_(&dataset),
       order_(order),
-      start_(start),
+      first_pass_(std::make_shared<CorpusPass>(dataset, order.shuffle_seed, start)),
       supply_(&supply),
       stop_(std::move(stop)),
-      epoch_(start.epoch) {
-  if (start.file < 0 || start.file >= std::ssize(dataset.files)) {
-    refuse("reading should resume in file {}, but {} has only {}; has it changed?", start.file + 1,
-           dataset.name, dataset.files.size());
-  }
-  supply.expect(dataset, file_at(dataset, order.shuffle_seed, start.epoch, start.file));
+      takes_digests_(takes_digests),
+      digests_(dataset.files.size()),
+      epoch_may_have_text_(!start.files.empty()),
+      has_holes_(std::ranges::count(first_pass_->order, Stretch::kHole, &Stretch::file) > 0),
+      window_(start.window),
+      epoch_(start.epoch),
+      samples_(start.samples) {
+  check(window_.taken == 0 || window_.sample_tokens == order.sample_tokens,
+        "an open window has samples of another length");
+  const int64_t file = first_pass_->order.at(0).file;
+  if (file != Stretch::kHole) supply.expect(dataset, dataset.files.at(file));
 }
 
-void CorpusStream::open_part(int64_t epoch, int64_t place, int64_t begin) {
+void CorpusStream::expect_files_after(const CorpusPass& pass, int64_t index) {
   const int64_t files = std::ssize(dataset_->files);
-  for (int64_t next = place + 1; next <= place + supply_->files_ahead(*dataset_); ++next) {
-    supply_->expect(*dataset_, file_at(*dataset_, order_.shuffle_seed, epoch + next / files, next % files));
+  for (int64_t next = index + 1; next <= index + supply_->files_ahead(*dataset_); ++next) {
+    const int64_t beyond = next - std::ssize(pass.order);
+    int64_t file = beyond < 0 ? pass.order[next].file : beyond % files;
+    if (beyond >= 0 && order_.shuffle_seed)
+      file = Permutation(files, {*order_.shuffle_seed, pass.start.epoch + 1 + beyond / files})[file];
+    if (file != Stretch::kHole) supply_->expect(*dataset_, dataset_->files[file]);
   }
-  const DataFile& file = file_at(*dataset_, order_.shuffle_seed, epoch, place);
-  parts_.push_back({epoch, place, begin, supply_->open(*dataset_, file, stop_)});
-  epoch_may_have_text_ = (place > 0 && epoch_may_have_text_) || parts_.back().tokens->has_text();
-  if (ends_epoch(parts_.back()) && !epoch_may_have_text_) {
+}
+
+void CorpusStream::open_part(const std::shared_ptr<CorpusPass>& pass, int64_t index, int64_t begin) {
+  expect_files_after(*pass, index);
+  Stretch stretch = pass->order[index];
+  std::shared_ptr<const TokenFile> tokens;
+  if (stretch.file != Stretch::kHole) {
+    const DataFile& file = dataset_->files.at(stretch.file);
+    tokens = supply_->open(*dataset_, file, stop_);
+    if (stretch.end == Stretch::kToTheEnd) stretch.end = tokens->size();
+    if (std::max(stretch.first, stretch.end) > tokens->size()) {
+      refuse("reading should go on at token {} of {}, which has only {}",
+             std::max(stretch.first, stretch.end), file.path, tokens->size());
+    }
+    FileProgress& after = pass->after[index] = {file.path, file.bytes, stretch.end, tokens->size()};
+    if (takes_digests_) {
+      if (digests_[stretch.file].empty()) digests_[stretch.file] = sampled_digest(file);
+      after.digest = digests_[stretch.file];
+      after.token_digest = digest_of_tokens(*tokens, stretch.end);
+    }
+    epoch_may_have_text_ = epoch_may_have_text_ || supply_->has_text(*tokens);
+  }
+  parts_.push_back({pass, index, begin, stretch.end - stretch.first, tokens});
+  if (parts_.back().ends_epoch() && !epoch_may_have_text_)
     refuse("{} is empty: it holds no text", dataset_->name);
-  }
 }
 
 void CorpusStream::open_next_part() {
   const Part& last = parts_.back();
-  if (ends_epoch(last)) {
-    open_part(last.epoch + 1, 0, last.end());
-  } else {
-    open_part(last.epoch, last.place + 1, last.end());
+  if (!last.ends_epoch()) {
+    open_part(last.pass, last.index + 1, last.end());
+    return;
   }
+  epoch_may_have_text_ = false;
+  open_part(
+      std::make_shared<CorpusPass>(*dataset_, order_.shuffle_seed, CorpusPosition{.epoch = last.epoch() + 1}),
+      0, last.end());
 }
 
 void CorpusStream::seek() {
-  open_part(start_.epoch, start_.file, 0);
-  const int64_t tokens = parts_.front().end();
-  window_ = start_.token;
-  if (start_.file_tokens > 0 && start_.file_tokens != tokens) {
-    log_warning("{} now gives {} tokens, not {}, so reading goes on from the same fraction of it",
-                file_at(*dataset_, order_.shuffle_seed, start_.epoch, start_.file).path, format_count(tokens),
-                format_count(start_.file_tokens));
-    window_ = static_cast<int64_t>(static_cast<double>(window_) / static_cast<double>(start_.file_tokens) *
-                                   static_cast<double>(tokens));
-  }
-  if (window_ < 0 || window_ > tokens || start_.window_taken < 0) {
-    refuse("reading should resume at token {} of a file of {} that has {}", window_, dataset_->name, tokens);
-  }
-  taken_ = ceil_div(start_.window_taken, order_.sample_tokens);
+  open_part(first_pass_, 0, 0);
+  if (window_.taken > 0 && window_.samples == 0) open_window();
+  if (window_.taken > 0) part_with(window_.samples * window_.sample_tokens - 1, true);
 }
 
-const CorpusStream::Part& CorpusStream::part_with(int64_t offset) {
-  while (parts_.back().end() <= offset) open_next_part();
+const CorpusStream::Part& CorpusStream::part_with(int64_t offset, bool stays_in_pass) {
+  while (parts_.back().end() <= offset) {
+    if (stays_in_pass && parts_.back().ends_epoch()) return parts_.back();
+    open_next_part();
+  }
   return *std::ranges::upper_bound(parts_, offset, {}, &Part::end);
 }
 
@@ -79,34 +94,63 @@ const CorpusStream::Part& CorpusStream::part_with(int64_t offset) {
 // reaches into the next pass belongs to this one.
 int64_t CorpusStream::samples_in_window() {
   if (!order_.shuffle_seed) return 1;
-  epoch_ = part_with(window_).epoch;
+  epoch_ = part_with(window_begin_).epoch();
   const auto closes = [&](const Part& part) {
-    return part.end() > window_ && (ends_epoch(part) || part.end() - window_ >= order_.least_window_tokens);
+    return part.end() > window_begin_ &&
+           (part.ends_epoch() || part.end() - window_begin_ >= order_.least_window_tokens);
   };
   size_t last = 0;
   while (!closes(parts_[last])) {
     if (++last == parts_.size()) open_next_part();
   }
-  const int64_t tokens = parts_[last].end() - window_;
+  const int64_t tokens = parts_[last].end() - window_begin_;
   const int64_t samples =
-      ends_epoch(parts_[last]) ? ceil_div(tokens, order_.sample_tokens) : tokens / order_.sample_tokens;
+      parts_[last].ends_epoch() ? ceil_div(tokens, order_.sample_tokens) : tokens / order_.sample_tokens;
   return std::max<int64_t>(1, std::min(samples, order_.most_window_tokens / order_.sample_tokens));
+}
+
+void CorpusStream::open_window() {
+  const int64_t samples = samples_in_window();
+  const Part& first = parts_.front();
+  window_ = {samples,
+             window_.taken,
+             order_.sample_tokens,
+             order_.shuffle_seed.value_or(0),
+             first.epoch(),
+             first.pass->start.place + first.index,
+             first.token_at(window_begin_)};
+  // A mark describes one pass, and the one before may have ended just here.
+  const int64_t epoch = part_with(window_begin_).epoch();
+  while (parts_.front().epoch() < epoch) parts_.pop_front();
 }
 
 // At the end of a file the position stays in it, so that it depends on no file that has not been read.
 void CorpusStream::end_window() {
-  window_ += window_samples_ * order_.sample_tokens;
-  const int64_t last_epoch = part_with(window_ - 1).epoch;
+  window_begin_ += window_.samples * order_.sample_tokens;
+  const int64_t last_epoch = part_with(window_begin_ - 1).epoch();
   if (!order_.shuffle_seed) epoch_ = last_epoch;
-  while (parts_.front().end() < window_) parts_.pop_front();
-  window_samples_ = taken_ = 0;
+  while (parts_.front().end() < window_begin_) parts_.pop_front();
+  window_ = {};
+  has_holes_ = false;
+}
+
+int64_t CorpusStream::offset_of_next_sample() const {
+  if (window_.samples == 1) return window_begin_;
+  return window_begin_ + window_order(window_)[window_.taken] * order_.sample_tokens;
+}
+
+bool CorpusStream::touches_hole(int64_t offset) {
+  for (const int64_t end = offset + order_.sample_tokens; offset < end; offset = part_with(offset).end()) {
+    if (!part_with(offset).tokens) return true;
+  }
+  return false;
 }
 
 void CorpusStream::read(int64_t offset, std::span<int32_t> out) {
   while (!out.empty()) {
     const Part& part = part_with(offset);
     const int64_t count = std::min(std::ssize(out), part.end() - offset);
-    part.tokens->read(offset - part.begin, out.first(count));
+    part.tokens->read(part.token_at(offset), out.first(count));
     out = out.subspan(count);
     offset += count;
   }
@@ -114,33 +158,27 @@ void CorpusStream::read(int64_t offset, std::span<int32_t> out) {
 
 void CorpusStream::next(std::span<int32_t> out) {
   if (parts_.empty()) seek();
-  while (window_samples_ == 0) {
-    window_samples_ = samples_in_window();
-    if (taken_ >= window_samples_) end_window();  // on resuming with longer samples
-  }
-  if (!out.empty()) {
-    const Part& first = parts_.front();
-    int64_t sample = 0;
-    if (order_.shuffle_seed) {
-      sample = Permutation(window_samples_,
-                           {*order_.shuffle_seed, first.epoch, first.place, window_ - first.begin})[taken_];
-    }
-    read(window_ + sample * order_.sample_tokens, out);
+  for (bool is_whole = false; !is_whole;) {
+    if (window_.samples == 0) open_window();
+    is_whole = !has_holes_ || !touches_hole(offset_of_next_sample());
+    if (is_whole && !out.empty()) read(offset_of_next_sample(), out);
+    if (++window_.taken >= window_.samples) end_window();
   }
   ++samples_;
-  if (++taken_ == window_samples_) end_window();
 }
 
-CorpusPosition CorpusStream::position() const {
-  if (parts_.empty()) return start_;
+CorpusMark CorpusStream::mark() const {
+  if (parts_.empty()) return {.pass = first_pass_, .samples = samples_};
+  const int64_t end = window_begin_ + window_.samples * window_.sample_tokens;
   const Part& first = parts_.front();
-  return {.epoch = first.epoch,
-          .file = first.place,
-          .token = window_ - first.begin,
-          .file_tokens = first.tokens->size(),
-          .file_bytes = file_at(*dataset_, order_.shuffle_seed, first.epoch, first.place).bytes,
-          .window_taken = taken_ * order_.sample_tokens,
-          .samples = samples()};
+  const Part& last = *std::ranges::partition_point(parts_, [&](const Part& part) {
+    return part.pass == first.pass && !part.ends_epoch() && part.end() < end;
+  });
+  return {first.pass,  true,
+          first.index, first.token_at(window_begin_),
+          last.index,  last.token_at(std::min(end, last.end())),
+          last.tokens, window_,
+          samples_};
 }
 
 }  // namespace titan

@@ -9,9 +9,7 @@
 #include <span>
 #include <stop_token>
 
-#include "torchtitan_cpp/data/data_position.h"
-#include "torchtitan_cpp/data/dataset.h"
-#include "torchtitan_cpp/data/token_file.h"
+#include "torchtitan_cpp/data/corpus_pass.h"
 
 namespace titan {
 
@@ -26,61 +24,70 @@ struct SampleOrder {
   int64_t most_window_tokens = int64_t{1} << 30;
 };
 
-// The file that a pass reads at this place.
-const DataFile& file_at(const Dataset& dataset, std::optional<int64_t> shuffle_seed, int64_t epoch,
-                        int64_t place);
-
 class CorpusStream {
  public:
-  // Opens no file before the first sample. The dataset and the supply must outlive the stream.
+  // Opens no file before the first sample. `start` lists the dataset's files, or none. Without
+  // `takes_digests`, positions cannot follow changes of the data. The dataset and the supply must outlive the
+  // stream.
   CorpusStream(const Dataset& dataset, const SampleOrder& order, const CorpusPosition& start,
-               TokenSupply& supply, std::stop_token stop);
+               TokenSupply& supply, std::stop_token stop, bool takes_digests = true);
 
   // Moves past one sample, and reads it unless `out` is empty.
   void next(std::span<int32_t> out);
 
+  // Opens the first file, and measures a window of which `start` gives only what is taken.
+  void seek();
+
   // Just after the last sample.
-  CorpusPosition position() const;
+  CorpusMark mark() const;
 
   // The pass in which the last sample ended; with shuffling, in which its window began.
   int64_t epoch() const { return epoch_; }
 
-  int64_t samples() const { return start_.samples + samples_; }
+  int64_t samples() const { return samples_; }
 
  private:
-  // An open file. Offsets count the tokens since the first that was opened.
+  // An open stretch. Offsets count the tokens since the start of the first that was opened.
   struct Part {
-    int64_t epoch;
-    int64_t place;
+    std::shared_ptr<CorpusPass> pass;
+    int64_t index;  // in the pass's order
     int64_t begin;
-    std::shared_ptr<const TokenFile> tokens;
+    int64_t size;
+    std::shared_ptr<const TokenFile> tokens;  // null for a hole
 
-    int64_t end() const { return begin + tokens->size(); }
+    int64_t end() const { return begin + size; }
+    int64_t epoch() const { return pass->start.epoch; }
+    bool ends_epoch() const { return index + 1 == std::ssize(pass->order); }
+    int64_t token_at(int64_t offset) const { return pass->order[index].first + offset - begin; }
   };
 
-  bool ends_epoch(const Part& part) const { return part.place + 1 == std::ssize(dataset_->files); }
-  void open_part(int64_t epoch, int64_t place, int64_t begin);
+  void expect_files_after(const CorpusPass& pass, int64_t index);
+  void open_part(const std::shared_ptr<CorpusPass>& pass, int64_t index, int64_t begin);
   void open_next_part();
-  void seek();
   // Opens files as far as needed.
-  const Part& part_with(int64_t offset);
+  const Part& part_with(int64_t offset, bool stays_in_pass = false);
   int64_t samples_in_window();
+  void open_window();
   void end_window();
+  int64_t offset_of_next_sample() const;
+  bool touches_hole(int64_t offset);
   void read(int64_t offset, std::span<int32_t> out);
 
   const Dataset* dataset_;
   SampleOrder order_;
-  CorpusPosition start_;
+  std::shared_ptr<CorpusPass> first_pass_;
   TokenSupply* supply_;
   std::stop_token stop_;
+  bool takes_digests_;
+  std::vector<std::string> digests_;  // by file, once it has been opened
 
-  std::deque<Part> parts_;  // from the first that reaches `window_`
-  bool epoch_may_have_text_ = true;
-  int64_t window_ = 0;          // its offset; without shuffling, a window is one sample
-  int64_t window_samples_ = 0;  // 0 until it has been measured
-  int64_t taken_ = 0;           // of those samples
+  std::deque<Part> parts_;  // from the first that reaches `window_begin_`
+  bool epoch_may_have_text_;
+  bool has_holes_;
+  int64_t window_begin_ = 0;
+  ShuffleWindow window_;  // without shuffling, one sample
   int64_t epoch_;
-  int64_t samples_ = 0;
+  int64_t samples_;
 };
 
 }  // namespace titan

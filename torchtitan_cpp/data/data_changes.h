@@ -1,21 +1,33 @@
-// What a saved position is worth once the job's data may have changed.
+// Going on from a saved position, once the job's data may have changed.
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <string>
 #include <vector>
 
 #include "torchtitan_cpp/data/data_position.h"
-#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/data/token_supply.h"
 
 namespace titan {
 
-// The corpora as a checkpoint records them.
-std::vector<CorpusSource> sources_of(const std::vector<Dataset>& corpora);
+// What has become of a corpus: {"data/web", "12 files", "13 files"}.
+struct DataChange {
+  std::string corpus;
+  std::string from;
+  std::string to;
+};
 
-// The position in `corpora` that continues `saved`, a position in the data `before`. A corpus goes on from
-// where it was if that place still exists, and otherwise starts from its beginning. Logs each change.
-DataPosition carry_over(const DataPosition& saved, const DataSource& before,
-                        const std::vector<Dataset>& corpora, std::optional<int64_t> shuffle_seed);
+struct CarriedOver {
+  DataPosition position;
+  std::vector<DataChange> changes;  // each alters the order of the samples
+};
+
+// The position in `corpora` that neither repeats nor skips what `saved` has read. Where that cannot be known
+// it refuses, unless `may_guess`.
+CarriedOver carry_over(const DataPosition& saved, const std::vector<Dataset>& corpora, int64_t sample_tokens,
+                       bool may_guess, TokenSupply& supply);
+
+// `finding`, and how to go on regardless, which has the `effect`.
+[[noreturn]] void refuse_data_change(const std::string& finding, std::string_view effect);
 
 }  // namespace titan

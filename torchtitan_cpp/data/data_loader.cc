@@ -18,7 +18,8 @@ namespace titan {
 
 struct LoadedStep {
   std::vector<int32_t> tokens;
-  DataPosition end;
+  int64_t samples_consumed = 0;
+  std::vector<CorpusMark> marks;
   std::vector<int64_t> epochs;  // by corpus
   int64_t samples_in_first_pass = 0;
 };
@@ -33,14 +34,15 @@ class StepReader {
   StepReader(const LoaderOptions& options, const Tokenizer& tokenizer, const DataPosition& start,
              const std::stop_token& stop)
       : options_(options),
-        eos_(tokenizer.eos()),
+        marks_(document_marks(tokenizer, options.tokens.rules)),
         stop_(stop),
         supply_(options.tokens, tokenizer, options.local_ranks),
         samples_consumed_(start.samples_consumed) {
     const SampleOrder order{options.seq_len + 1, options.shuffle_seed};
     for (size_t i = 0; i < options.corpora.size(); ++i) {
       streams_.emplace_back(options.corpora[i], order,
-                            start.corpora.empty() ? CorpusPosition() : start.corpora[i], supply_, stop);
+                            start.corpora.empty() ? CorpusPosition() : start.corpora[i], supply_, stop,
+                            options.takes_digests);
     }
     for (int64_t i = 0; i < start.samples_to_skip; ++i) next_sample({});
   }
@@ -55,9 +57,9 @@ class StepReader {
         out = std::span(step.tokens).subspan(i % share * length, length);
       if (next_sample(out).epoch() == 0) ++step.samples_in_first_pass;
     }
-    step.end.samples_consumed = samples_consumed_;
+    step.samples_consumed = samples_consumed_;
     for (const CorpusStream& stream : streams_) {
-      step.end.corpora.push_back(stream.position());
+      step.marks.push_back(stream.mark());
       step.epochs.push_back(stream.epoch());
     }
     return step;
@@ -86,9 +88,10 @@ class StepReader {
     return stream;
   }
 
-  // An EOS that is the last input, or only a label, begins no document here.
   void refuse_too_many_documents(std::span<const int32_t> sample) const {
-    const int64_t documents = 1 + std::ranges::count(sample.first(options_.seq_len - 1), eos_);
+    int64_t documents = 1;
+    for (int64_t i = 1; i < options_.seq_len; ++i)
+      documents += marks_.begins_document(sample[i - 1], sample[i]) ? 1 : 0;
     if (documents <= options_.max_documents) return;
     refuse(
         "a sequence of {} holds {} documents, but attention was planned for {}; raise "
@@ -97,7 +100,7 @@ class StepReader {
   }
 
   const LoaderOptions& options_;
-  int32_t eos_;
+  DocumentMarks marks_;
   std::stop_token stop_;
   TokenSupply supply_;
   std::vector<CorpusStream> streams_;
@@ -162,17 +165,17 @@ DataLoader::DataLoader(LoaderOptions options, const Tokenizer& tokenizer, DataPo
     : options_(std::move(options)),
       tokenizer_(&tokenizer),
       description_(describe(options_.corpora)),
-      position_(std::move(start)),
+      start_(std::move(start)),
       epochs_(options_.corpora.size()) {
   const Sharding& sharding = options_.sharding;
   check(sharding.dp_rank >= 0 && sharding.dp_rank < sharding.dp_size && sharding.global_batch > 0 &&
             sharding.global_batch % sharding.dp_size == 0,
         "rank {} of {} cannot take a share of {} samples", sharding.dp_rank, sharding.dp_size,
         sharding.global_batch);
-  check(!epochs_.empty() && (position_.corpora.empty() || position_.corpora.size() == epochs_.size()),
-        "a position in {} corpora does not suit {}", position_.corpora.size(), epochs_.size());
-  for (size_t i = 0; i < position_.corpora.size(); ++i) epochs_[i] = position_.corpora[i].epoch;
-  prefetcher_ = std::make_unique<Prefetcher>(options_, tokenizer, position_);
+  check(!epochs_.empty() && (start_.corpora.empty() || start_.corpora.size() >= epochs_.size()),
+        "a position in {} corpora does not suit {}", start_.corpora.size(), epochs_.size());
+  for (size_t i = 0; i < epochs_.size() && !start_.corpora.empty(); ++i) epochs_[i] = start_.corpora[i].epoch;
+  prefetcher_ = std::make_unique<Prefetcher>(options_, tokenizer, start_);
 }
 
 DataLoader::~DataLoader() = default;
@@ -187,18 +190,38 @@ std::vector<int32_t> DataLoader::next_step() {
                 options_.corpora[i].name);
   }
   epochs_ = std::move(step.epochs);
-  position_ = std::move(step.end);
+  samples_consumed_ = step.samples_consumed;
+  marks_ = std::move(step.marks);
   samples_in_first_pass_ = step.samples_in_first_pass;
   return std::move(step.tokens);
 }
 
+DataPosition DataLoader::position() const {
+  if (marks_.empty()) return start_;
+  DataPosition position{samples_consumed_, 0, start_.corpora};
+  position.corpora.resize(std::max(position.corpora.size(), marks_.size()));
+  for (size_t i = 0; i < marks_.size(); ++i)
+    position.corpora[i] = position_at(marks_[i], options_.corpora[i]);
+  return position;
+}
+
+std::string DataLoader::place() const {
+  std::string text;
+  for (const CorpusMark& mark : marks_) {
+    text += fmt::format("{} {} {} {}\n", mark.pass->start.epoch, mark.first, mark.token,
+                        mark.last_tokens ? mark.last_tokens->size() : 0);
+  }
+  return text;
+}
+
 void DataLoader::restart() {
-  if (position_ == DataPosition()) return;
+  if (marks_.empty() && start_ == DataPosition()) return;
   prefetcher_.reset();
-  position_ = {};
+  start_ = {};
+  marks_.clear();
   std::ranges::fill(epochs_, 0);
   samples_in_first_pass_ = 0;
-  prefetcher_ = std::make_unique<Prefetcher>(options_, *tokenizer_, position_);
+  prefetcher_ = std::make_unique<Prefetcher>(options_, *tokenizer_, start_);
 }
 
 }  // namespace titan

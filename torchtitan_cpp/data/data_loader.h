@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "torchtitan_cpp/data/data_position.h"
+#include "torchtitan_cpp/data/corpus_pass.h"
 #include "torchtitan_cpp/data/dataset.h"
 #include "torchtitan_cpp/data/token_cache.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
@@ -28,7 +28,8 @@ struct LoaderOptions {
   std::optional<int64_t> shuffle_seed;
   int64_t max_documents = 0;  // a sample with more counts as damage; 0 allows any number
   bool logs_new_passes = true;
-  int local_ranks = 1;  // the processes that share this host's cores
+  bool takes_digests = true;  // which position() needs to be worth saving
+  int local_ranks = 1;        // the processes that share this host's cores
 };
 
 // Tokenizes and reads ahead on threads of its own. It never talks to other ranks: they meet only in the token
@@ -51,8 +52,11 @@ class DataLoader {
   // and throws the cause of kFailed. The data never ends: it starts again.
   std::vector<int32_t> next_step();
 
-  // Just after the last step returned.
-  const DataPosition& position() const { return position_; }
+  // Just after the last step returned. Takes time in proportion to the number of files.
+  DataPosition position() const;
+
+  // The same on all ranks that read the same files, and quick.
+  std::string place() const;
 
   // How many of the last step's global_batch samples lie wholly in the first pass over the data. For one
   // corpus without shuffling they are its first, and fewer than global_batch means that the pass has ended.
@@ -70,8 +74,10 @@ class DataLoader {
   LoaderOptions options_;
   const Tokenizer* tokenizer_;
   std::string description_;
-  DataPosition position_;
-  std::vector<int64_t> epochs_;  // by corpus, as last logged
+  DataPosition start_;
+  int64_t samples_consumed_ = 0;
+  std::vector<CorpusMark> marks_;  // empty until a step has been returned
+  std::vector<int64_t> epochs_;    // by corpus, as last logged
   int64_t samples_in_first_pass_ = 0;
   std::unique_ptr<Prefetcher> prefetcher_;
 };

@@ -1,13 +1,19 @@
 #include "torchtitan_cpp/data/encode_file.h"
 
+#include <fcntl.h>
 #include <sched.h>
 
 #include <condition_variable>
 #include <exception>
+#include <filesystem>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/data/archive.h"
+#include "torchtitan_cpp/data/input_file.h"
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/data/record_reader.h"
 
@@ -17,19 +23,45 @@ namespace {
 // Milliseconds of encoding, against which taking turns is free.
 constexpr size_t kBatchBytes = size_t{1} << 18;
 
+std::unique_ptr<RecordReader> open_records(const DataFile& file, const TokenOptions& options,
+                                           const Tokenizer& tokenizer) {
+  switch (file.format) {
+    case DataFormat::kJson:
+      return open_json(file.path);
+    case DataFormat::kCsv:
+      return open_csv(file.path, options.text_field);
+    case DataFormat::kParquet:
+    case DataFormat::kArrow:
+      return open_parquet_or_arrow(file.path, options.text_field);
+    default:
+      check(file.format == DataFormat::kPlainText, "{} holds no text", file.path);
+      return open_plain_text(
+          file.path, tokenizer,
+          options.rules.eos_ends_plain_text ? tokenizer.special_tokens().at(tokenizer.eos()) : "");
+  }
+}
+
 // Each thread in turn takes a batch from the reader, encodes it by itself, and delivers it in its turn.
 class FileEncoder {
  public:
-  FileEncoder(const DataFile& file, const std::string& text_field, const Tokenizer& tokenizer,
+  // Messages call the file `name`. `unpacked` counts the text that has come from a file of `bytes_on_disk`.
+  struct Origin {
+    std::string name;
+    int64_t bytes_on_disk = 0;
+    int64_t unpacked = 0;
+  };
+
+  FileEncoder(const DataFile& file, Origin& origin, const TokenOptions& options, const Tokenizer& tokenizer,
               std::stop_token stop, const IdSink& sink)
       : file_(file),
-        text_field_(text_field),
+        origin_(origin),
+        options_(options),
         tokenizer_(tokenizer),
         stop_(std::move(stop)),
         sink_(sink),
-        reader_(open_records(file, text_field, tokenizer)) {}
+        reader_(open_records(file, options, tokenizer)) {}
 
-  int64_t run(int threads) {
+  TextCounts run(int threads) {
     std::optional<Batch> batch = read_batch();
     {
       std::vector<std::jthread> helpers(exhausted_ ? 0 : threads - 1);
@@ -37,7 +69,7 @@ class FileEncoder {
       work(std::move(batch));
     }
     if (fault_) std::rethrow_exception(fault_);
-    return documents_;
+    return counts_;
   }
 
  private:
@@ -50,9 +82,10 @@ class FileEncoder {
   };
 
   Refusal at_line(int64_t line, const Refusal& cause) const {
-    if (line == 0) return Refusal(fmt::format("{}: {}", file_.path, cause.what()));
-    const char* separator = file_.format == DataFormat::kParquet ? ", row " : ":";
-    return Refusal(fmt::format("{}{}{}: {}", file_.path, separator, line, cause.what()));
+    if (line == 0) return Refusal(fmt::format("{}: {}", origin_.name, cause.what()));
+    const char* separator =
+        file_.format == DataFormat::kParquet || file_.format == DataFormat::kArrow ? ", row " : ":";
+    return Refusal(fmt::format("{}{}{}: {}", origin_.name, separator, line, cause.what()));
   }
 
   std::optional<Batch> read_batch() {
@@ -66,6 +99,7 @@ class FileEncoder {
         exhausted_ = !record;
         if (!record) break;
         bytes += record->bytes.size() + sizeof(Record);
+        refuse_inflation(origin_.bytes_on_disk, origin_.unpacked += std::ssize(record->bytes) + 2);
         batch.records.push_back(std::move(*record));
       }
     } catch (const Refusal& cause) {
@@ -80,9 +114,15 @@ class FileEncoder {
 
   void encode(Record& record, std::vector<int32_t>& out) const {
     try {
-      if (file_.format == DataFormat::kJson) record.bytes = text_of_json_record(record.bytes, text_field_);
-      const std::vector<int32_t> ids = tokenizer_.encode(record.bytes);
-      if (record.begins_document) out.push_back(tokenizer_.bos());
+      if (file_.format == DataFormat::kJson) {
+        std::optional<std::string> text = text_of_json_record(record.bytes, options_.text_field);
+        record.is_null = !text;
+        record.bytes = std::move(text).value_or("");
+      }
+      if (record.is_null) return;
+      const std::vector<int32_t> ids = record.begins_document
+                                           ? encode_start(tokenizer_, options_.rules, record.bytes)
+                                           : tokenizer_.encode_marked(record.bytes, options_.rules.markers);
       out.insert(out.end(), ids.begin(), ids.end());
       if (record.ends_document) out.push_back(tokenizer_.eos());
     } catch (const Refusal& cause) {
@@ -100,7 +140,8 @@ class FileEncoder {
     } catch (...) {
       fault_ = std::current_exception();
     }
-    for (const Record& record : batch.records) documents_ += record.ends_document ? 1 : 0;
+    for (const Record& record : batch.records)
+      (record.is_null ? counts_.nulls : counts_.documents) += record.ends_document ? 1 : 0;
     ++batches_delivered_;
     turn_.notify_all();
     return !fault_;
@@ -118,7 +159,8 @@ class FileEncoder {
   }
 
   const DataFile& file_;
-  const std::string& text_field_;
+  Origin& origin_;
+  const TokenOptions& options_;
   const Tokenizer& tokenizer_;
   std::stop_token stop_;
   const IdSink& sink_;
@@ -131,15 +173,51 @@ class FileEncoder {
   std::mutex delivering_;
   std::condition_variable turn_;
   int64_t batches_delivered_ = 0;
-  int64_t documents_ = 0;
+  TextCounts counts_;
   std::exception_ptr fault_;
 };
 
+TextCounts encode_archive(const DataFile& archive, const TokenOptions& options, const Tokenizer& tokenizer,
+                          const EncodeWork& work, const IdSink& sink) {
+  std::map<std::string, std::string> names;  // by path
+  Selection members;
+  try {
+    const std::vector<ListedFile> listed = unpack(archive.path, work.scratch, [&] {
+      if (work.stop.stop_requested()) throw Cancelled();
+    });
+    for (const ListedFile& member : listed) names[member.path] = member.name;
+    members = select_files(listed, {archive.split, options.text_field}, "the archive");
+  } catch (const Refusal& cause) {
+    refuse("{}: {}", archive.path, cause.what());
+  }
+  for (const std::string& note : members.notes) log_warning("{}: {}", archive.path, note);
+
+  TextCounts total;
+  FileEncoder::Origin origin{.bytes_on_disk = static_cast<int64_t>(std::filesystem::file_size(archive.path))};
+  double done = 0;
+  const IdSink share = [&](std::span<const int32_t> ids, double fraction) {
+    sink(ids, (done + fraction) / static_cast<double>(members.files.size()));
+  };
+  for (const DataFile& member : members.files) {
+    origin.name = fmt::format("{}/{}", archive.path, names[member.path]);
+    if (member.format >= DataFormat::kArchive)
+      refuse("{} cannot be read inside an archive; unpack it", origin.name);
+    const TextCounts counts =
+        FileEncoder(member, origin, options, tokenizer, work.stop, share).run(work.threads);
+    total.documents += counts.documents;
+    total.nulls += counts.nulls;
+    ++done;
+  }
+  return total;
+}
+
 }  // namespace
 
-int64_t encode_file(const DataFile& file, const std::string& text_field, const Tokenizer& tokenizer,
-                    int threads, const std::stop_token& stop, const IdSink& sink) {
-  return FileEncoder(file, text_field, tokenizer, stop, sink).run(threads);
+TextCounts encode_file(const DataFile& file, const TokenOptions& options, const Tokenizer& tokenizer,
+                       const EncodeWork& work, const IdSink& sink) {
+  if (file.format == DataFormat::kArchive) return encode_archive(file, options, tokenizer, work, sink);
+  FileEncoder::Origin origin{file.path, OpenFile(file.path, O_RDONLY).size()};
+  return FileEncoder(file, origin, options, tokenizer, work.stop, sink).run(work.threads);
 }
 
 int usable_cores() {

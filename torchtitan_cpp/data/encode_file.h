@@ -8,7 +8,9 @@
 #include <string>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/data/data_file.h"
+#include "torchtitan_cpp/data/token_file.h"
+#include "torchtitan_cpp/data/token_options.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
@@ -22,10 +24,16 @@ class Cancelled : public Error {
 // The next ids, and how much of the file they complete, from 0 to 1. Called on one thread at a time.
 using IdSink = std::function<void(std::span<const int32_t> ids, double fraction)>;
 
-// Gives `sink` each document as BOS, its ids and EOS, in order, and returns their number. Refuses the first
-// damage, naming the file and line. The number of threads changes neither.
-int64_t encode_file(const DataFile& file, const std::string& text_field, const Tokenizer& tokenizer,
-                    int threads, const std::stop_token& stop, const IdSink& sink);
+struct EncodeWork {
+  int threads = 1;
+  std::stop_token stop;
+  std::string scratch;  // an empty folder, for an archive's members
+};
+
+// Gives `sink` each document as BOS, its ids and EOS, in order. Refuses the first damage, naming the file and
+// line. The number of threads changes neither.
+TextCounts encode_file(const DataFile& file, const TokenOptions& options, const Tokenizer& tokenizer,
+                       const EncodeWork& work, const IdSink& sink);
 
 // The cores that this process may run on.
 int usable_cores();

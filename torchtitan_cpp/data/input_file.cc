@@ -8,6 +8,9 @@
 #include <algorithm>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/text_encoding.h"
+#include "torchtitan_cpp/data/libarchive.h"
 
 namespace titan {
 
@@ -97,25 +100,42 @@ bool is_zstd(std::string_view head) {
          (head.size() >= 4 && (head[0] & 0xF0) == 0x50 && head.substr(1, 3) == "\x2A\x4D\x18");
 }
 
+bool is_for_libarchive(std::string_view head) {
+  const bool is_bzip2 = head.starts_with("BZh") && head.size() >= 10 &&
+                        (head.substr(4, 6) == "1AY&SY" || head.substr(4, 6) == "\x17\x72\x45\x38\x50\x90");
+  return is_bzip2 || head.starts_with("\xFD\x37\x7A\x58\x5A") || head.starts_with("\x04\x22\x4D\x18");
+}
+
 }  // namespace
 
-bool is_compressed(std::string_view head) { return is_gzip(head) || is_zstd(head); }
-
-InputFile::InputFile(const std::string& path) : file_(path, O_RDONLY), size_(file_.size()) {
-  const std::string head = file_.read_at(0, 4);
-  if (is_gzip(head)) decompressor_ = std::make_unique<Gzip>();
-  if (is_zstd(head)) decompressor_ = std::make_unique<Zstd>();
+bool is_compressed(std::string_view head) {
+  return is_gzip(head) || is_zstd(head) || is_for_libarchive(head);
 }
+
+void refuse_inflation(int64_t bytes_on_disk, int64_t unpacked_bytes) {
+  constexpr int64_t kAlwaysAllowed = int64_t{32} << 20;
+  constexpr int64_t kMostFactor = 200;
+  if (unpacked_bytes <= kAlwaysAllowed + kMostFactor * bytes_on_disk) return;
+  refuse(
+      "this file of {} unpacks to more than the limit, which is {} plus {} times its size; if it is real "
+      "data, "
+      "store it uncompressed",
+      format_bytes(bytes_on_disk), format_bytes(kAlwaysAllowed), kMostFactor);
+}
+
+InputFile::InputFile(const std::string& path) : file_(path, O_RDONLY), size_(file_.size()) {}
 
 InputFile::~InputFile() = default;
 
+std::string_view InputFile::read_packed() {
+  packed_ = file_.read_at(offset_, kBlockBytes);
+  offset_ += std::ssize(packed_);
+  return packed_;
+}
+
 size_t InputFile::decompress(std::span<char> out) {
   while (true) {
-    if (unread_.empty()) {
-      packed_ = file_.read_at(offset_, kBlockBytes);
-      offset_ += std::ssize(packed_);
-      unread_ = packed_;
-    }
+    if (unread_.empty()) unread_ = read_packed();
     const bool at_end = unread_.empty();
     if (const size_t count = decompressor_->run(unread_, out)) return count;
     if (!at_end) continue;
@@ -124,15 +144,37 @@ size_t InputFile::decompress(std::span<char> out) {
   }
 }
 
+size_t InputFile::read(std::span<char> out) {
+  if (offset_ == 0) {
+    const std::string head = file_.read_at(0, 16);
+    if (is_gzip(head)) decompressor_ = std::make_unique<Gzip>();
+    if (is_zstd(head)) decompressor_ = std::make_unique<Zstd>();
+    if (is_for_libarchive(head)) {
+      archive_ =
+          std::make_unique<ArchiveReader>(ArchiveReader::Kind::kCompressed, [this] { return read_packed(); });
+      if (!archive_->next_member()) archive_.reset();
+    }
+  }
+  if (!archive_ && !decompressor_) {
+    const size_t count = file_.read_at(offset_, out);
+    offset_ += static_cast<int64_t>(count);
+    return count;
+  }
+  const size_t count = archive_ ? archive_->read(out) : decompress(out);
+  refuse_inflation(size_, unpacked_bytes_ += static_cast<int64_t>(count));
+  return count;
+}
+
 bool InputFile::fill() {
+  const bool is_first = offset_ == 0;
   buffer_.erase(0, begin_);
   begin_ = 0;
   const size_t held = buffer_.size();
   buffer_.resize(held + kBlockBytes);
-  const std::span<char> room = std::span(buffer_).subspan(held);
-  const size_t count = decompressor_ ? decompress(room) : file_.read_at(offset_, room);
-  if (!decompressor_) offset_ += static_cast<int64_t>(count);
+  const size_t count = read(std::span(buffer_).subspan(held));
   buffer_.resize(held + count);
+  if (is_first) wide_text_ = WideTextDecoder::create(buffer_);
+  if (wide_text_) buffer_.replace(held, count, wide_text_->decode(std::string_view(buffer_).substr(held)));
   return count > 0;
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/data/record_reader.h"
 
 namespace titan {
 namespace {
@@ -98,6 +99,7 @@ std::optional<simdjson::dom::element> field_of(simdjson::dom::object object, std
   if (const auto whole = member_of(object, path)) return whole;
   const size_t dot = path.find('.');
   const auto parent = dot == std::string_view::npos ? std::nullopt : member_of(object, path.substr(0, dot));
+  if (parent && parent->is_null()) return parent;
   if (!parent || parent->get(object) != simdjson::SUCCESS) return std::nullopt;
   return field_of(object, path.substr(dot + 1));
 }
@@ -114,7 +116,7 @@ std::string list_fields(simdjson::dom::object object) {
 
 }  // namespace
 
-std::string text_of_json_record(std::string_view record, std::string_view field) {
+std::optional<std::string> text_of_json_record(std::string_view record, std::string_view field) {
   thread_local simdjson::dom::parser parser;
   simdjson::dom::element root;
   simdjson::error_code error = parser.parse(record.data(), record.size()).get(root);
@@ -122,14 +124,19 @@ std::string text_of_json_record(std::string_view record, std::string_view field)
     const std::string repaired = without_python_extensions(record);
     error = parser.parse(repaired.data(), repaired.size()).get(root);
   }
-  simdjson::dom::object object;
-  if (error != simdjson::SUCCESS || root.get(object) != simdjson::SUCCESS) refuse_record(record, error);
-
-  const std::optional<simdjson::dom::element> value = field_of(object, field);
-  if (!value) {
-    refuse("there is no \"{}\" field, only: {}; name the one that holds the document in training.text_field",
-           field, list_fields(object));
+  if (error != simdjson::SUCCESS) refuse_record(record, error);
+  std::optional<simdjson::dom::element> value = root;
+  if (simdjson::dom::object object; root.get(object) == simdjson::SUCCESS) {
+    value = field_of(object, field);
+    if (!value) {
+      throw MissingField(fmt::format(
+          "there is no \"{}\" field, only: {}; name the one that holds the document in training.text_field",
+          field, list_fields(object)));
+    }
+  } else if (!root.is_string() && !root.is_null()) {
+    refuse_record(record, error);
   }
+  if (value->is_null()) return std::nullopt;
   std::string_view text;
   if (value->get(text) != simdjson::SUCCESS) {
     refuse("\"{}\" must be a string, but is {:.40}", field, simdjson::minify(*value));

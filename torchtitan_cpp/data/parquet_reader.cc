@@ -1,5 +1,4 @@
-#include "torchtitan_cpp/data/parquet_reader.h"
-
+// The rows of a Parquet or Arrow file, read by the program titan-parquet.
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -9,6 +8,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <vector>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
@@ -16,6 +16,7 @@
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/data/open_file.h"
 #include "torchtitan_cpp/data/parquet/protocol.h"
+#include "torchtitan_cpp/data/record_reader.h"
 
 namespace titan {
 namespace {
@@ -80,8 +81,9 @@ class ParquetReader final : public RecordReader {
     ++row_;
     const int64_t length = next_frame();
     finished_ = length == parquet_protocol::kEnd;
-    if (finished_ && row_ - 1 != rows_) refuse("the Parquet file is damaged: it should have {} rows", rows_);
+    if (finished_ && row_ - 1 != rows_) refuse("the file is damaged: it should have {} rows", rows_);
     if (finished_) return std::nullopt;
+    if (length == parquet_protocol::kNull) return Record{.line = row_, .is_null = true};
     if (length < 0) refuse_mismatch();
     if (length > int64_t{kMostRecordBytes}) {
       refuse("this text is longer than the limit of {}", format_bytes(kMostRecordBytes));
@@ -125,11 +127,12 @@ class ParquetReader final : public RecordReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> open_parquet(const std::string& path, const std::string& column) {
+std::unique_ptr<RecordReader> open_parquet_or_arrow(const std::string& path, const std::string& column) {
   refuse_placeholder(path, OpenFile(path, O_RDONLY).read_at(0, 64));
   if (access(parquet_helper().c_str(), X_OK) != 0) {
     refuse(
-        "{} is Parquet, which needs {}. Run scripts/enable_parquet.sh in the source tree: it gets Apache "
+        "{} is Parquet or Arrow, which need {}. Run scripts/enable_parquet.sh in the source tree: it gets "
+        "Apache "
         "Arrow from PyPI or conda-forge, or uses one that is installed. Or convert the file to JSON Lines",
         path, parquet_helper());
   }

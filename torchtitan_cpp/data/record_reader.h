@@ -7,20 +7,28 @@
 #include <string>
 #include <string_view>
 
-#include "torchtitan_cpp/data/dataset.h"
-#include "torchtitan_cpp/tokenizers/tokenizer.h"
+#include "torchtitan_cpp/base/error.h"
 
 namespace titan {
 
-// Of one JSON record or Parquet value.
+class Tokenizer;
+
+// Of one JSON record or one cell of a table.
 inline constexpr size_t kMostRecordBytes = size_t{256} << 20;
 
 // A whole document, or a part of a long one that can be encoded by itself.
 struct Record {
   std::string bytes;  // of a JSON file, one value, not yet parsed; otherwise valid UTF-8
-  int64_t line = 0;   // from 1; in Parquet, the row
+  int64_t line = 0;   // from 1; in Parquet and Arrow, the row
   bool begins_document = true;
   bool ends_document = true;
+  bool is_null = false;
+};
+
+// A file is whole, but has no training.text_field.
+class MissingField : public Refusal {
+ public:
+  using Refusal::Refusal;
 };
 
 class RecordReader {
@@ -41,9 +49,14 @@ class RecordReader {
   virtual double fraction_read() const = 0;
 };
 
-// The tokenizer says where a long text may be cut, and must outlive the reader.
-std::unique_ptr<RecordReader> open_records(const DataFile& file, const std::string& text_field,
-                                           const Tokenizer& tokenizer);
+std::unique_ptr<RecordReader> open_json(const std::string& path);
+std::unique_ptr<RecordReader> open_csv(const std::string& path, const std::string& column);
+std::unique_ptr<RecordReader> open_parquet_or_arrow(const std::string& path, const std::string& column);
+
+// The tokenizer says where a long text may be cut, and must outlive the reader. Unless it is empty,
+// `separator` ends a document.
+std::unique_ptr<RecordReader> open_plain_text(const std::string& path, const Tokenizer& tokenizer,
+                                              std::string separator);
 
 // Refuses a file that starts like a Git LFS pointer or a web page, which failed downloads leave behind.
 void refuse_placeholder(const std::string& path, std::string_view head);

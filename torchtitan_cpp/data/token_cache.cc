@@ -1,6 +1,7 @@
 #include "torchtitan_cpp/data/token_cache.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@
 #include <cstring>
 #include <filesystem>
 #include <mutex>
+#include <sstream>
 
 #include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/base/files.h"
@@ -47,6 +49,8 @@ IdType id_type_for(const Tokenizer& tokenizer) {
 }
 
 bool is_present(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+std::string nulls_file(const std::string& entry) { return fs::path(entry).replace_extension(".nulls"); }
 
 // What the file system knows of a file, which changes whenever its content does.
 struct Stamp {
@@ -129,9 +133,20 @@ class Draft {
       file_.emplace(fmt::format("{}/{:016x}", folder, random), O_WRONLY | O_CREAT | O_EXCL);
     });
   }
-  ~Draft() { unlink(file_->path().c_str()); }
+  ~Draft() {
+    unlink(file_->path().c_str());
+    std::error_code ignored;
+    if (!scratch_.empty()) fs::remove_all(scratch_, ignored);
+  }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
+
+  // A folder that lasts as long as the draft.
+  const std::string& create_scratch() {
+    scratch_ = file_->path() + ".members";
+    blaming_the_cache([&] { create_folder(scratch_); });
+    return scratch_;
+  }
 
   void append(std::span<const int32_t> ids) {
     const int64_t width = bytes_of(type_);
@@ -145,13 +160,14 @@ class Draft {
   }
 
   // An entry that is there already stays: on NFS, replacing it would fail those who have it open.
-  void publish(int64_t documents, const std::string& path) {
+  void publish(TextCounts counts, const std::string& path) {
     write_blocks(encoder_.finish());
     const EntryHeader header{
-        .id_bytes = static_cast<uint32_t>(bytes_of(type_)), .tokens = tokens_, .documents = documents};
+        .id_bytes = static_cast<uint32_t>(bytes_of(type_)), .tokens = tokens_, .documents = counts.documents};
     write(0, &header, sizeof(header));
     blaming_the_cache([&] {
       file_->sync();
+      if (counts.nulls > 0) write_file_atomically(nulls_file(path), std::to_string(counts.nulls));
       if (link(file_->path().c_str(), path.c_str()) == 0 || errno == EEXIST) return;
       if (rename(file_->path().c_str(), path.c_str()) != 0)
         refuse("cannot create {}: {}", path, system_error_text());
@@ -172,7 +188,7 @@ class Draft {
     std::error_code error;
     for (fs::directory_iterator draft(folder, error), end; draft != end; draft.increment(error)) {
       if (const auto written = draft->last_write_time(error); !error && written < long_ago)
-        fs::remove(*draft, error);
+        fs::remove_all(*draft, error);
     }
   }
 
@@ -187,6 +203,7 @@ class Draft {
 
   IdType type_;
   std::optional<OpenFile> file_;
+  std::string scratch_;
   CheckedEncoder encoder_;
   int64_t end_ = sizeof(EntryHeader);
   int64_t tokens_ = 0;
@@ -211,13 +228,21 @@ bool TokenCache::keeps(const Dataset& dataset, const DataFile& file) {
   constexpr int64_t kSmallBytes = int64_t{64} << 10;
   if (file.format == DataFormat::kTokenFile) return false;
   if (dataset.files.size() <= kManyFiles || file.bytes >= kSmallBytes) return true;
-  return file.fetch || file.format == DataFormat::kParquet ||
-         is_compressed(OpenFile(file.path, O_RDONLY).read_at(0, 4));
+  const bool is_text = file.format == DataFormat::kJson || file.format == DataFormat::kCsv ||
+                       file.format == DataFormat::kPlainText;
+  return file.fetch || !is_text || is_compressed(OpenFile(file.path, O_RDONLY).read_at(0, 16));
 }
 
+// The default rules add nothing, so that entries from before there were rules are found.
 std::string TokenCache::key_of(const DataFile& file, const std::string& identity) const {
-  return checksum_of(fmt::format("{:x} {} {}\n{}", tokenizer_->fingerprint(), name_of(file.format),
-                                 file.format == DataFormat::kPlainText ? "" : options_.text_field, identity));
+  const TextRules& rules = options_.rules;
+  std::string key = fmt::format("{:x} {} {}\n{}", tokenizer_->fingerprint(), name_of(file.format),
+                                file.format == DataFormat::kPlainText ? "" : options_.text_field, identity);
+  if (!rules.adds_bos) key += "\nno BOS";
+  if (rules.eos_ends_plain_text && !has_fields(file.format)) key += "\nEOS separates";
+  if (!rules.markers.empty()) key += fmt::format("\nmarkers {}", fmt::join(rules.markers, " "));
+  if (!file.split.empty()) key += "\nsplit " + file.split;
+  return checksum_of(key);
 }
 
 std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
@@ -227,7 +252,7 @@ std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
   auto entry = std::make_unique<OpenFile>(path, O_RDONLY);
   EntryHeader header;
   const size_t count = entry->read_at(0, std::span(reinterpret_cast<char*>(&header), sizeof(header)));
-  const IdArray ids{sizeof(header), id_type_for(*tokenizer_), header.tokens, header.documents};
+  IdArray ids{sizeof(header), id_type_for(*tokenizer_), header.tokens, TextCounts{header.documents}};
   const int64_t width = bytes_of(ids.type);
   const bool header_fits =
       count == sizeof(header) && header.magic == EntryHeader().magic && header.version == kCacheVersion &&
@@ -238,6 +263,7 @@ std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
     unlink(path.c_str());
     return nullptr;
   }
+  if (is_present(nulls_file(path))) std::istringstream(read_file(nulls_file(path))) >> ids.text->nulls;
   return std::make_shared<TokenFile>(std::move(entry), ids, tokenizer_->vocab_size());
 }
 
@@ -251,7 +277,8 @@ std::shared_ptr<const TokenFile> TokenCache::find_by_stamp(const DataFile& file)
 void TokenCache::build_entry(const DataFile& file, const std::string& content, const std::string& stamp,
                              const Work& work) const {
   Draft draft(folder() + "/drafts", id_type_for(*tokenizer_));
-  const int64_t documents = encode_file(file, options_.text_field, *tokenizer_, work.threads, work.stop,
+  const std::string scratch = file.format == DataFormat::kArchive ? draft.create_scratch() : "";
+  const TextCounts counts = encode_file(file, options_, *tokenizer_, {work.threads, work.stop, scratch},
                                         [&](std::span<const int32_t> ids, double fraction) {
                                           draft.append(ids);
                                           work.progress(fraction);
@@ -259,7 +286,7 @@ void TokenCache::build_entry(const DataFile& file, const std::string& content, c
   if (Stamp(file.path).name != stamp && digest_of_content(file.path, work) != content) {
     refuse("{} changed while it was being tokenized; start again once it is complete", file.path);
   }
-  draft.publish(documents, fmt::format("{}/{}.tokens", folder(), key_of(file, content)));
+  draft.publish(counts, fmt::format("{}/{}.tokens", folder(), key_of(file, content)));
 }
 
 std::shared_ptr<const TokenFile> TokenCache::find_or_build(const DataFile& file, const Work& work) const {
@@ -285,13 +312,13 @@ std::shared_ptr<const TokenFile> TokenCache::find_or_build(const DataFile& file,
 std::shared_ptr<const TokenFile> TokenCache::try_open(const Dataset& dataset, const DataFile& file,
                                                       const Work& work) const {
   if (file.format == DataFormat::kTokenFile)
-    return std::make_shared<TokenFile>(open_token_file(file.path, options_.vocab_size));
+    return std::make_shared<TokenFile>(open_token_file(file.path, options_.vocab_size, options_.token_dtype));
   if (!keeps(dataset, file)) {
     std::vector<int32_t> all;
-    const int64_t documents = encode_file(
-        file, options_.text_field, *tokenizer_, 1, work.stop,
+    const TextCounts counts = encode_file(
+        file, options_, *tokenizer_, {.stop = work.stop},
         [&](std::span<const int32_t> ids, double) { all.insert(all.end(), ids.begin(), ids.end()); });
-    return std::make_shared<TokenFile>(std::move(all), documents);
+    return std::make_shared<TokenFile>(std::move(all), counts);
   }
   if (auto tokens = find_by_stamp(file)) return tokens;
   Claim claim(fmt::format("{}/locks/{}", folder(), key_of(file, fs::absolute(file.path).lexically_normal())));

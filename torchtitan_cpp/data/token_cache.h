@@ -10,17 +10,10 @@
 
 #include "torchtitan_cpp/data/dataset.h"
 #include "torchtitan_cpp/data/token_file.h"
+#include "torchtitan_cpp/data/token_options.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
 
 namespace titan {
-
-// How files become tokens.
-struct TokenOptions {
-  std::string text_field = "text";
-  std::string cache_dir;   // empty: under XDG_CACHE_HOME
-  int64_t vocab_size = 0;  // the model's, which bounds the ids of token files; 0: the tokenizer's
-  bool verify = false;     // read each entry whole when it is opened, and replace it if it is damaged
-};
 
 // Safe to use from several threads, processes and hosts at once.
 class TokenCache {
@@ -48,6 +41,7 @@ class TokenCache {
   static bool keeps(const Dataset& dataset, const DataFile& file);
 
   std::string folder() const;
+  const TokenOptions& options() const { return options_; }
 
  private:
   std::string key_of(const DataFile& file, const std::string& identity) const;

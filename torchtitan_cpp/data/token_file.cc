@@ -7,6 +7,9 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <map>
+#include <ranges>
+#include <sstream>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
@@ -39,6 +42,8 @@ int64_t id_at(std::string_view bytes, IdType type, size_t index) {
       return number_at<int16_t>(bytes, 2 * index);
     case IdType::kInt32:
       return number_at<int32_t>(bytes, 4 * index);
+    case IdType::kUint32:
+      return number_at<uint32_t>(bytes, 4 * index);
     case IdType::kInt64:
       return number_at<int64_t>(bytes, 8 * index);
   }
@@ -113,7 +118,60 @@ IdArray megatron_ids(const OpenFile& file, const OpenFile& index) {
   return ids;
 }
 
-IdArray find_ids(const OpenFile& file) {
+// A magic string, the version, the header's length, and a Python dict. The rows of a matrix follow one
+// another.
+IdArray numpy_ids(const OpenFile& file, std::string_view head) {
+  const bool is_version_1 = number_at<uint8_t>(head, 6) == 1;
+  const int64_t begin = is_version_1 ? 10 : 12;
+  const int64_t length = is_version_1 ? number_at<uint16_t>(head, 8) : number_at<uint32_t>(head, 8);
+  const std::string header = file.read_at(begin, std::min<int64_t>(length, 1024));
+  static const std::map<std::string, IdType> types = {
+      {"|u1", IdType::kUint8},  {"|i1", IdType::kInt8},  {"<u2", IdType::kUint16}, {"<i2", IdType::kInt16},
+      {"<u4", IdType::kUint32}, {"<i4", IdType::kInt32}, {"<u8", IdType::kInt64},  {"<i8", IdType::kInt64}};
+  const auto type = std::ranges::find_if(types, [&](const auto& each) {
+    return header.find("'descr': '" + each.first + '\'') != std::string::npos;
+  });
+  const size_t shape = header.find("'shape': (");
+  if (type == types.end() || shape == std::string::npos ||
+      header.find("'fortran_order': False") == std::string::npos) {
+    refuse("{} must hold little-endian integers in C order, but holds {:.100}", file.path(),
+           header.substr(0, header.find('}') + 1));
+  }
+  IdArray ids{begin + length, type->second, 1};
+  std::istringstream extents(header.substr(header.find('(', shape) + 1));
+  for (int64_t extent = 0; extents >> extent; extents.ignore()) {
+    if (extent < 0 || __builtin_mul_overflow(ids.tokens, extent, &ids.tokens) || ids.tokens > file.size())
+      refuse("{} is smaller than its header says; is it cut short? Copy it again", file.path());
+  }
+  require_size(file, ids, "its header");
+  return ids;
+}
+
+// A type that is too wide gives ids outside the vocabulary. One that is too narrow would pass unseen, but for
+// the zeros that every other id then is.
+IdArray bare_ids(const OpenFile& file, const std::string& dtype) {
+  static const std::map<std::string, IdType> types = {{"uint8", IdType::kUint8}, {"uint16", IdType::kUint16},
+                                                      {"int16", IdType::kInt16}, {"uint32", IdType::kUint32},
+                                                      {"int32", IdType::kInt32}, {"int64", IdType::kInt64}};
+  const IdType type = types.at(dtype);
+  const int64_t width = bytes_of(type);
+  if (file.size() % width != 0)
+    refuse("{} has {} bytes, which are no whole number of {}; check training.token_dtype", file.path(),
+           file.size(), dtype);
+  constexpr size_t kPairs = 512;
+  const std::string head = file.read_at(0, 2 * kPairs * width);
+  const size_t pairs = head.size() / width / 2;
+  size_t halves = 0;
+  for (size_t i = 0; i < pairs; ++i)
+    halves += id_at(head, type, 2 * i) > 3 && id_at(head, type, 2 * i + 1) <= 3 ? 1 : 0;
+  const auto is_small = [&](size_t i) { return id_at(head, type, 2 * i + 1) <= 3; };
+  if (pairs >= 16 && halves >= pairs / 8 && std::ranges::all_of(std::views::iota(size_t{0}, pairs), is_small))
+    refuse("as {}, every other id of {} is next to zero, so they are wider; check training.token_dtype",
+           dtype, file.path());
+  return {0, type, file.size() / width};
+}
+
+IdArray find_ids(const OpenFile& file, const std::string& dtype) {
   const std::string head = file.read_at(0, 64);
   refuse_placeholder(file.path(), head);
   const std::string stem = file.path().substr(0, file.path().rfind('.'));
@@ -121,14 +179,19 @@ IdArray find_ids(const OpenFile& file) {
     if (access(index.c_str(), F_OK) == 0) return megatron_ids(file, OpenFile(index, O_RDONLY));
   }
   if (const std::optional<IdArray> ids = llm_c_ids(file, head)) return *ids;
-  refuse("{} has neither llm.c's header nor Megatron's {}.idx beside it, so the type of its ids is unknown",
-         file.path(), stem);
+  if (head.starts_with("\x93NUMPY")) return numpy_ids(file, head);
+  if (!dtype.empty()) return bare_ids(file, dtype);
+  refuse(
+      "{} has no header of llm.c's or NumPy's, and no {}.idx of Megatron's beside it; give the type of its "
+      "ids as "
+      "training.token_dtype",
+      file.path(), stem);
 }
 
 }  // namespace
 
 int64_t bytes_of(IdType type) {
-  constexpr std::array<int64_t, 6> kBytes = {1, 1, 2, 2, 4, 8};
+  constexpr std::array<int64_t, 7> kBytes = {1, 1, 2, 2, 4, 4, 8};
   return kBytes.at(static_cast<size_t>(type));
 }
 
@@ -142,8 +205,8 @@ TokenFile::TokenFile(std::unique_ptr<OpenFile> file, const IdArray& ids, int64_t
   file_.reset();
 }
 
-TokenFile::TokenFile(std::vector<int32_t> ids, int64_t documents)
-    : ids_{.tokens = std::ssize(ids), .documents = documents}, held_(std::move(ids)) {}
+TokenFile::TokenFile(std::vector<int32_t> ids, TextCounts text)
+    : ids_{.tokens = std::ssize(ids), .text = text}, held_(std::move(ids)) {}
 
 std::string TokenFile::read_bytes(int64_t first, int64_t count) const {
   const int64_t width = bytes_of(ids_.type);
@@ -177,9 +240,9 @@ void TokenFile::read(int64_t first, std::span<int32_t> out) const {
   }
 }
 
-TokenFile open_token_file(const std::string& path, int64_t vocab_size) {
+TokenFile open_token_file(const std::string& path, int64_t vocab_size, const std::string& dtype) {
   auto file = std::make_unique<OpenFile>(path, O_RDONLY);
-  const IdArray ids = find_ids(*file);
+  const IdArray ids = find_ids(*file, dtype);
   return TokenFile(std::move(file), ids, vocab_size);
 }
 

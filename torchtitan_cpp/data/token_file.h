@@ -12,18 +12,24 @@
 
 namespace titan {
 
-enum class IdType : uint8_t { kUint8, kInt8, kUint16, kInt16, kInt32, kInt64 };
+enum class IdType : uint8_t { kUint8, kInt8, kUint16, kInt16, kInt32, kUint32, kInt64 };
 
 int64_t bytes_of(IdType type);
+
+// Of text that we have tokenized.
+struct TextCounts {
+  int64_t documents = 0;
+  int64_t nulls = 0;  // records that were skipped, since their text is null
+};
 
 // Ids on disk, little-endian. Those of the token cache lie in checked blocks, and others back to back.
 struct IdArray {
   int64_t offset = 0;
   IdType type = IdType::kInt32;
   int64_t tokens = 0;
-  std::optional<int64_t> documents;  // of text that we have tokenized
+  std::optional<TextCounts> text;
 
-  bool is_cached() const { return documents.has_value(); }
+  bool is_cached() const { return text.has_value(); }
 };
 
 // A large file is read in place with pread. Unlike a mapping, that leaves no pages or page tables in the
@@ -32,14 +38,16 @@ struct IdArray {
 class TokenFile {
  public:
   TokenFile(std::unique_ptr<OpenFile> file, const IdArray& ids, int64_t vocab_size);
-  TokenFile(std::vector<int32_t> ids, int64_t documents);
+  TokenFile(std::vector<int32_t> ids, TextCounts text);
 
   int64_t size() const { return ids_.tokens; }
-  std::optional<int64_t> documents() const { return ids_.documents; }
+  const std::optional<TextCounts>& text() const { return ids_.text; }
   bool is_in_memory() const { return file_ == nullptr; }
 
   // Whether there is more than BOS and EOS.
-  bool has_text() const { return size() > 2 * ids_.documents.value_or(0); }
+  bool has_text(bool with_bos) const {
+    return size() > (with_bos ? 2 : 1) * ids_.text.value_or(TextCounts()).documents;
+  }
 
   // Refuses damage, and an id outside the vocabulary, naming the file and the place.
   void read(int64_t first, std::span<int32_t> out) const;
@@ -53,7 +61,8 @@ class TokenFile {
   std::vector<int32_t> held_;
 };
 
-// A .bin file of llm.c's, or of Megatron's with its .idx beside it.
-TokenFile open_token_file(const std::string& path, int64_t vocab_size);
+// A file of llm.c's, of Megatron's with its .idx beside it, or of NumPy's; or else bare ids of the type
+// `dtype`.
+TokenFile open_token_file(const std::string& path, int64_t vocab_size, const std::string& dtype);
 
 }  // namespace titan

@@ -52,6 +52,9 @@ std::shared_ptr<const TokenFile> TokenSupply::open(const Dataset& dataset, const
   std::shared_ptr<const TokenFile> tokens = cache_.try_open(dataset, file, work);
   allow_work_ahead(true);
   if (!tokens) tokens = cache_.open(dataset, file, work);
+  if (const std::optional<TextCounts>& text = tokens->text();
+      text && text->nulls > 0 && has_logged_nulls_.insert(&file).second)
+    log_info("{}: skipped {} null texts", file.path, text->nulls);
 
   constexpr int64_t kOverheadInTokens = 64;
   if (tokens->is_in_memory() && tokens_kept_ < kMostTokensKept) {

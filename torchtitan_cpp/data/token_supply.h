@@ -26,6 +26,8 @@ class TokenSupply {
   std::shared_ptr<const TokenFile> open(const Dataset& dataset, const DataFile& file,
                                         const std::stop_token& stop);
 
+  bool has_text(const TokenFile& tokens) const { return tokens.has_text(cache_.options().rules.adds_bos); }
+
   // How many of the files after the current one to expect.
   int64_t files_ahead(const Dataset& dataset) const;
 
@@ -38,6 +40,7 @@ class TokenSupply {
   // Small files stay, so that each pass over a small corpus does not look them up again.
   std::map<const DataFile*, std::shared_ptr<const TokenFile>> kept_;
   int64_t tokens_kept_ = 0;
+  std::set<const DataFile*> has_logged_nulls_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -26,9 +26,9 @@ void append_id(std::string& text, int32_t id, bool is_open, bool begins, bool en
 
 // Returns the number of documents, and prints them unless `out` is null. One ends with EOS, or before BOS:
 // token files may have either alone, and the two may be one id.
-int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, std::FILE* out) {
+int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, bool adds_bos, std::FILE* out) {
   constexpr int64_t kBlockTokens = int64_t{1} << 16;
-  const int32_t bos = tokenizer.bos();
+  const int32_t bos = adds_bos || !tokens.text() ? tokenizer.bos() : kNoToken;
   const int32_t eos = tokenizer.eos();
   int64_t documents = 0;
   bool is_open = false;
@@ -55,8 +55,11 @@ int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, std:
 // The totals and the progress bar, for several threads.
 class Tally {
  public:
-  explicit Tally(const Dataset& dataset)
-      : dataset_(dataset), fractions_(dataset.files.size()), bar_("Tokenizing " + dataset.name) {
+  Tally(const Dataset& dataset, const TextRules& rules)
+      : dataset_(dataset),
+        adds_bos_(rules.adds_bos),
+        fractions_(dataset.files.size()),
+        bar_("Tokenizing " + dataset.name) {
     for (const DataFile& file : dataset.files) size_ += size_of(file);
   }
 
@@ -71,7 +74,8 @@ class Tally {
     const std::scoped_lock lock(mutex_);
     totals_.documents += documents;
     totals_.tokens += tokens.size();
-    has_text_ = has_text_ || tokens.has_text();
+    totals_.nulls += tokens.text().value_or(TextCounts()).nulls;
+    has_text_ = has_text_ || tokens.has_text(adds_bos_);
   }
 
   DatasetTotals totals() const {
@@ -84,6 +88,7 @@ class Tally {
   static double size_of(const DataFile& file) { return static_cast<double>(file.bytes + 1); }
 
   const Dataset& dataset_;
+  bool adds_bos_;
   std::mutex mutex_;
   std::vector<double> fractions_;
   double size_ = 0;
@@ -121,7 +126,7 @@ DatasetTotals tokenize_ahead(const Dataset& dataset, const TokenOptions& options
   const int cores = usable_cores();
   const auto lanes = static_cast<int>(std::min(std::ssize(dataset.files), ceil_div(cores, kThreadsPerFile)));
   const auto threads = static_cast<int>(ceil_div(cores, lanes));
-  Tally tally(dataset);
+  Tally tally(dataset, options.rules);
   std::vector<uint8_t> is_done(dataset.files.size());
   // The first round passes over the files that other processes are working on.
   for (const auto open : {&TokenCache::try_open, &TokenCache::open}) {
@@ -130,8 +135,10 @@ DatasetTotals tokenize_ahead(const Dataset& dataset, const TokenOptions& options
       const auto tokens = (cache.*open)(
           dataset, dataset.files[i], {threads, stop, [&](double fraction) { tally.advance(i, fraction); }});
       if (!tokens) return;
-      const std::optional<int64_t> documents = tokens->documents();
-      tally.finish(i, *tokens, documents ? *documents : scan_documents(*tokens, tokenizer, nullptr));
+      const std::optional<TextCounts>& text = tokens->text();
+      tally.finish(
+          i, *tokens,
+          text ? text->documents : scan_documents(*tokens, tokenizer, options.rules.adds_bos, nullptr));
       is_done[i] = 1;
     });
   }
@@ -141,12 +148,12 @@ DatasetTotals tokenize_ahead(const Dataset& dataset, const TokenOptions& options
 DatasetTotals print_documents(const Dataset& dataset, const TokenOptions& options, const Tokenizer& tokenizer,
                               std::FILE* out) {
   const TokenCache cache(options, tokenizer);
-  Tally tally(dataset);
+  Tally tally(dataset, options.rules);
   for (size_t i = 0; i < dataset.files.size(); ++i) {
     const auto tokens =
         cache.open(dataset, dataset.files[i],
                    {usable_cores(), {}, [&](double fraction) { tally.advance(i, fraction); }});
-    tally.finish(i, *tokens, scan_documents(*tokens, tokenizer, out));
+    tally.finish(i, *tokens, scan_documents(*tokens, tokenizer, options.rules.adds_bos, out));
   }
   check(std::fflush(out) == 0, "cannot write the token ids");
   return tally.totals();

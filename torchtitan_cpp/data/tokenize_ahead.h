@@ -12,6 +12,7 @@ namespace titan {
 struct DatasetTotals {
   int64_t documents = 0;
   int64_t tokens = 0;  // BOS and EOS included
+  int64_t nulls = 0;   // records that were skipped
 };
 
 // Puts every file of text into the cache, on all cores, and checks every id of the token files. Processes

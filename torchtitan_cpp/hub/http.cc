@@ -9,7 +9,7 @@
 #include <exception>
 #include <memory>
 
-#include "torchtitan_cpp/hub/shared_library.h"
+#include "torchtitan_cpp/base/shared_library.h"
 
 namespace titan {
 namespace {
@@ -19,7 +19,7 @@ constexpr long kConnectSeconds = 20;
 constexpr long kStallSeconds = 60;
 
 struct Curl {
-  SharedLibrary library{"libcurl.so.4"};
+  SharedLibrary library{"libcurl.so.4", "downloading"};
   decltype(curl_easy_init)* easy_init = TITAN_FIND_FUNCTION(library, curl_easy_init);
   decltype(curl_easy_cleanup)* easy_cleanup = TITAN_FIND_FUNCTION(library, curl_easy_cleanup);
   decltype(curl_easy_setopt)* easy_setopt = TITAN_FIND_FUNCTION(library, curl_easy_setopt);

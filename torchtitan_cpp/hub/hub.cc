@@ -129,6 +129,11 @@ bool is_hash(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
+bool is_hub_offline() {
+  const std::string offline = variable("HF_HUB_OFFLINE", "0");
+  return offline.find_first_of("1TtYy") == 0 || offline == "on" || offline == "ON";
+}
+
 Hub::Hub()
     : endpoint_(variable("HF_ENDPOINT", "https://huggingface.co")),
       home_(path_variable("HF_HOME",
@@ -154,10 +159,7 @@ std::string Hub::token() const {
 
 HttpResponse Hub::send(const std::string& route, HttpRequest request) {
   request.url = endpoint_ + route;
-  const std::string offline = variable("HF_HUB_OFFLINE", "0");
-  if (offline.find_first_of("1TtYy") == 0 || offline == "on" || offline == "ON") {
-    refuse("{} is needed, but HF_HUB_OFFLINE is set", request.url);
-  }
+  if (is_hub_offline()) refuse("{} is needed, but HF_HUB_OFFLINE is set", request.url);
   request.token = token();
   request.on_start = [this, start = std::move(request.on_start)](const HttpResponse& response) {
     is_reachable_ = true;

@@ -55,6 +55,9 @@ class Hub {
   std::atomic<bool> is_reachable_ = false;
 };
 
+// By HF_HUB_OFFLINE.
+bool is_hub_offline();
+
 // Whether it is `digits` lower-case hexadecimal digits.
 bool is_hash(std::string_view text, size_t digits);
 

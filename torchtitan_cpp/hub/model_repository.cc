@@ -3,6 +3,7 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <utility>
 
@@ -12,6 +13,8 @@ namespace titan {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::array kTokenizerFiles = {"tokenizer.json", "tokenizer.model", "original/tokenizer.model"};
 
 // Whether it stays inside any folder that it is joined to.
 bool is_plain_path(const std::string& name) {
@@ -47,6 +50,11 @@ void link_to(const fs::path& blob, const fs::path& link) {
 
 }  // namespace
 
+std::string repository_cache(const Hub& hub, std::string name) {
+  if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
+  return fmt::format("{}/models--{}", hub.cache(), name);
+}
+
 ModelRepository::ModelRepository(Options options) : options_(std::move(options)) {
   const std::string& name = options_.name;
   if (!is_plain_path(name) || percent_encode(name, true) != name || std::ranges::count(name, '/') > 1) {
@@ -70,9 +78,7 @@ ModelRepository::ModelRepository(Options options) : options_(std::move(options))
 
   folder_ = options_.folder;
   if (!folder_.empty()) return;
-  std::string flat = name;
-  if (const size_t slash = flat.find('/'); slash != std::string::npos) flat.replace(slash, 1, "--");
-  cache_ = fmt::format("{}/models--{}", hub_.cache(), flat);
+  cache_ = repository_cache(hub_, name);
   folder_ = fmt::format("{}/snapshots/{}", cache_, commit_);
 }
 
@@ -105,22 +111,30 @@ void ModelRepository::download_config() {
   if (files_.contains("generation_config.json")) download("generation_config.json");
 }
 
+bool ModelRepository::has_tokenizer() const {
+  return std::ranges::any_of(kTokenizerFiles, [&](const char* file) { return files_.contains(file); });
+}
+
 void ModelRepository::download_tokenizer() {
-  bool found = false;
-  for (const char* file : {"tokenizer.json", "tokenizer.model", "original/tokenizer.model"}) {
-    if (!files_.contains(file)) continue;
-    download(file);
-    found = true;
+  if (!has_tokenizer()) refuse("{} has no tokenizer.json and no tokenizer.model", options_.name);
+  for (const char* file : kTokenizerFiles) {
+    if (files_.contains(file)) download(file);
   }
-  if (!found) refuse("{} has no tokenizer.json and no tokenizer.model", options_.name);
   for (const char* file :
        {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "config.json"}) {
     if (files_.contains(file)) download(file);
   }
+  for (const std::string& file : files_) {
+    if (file.starts_with("additional_chat_templates/")) download(file);
+  }
 }
 
 void ModelRepository::download_weights() {
-  const std::string single = "model.safetensors";
+  const auto has = [&](const std::string& file) {
+    return files_.contains(file) || files_.contains(file + ".index.json");
+  };
+  const std::string single =
+      !has("model.safetensors") && has("pytorch_model.bin") ? "pytorch_model.bin" : "model.safetensors";
   const std::string index = single + ".index.json";
   if (files_.contains(single)) {
     download(single);

@@ -8,6 +8,9 @@
 
 namespace titan {
 
+// Where huggingface_hub keeps the model "OWNER/NAME".
+std::string repository_cache(const Hub& hub, std::string name);
+
 // All files come from the commit that `revision` names at the start.
 class ModelRepository {
  public:
@@ -20,6 +23,7 @@ class ModelRepository {
   explicit ModelRepository(Options options);
 
   const std::string& folder() const { return folder_; }
+  bool has_tokenizer() const;
 
   // Each refuses a repository that lacks what it is for. The tokenizer comes with config.json, if there is
   // one.

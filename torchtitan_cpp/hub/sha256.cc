@@ -8,15 +8,15 @@
 #include <memory>
 #include <vector>
 
-#include "torchtitan_cpp/hub/shared_library.h"
+#include "torchtitan_cpp/base/shared_library.h"
 
 namespace titan {
 
 std::string sha256_of_file(const std::string& path) {
 #ifdef OPENSSL_SHLIB_VERSION
-  static const SharedLibrary crypto(fmt::format("libcrypto.so.{}", OPENSSL_SHLIB_VERSION));
+  static const SharedLibrary crypto(fmt::format("libcrypto.so.{}", OPENSSL_SHLIB_VERSION), "downloading");
 #else
-  static const SharedLibrary crypto("libcrypto.so." SHLIB_VERSION_NUMBER);
+  static const SharedLibrary crypto("libcrypto.so." SHLIB_VERSION_NUMBER, "downloading");
 #endif
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
   if (!file) fail("cannot open {} to check it", path);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <utility>
 #include <vector>
 
@@ -17,20 +18,21 @@
 namespace titan {
 namespace {
 
-void set_aside(const std::string& path, const std::string& folder) {
-  if (!std::filesystem::is_regular_file(path) || std::filesystem::is_empty(path)) return;
-  int number = 1;
-  const auto name = [&] { return fmt::format("{}/metrics.{}.jsonl", folder, number); };
-  while (std::filesystem::exists(name())) ++number;
-  std::filesystem::rename(path, name());
-  log_info("An earlier run's metrics are now in {}", name());
+// A job that was killed, or whose disk is full, may have written half a line.
+void drop_torn_line(const std::string& path) {
+  if (!std::filesystem::is_regular_file(path)) return;
+  const size_t whole_lines = MappedFile(path).bytes().rfind('\n') + 1;
+  std::error_code ignored;
+  std::filesystem::resize_file(path, whole_lines, ignored);
 }
 
-// A job that was killed, or whose disk was full, may have left half a line.
-void drop_torn_line(const std::string& path) {
-  if (!std::filesystem::exists(path)) return;
-  const size_t whole_lines = MappedFile(path).bytes().rfind('\n') + 1;
-  std::filesystem::resize_file(path, whole_lines);
+// Opened each time, so that no buffer holds the rest of a line that did not fit.
+bool append_whole(const std::string& path, std::string_view line) {
+  std::ofstream file(path, std::ios::app);
+  file << line;
+  file.close();
+  if (!file) drop_torn_line(path);
+  return !file.fail();
 }
 
 std::string by_collective(const std::array<int64_t, 4>& values) {
@@ -58,27 +60,21 @@ bool log_shows_colour() {
 
 }  // namespace
 
-MetricsLogger::MetricsLogger(const JobConfig& config, ProcessGroup& world, RunFacts facts,
-                             std::optional<LossWindow> resumed)
+MetricsLogger::MetricsLogger(const JobConfig& config, ProcessGroup& world, RunFacts facts, LossWindow resumed)
     : world_(world),
       facts_(std::move(facts)),
       options_(config.metrics),
       colours_(options_.enable_color_printing && log_shows_colour()),
       last_step_(config.training.steps),
       path_(config.job.dump_folder + "/metrics.jsonl"),
-      window_(resumed.value_or(LossWindow{})) {
+      window_(resumed) {
   if (!facts_.tensorboard_folder.empty()) {
     events_.emplace(facts_.tensorboard_folder, facts_.first_step);
     log_info("TensorBoard: writing to {}", facts_.tensorboard_folder);
   }
   if (world_.rank() != 0) return;
-  if (resumed) {
-    drop_torn_line(path_);
-  } else {
-    set_aside(path_, config.job.dump_folder);
-  }
-  file_.open(path_, std::ios::app);
-  if (!file_) refuse("cannot write {}; choose another job.dump_folder", path_);
+  drop_torn_line(path_);
+  if (!append_whole(path_, "")) refuse("cannot write {}; choose another job.dump_folder", path_);
 }
 
 void MetricsLogger::record_validation(int64_t step, double loss) {
@@ -123,17 +119,14 @@ void MetricsLogger::write_line() {
     validation = R"(, "validation_loss": )" +
                  (std::isfinite(validation_loss_) ? fmt::format("{}", validation_loss_) : "null");
   }
-  file_ << fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens_per_second": {:.1f}, )"
-                       R"("peak_memory_bytes": {}, "comm_bytes": {}, "comm_calls": {}{}}})"
-                       "\n",
-                       latest_.step, mean_loss(), latest_.grad_norm, latest_.lr, tokens_per_second(),
-                       facts_.peak_memory_bytes, by_collective(latest_.traffic.bytes),
-                       by_collective(latest_.traffic.calls), validation)
-        << std::flush;
-  if (file_) return;
+  const std::string line = fmt::format(
+      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens_per_second": {:.1f}, )"
+      R"("peak_memory_bytes": {}, "comm_bytes": {}, "comm_calls": {}{}}})"
+      "\n",
+      latest_.step, mean_loss(), latest_.grad_norm, latest_.lr, tokens_per_second(), facts_.peak_memory_bytes,
+      by_collective(latest_.traffic.bytes), by_collective(latest_.traffic.calls), validation);
   // A full disk should not cost the run.
-  log_warning("could not write step {} to {}", latest_.step, path_);
-  file_.clear();
+  if (!append_whole(path_, line)) log_warning("could not write step {} to {}", latest_.step, path_);
 }
 
 // The tags are torchtitan's, so that its dashboards and scripts work. It renamed "wps" in time.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <fstream>
 #include <map>
 #include <optional>
 #include <string>
@@ -42,10 +41,8 @@ struct LossWindow {
 
 class MetricsLogger {
  public:
-  // Talks to no other rank. A resumed run appends to metrics.jsonl; a new one keeps the old file as
-  // metrics.N.jsonl.
-  MetricsLogger(const JobConfig& config, ProcessGroup& world, RunFacts facts,
-                std::optional<LossWindow> resumed = {});
+  // Talks to no other rank. Appends to metrics.jsonl.
+  MetricsLogger(const JobConfig& config, ProcessGroup& world, RunFacts facts, LossWindow resumed = {});
 
   // Adds to how long the host waited for a step's batch, before that step's record().
   void record_loading(int64_t step, double seconds) { loading_seconds_[step] += seconds; }
@@ -83,7 +80,6 @@ class MetricsLogger {
   bool colours_;
   int64_t last_step_;
   std::string path_;
-  std::ofstream file_;
   std::optional<EventFile> events_;
   std::map<int64_t, double> loading_seconds_;  // by step
   StepMetrics latest_;

@@ -2,15 +2,13 @@
 
 #include <filesystem>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/json.h"
 
 namespace titan {
 namespace {
-
-using Json = nlohmann::json;
 
 // Null for a key that is absent or null.
 const Json* find(const Json& object, const char* key) {
@@ -47,7 +45,7 @@ void require_if_present(const Json& object, const char* key, const Json& wanted)
 
 void refuse_other_architectures(const Json& config) {
   require_if_present(config, "model_type", "llama");
-  require_if_present(config, "hidden_act", "silu");
+  if (config.value("hidden_act", Json()) != "swish") require_if_present(config, "hidden_act", "silu");
   require_if_present(config, "attention_bias", false);
   require_if_present(config, "mlp_bias", false);
   require_if_present(config, "attention_dropout", 0);
@@ -85,6 +83,8 @@ LlamaArgs args_of(const Json& config) {
                  .vocab_size = size(config, "vocab_size"),
                  .rope_theta = 10000,
                  .norm_eps = 1e-6};
+  if (args.n_layers > kMostLayers)
+    refuse("num_hidden_layers is {}; the most is {}", args.n_layers, kMostLayers);
   const auto has = [&](const char* key) { return find(config, key) != nullptr; };
   args.n_kv_heads = has("num_key_value_heads") ? size(config, "num_key_value_heads") : args.n_heads;
   if (has("head_dim") && size(config, "head_dim") * args.n_heads != args.dim)
@@ -106,10 +106,14 @@ LlamaArgs args_of(const Json& config) {
 LlamaArgs read_hf_config(const std::string& path, std::string_view source) {
   std::error_code ignored;
   const std::string file = std::filesystem::is_directory(path, ignored) ? path + "/config.json" : path;
+  Json config;
   try {
-    return args_of(Json::parse(read_file(file)));
-  } catch (const Json::exception& error) {
-    refuse("{}: {} is not valid JSON: {}", source, file, error.what());
+    config = parse_json_object(read_small_file(file), file);
+  } catch (const Refusal& refusal) {
+    refuse("{}: {}", source, refusal.what());
+  }
+  try {
+    return args_of(config);
   } catch (const Refusal& refusal) {
     refuse("{}: {}: {}", source, file, refusal.what());
   }

@@ -17,8 +17,10 @@ struct Flavor {
   std::string_view name;
   int64_t dim, n_layers, n_heads, n_kv_heads, ffn_dim;
   int64_t vocab_size;  // 0: the tokenizer's
-  bool tie_embeddings;
+  bool is_llama_3_2;   // tied, and with its RoPE scaling
 };
+
+constexpr RopeScaling kLlama32Scaling{.factor = 32};
 
 // clang-format off
 constexpr std::array<Flavor, 13> kFlavors = {{
@@ -64,7 +66,8 @@ LlamaArgs flavor_args(const JobConfig::Model& model, int64_t tokenizer_vocab_siz
               .ffn_dim = flavor.ffn_dim,
               .vocab_size = flavor.vocab_size > 0 ? flavor.vocab_size : tokenizer_vocab_size,
               .rope_theta = model.name == "llama2" ? 10000.0 : 500000.0,
-              .tie_embeddings = flavor.tie_embeddings};
+              .rope_scaling = flavor.is_llama_3_2 ? std::optional(kLlama32Scaling) : std::nullopt,
+              .tie_embeddings = flavor.is_llama_3_2};
     }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", flavor.name);
   }
@@ -81,7 +84,8 @@ NormType norm_type(const std::string& name) {
   return NormType::kRmsNorm;
 }
 
-void apply_overrides(const JobConfig::Model& model, LlamaArgs& args) {
+void apply_overrides(const JobConfig& config, LlamaArgs& args) {
+  const JobConfig::Model& model = config.model;
   // A model without grouped heads stays that way when only n_heads changes.
   const bool grouped = args.n_kv_heads != args.n_heads;
   args.dim = model.dim.value_or(args.dim);
@@ -96,12 +100,15 @@ void apply_overrides(const JobConfig::Model& model, LlamaArgs& args) {
   args.tie_embeddings = model.tie_embeddings.value_or(args.tie_embeddings);
   if (model.rope_scaling == "none") args.rope_scaling.reset();
   if (model.rope_scaling == "llama3.1") args.rope_scaling = RopeScaling{};
-  args.norm = norm_type(model.norm_type);
+  if (model.rope_scaling == "llama3.2") args.rope_scaling = kLlama32Scaling;
+  if (args.norm == NormType::kRmsNorm || config.given.contains("model.norm_type"))
+    args.norm = norm_type(model.norm_type);
 }
 
 // Sizes and byte counts elsewhere are 64-bit, and must not overflow on the way to the memory check.
 void check_size(const LlamaArgs& args) {
   constexpr double kMostParameters = 1e15;
+  if (args.n_layers > kMostLayers) refuse("model.n_layers is {}; the most is {}", args.n_layers, kMostLayers);
   const auto real = [](int64_t size) { return static_cast<double>(size); };
   const double heads = 2 * real(args.n_heads + args.n_kv_heads) * real(args.head_dim);
   const double parameters =
@@ -114,11 +121,18 @@ void check_size(const LlamaArgs& args) {
 
 }  // namespace
 
-LlamaArgs resolve_llama_args(const JobConfig& config, int64_t tokenizer_vocab_size) {
+LlamaArgs resolve_llama_args(const JobConfig& config, int64_t tokenizer_vocab_size, const LlamaArgs* base) {
   const JobConfig::Model& model = config.model;
-  LlamaArgs args = model.config_path.empty() ? flavor_args(model, tokenizer_vocab_size)
-                                             : read_hf_config(model.config_path);
-  apply_overrides(model, args);
+  LlamaArgs args;
+  if (!model.config_path.empty()) {
+    args = read_hf_config(model.config_path);
+  } else {
+    args = base != nullptr ? *base : flavor_args(model, tokenizer_vocab_size);
+  }
+  apply_overrides(config, args);
+  // torchtitan's debugmodel would fail with a larger tokenizer than its own.
+  if (config.set_by_dialect.contains("model.vocab_size"))
+    args.vocab_size = std::max(args.vocab_size, tokenizer_vocab_size);
 
   if (args.head_dim == 0) {
     if (args.dim % args.n_heads != 0) {

@@ -39,8 +39,13 @@ struct LlamaArgs {
   bool operator==(const LlamaArgs&) const = default;
 };
 
-// Refuses a shape that cannot work, a vocabulary smaller than the tokenizer's, and a config.json that
-// describes something that we would compute differently.
-LlamaArgs resolve_llama_args(const JobConfig& config, int64_t tokenizer_vocab_size);
+// `base` is the model of the starting weights, which beats the flavor but not model.config_path. Refuses a
+// shape that cannot work, a vocabulary smaller than the tokenizer's, and a config.json that describes
+// something that we would compute differently.
+LlamaArgs resolve_llama_args(const JobConfig& config, int64_t tokenizer_vocab_size,
+                             const LlamaArgs* base = nullptr);
+
+// Eight times the deepest Llama. Planning takes time in proportion.
+inline constexpr int64_t kMostLayers = 1024;
 
 }  // namespace titan

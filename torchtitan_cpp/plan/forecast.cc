@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <map>
 #include <memory>
 
 #include "parallelisms/pipeline_split.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/checkpoint/hub_models.h"
+#include "torchtitan_cpp/checkpoint/saved_model.h"
 #include "torchtitan_cpp/models/llama.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/plan/workspace.h"
@@ -153,17 +156,27 @@ RankTime Forecast::mean_time() const {
   return mean;
 }
 
-LlamaArgs planned_llama_args(const JobConfig& config) {
-  const LlamaArgs args = resolve_llama_args(config, 0);
-  if (args.vocab_size > 0) return args;
+LlamaArgs planned_llama_args(JobConfig config) {
+  config.model.config_path = locate_model(config.model.config_path, ModelPart::kConfig, "model.config_path");
+  std::optional<LlamaArgs> base;
+  if (const std::string& path = config.checkpoint.initial_load_path;
+      !path.empty() && config.model.config_path.empty()) {
+    const char* option = "checkpoint.initial_load_path";
+    const std::string folder = locate_model(path, ModelPart::kConfig, option);
+    if (std::filesystem::exists(folder)) base = describe_saved_model(folder, option).args;
+    if (!base) log_warning("{} does not give a shape here, so the plan is for model.flavor", path);
+  }
+  const LlamaArgs args = resolve_llama_args(config, 0, base ? &*base : nullptr);
+  if (base || (args.vocab_size > 0 && !config.set_by_dialect.contains("model.vocab_size"))) return args;
   std::unique_ptr<Tokenizer> tokenizer;
   try {
-    tokenizer = load_tokenizer(config.model.tokenizer_path);
+    tokenizer = load_tokenizer(
+        locate_model(config.model.tokenizer_path, ModelPart::kTokenizer, "model.tokenizer_path"));
   } catch (const Refusal&) {
     tokenizer = load_tokenizer("");
     log_warning(
         "Cannot read the tokenizer {}, so the plan is for a vocabulary of {}; model.vocab_size gives another",
-        config.model.tokenizer_path, tokenizer->vocab_size());
+        config.model.tokenizer_path, std::max(args.vocab_size, tokenizer->vocab_size()));
   }
   return resolve_llama_args(config, tokenizer->vocab_size());
 }

@@ -58,7 +58,7 @@ struct Forecast {
 };
 
 // The model's shape. Reads the tokenizer only for a flavor that takes its vocabulary from it.
-LlamaArgs planned_llama_args(const JobConfig& config);
+LlamaArgs planned_llama_args(JobConfig config);
 
 // Context-parallel ranks have programs of their own, whose memory differs by a percent or two.
 enum class ContextRanks : uint8_t { kAll, kLastOnly };

@@ -319,8 +319,14 @@ function settingsSection() {
     .filter(([key, ...values]) => key !== "job.dump_folder" && new Set(values).size > 1);
   const whole = (run) =>
     element("details", "", element("summary", "", runName(run)), element("pre", "", run.facts.config));
+  const changes = described.flatMap((run) =>
+    (run.facts.changes ?? []).map((change) => [runName(run), String(change.step), change.setting, change.from, change.to]),
+  );
   return [
     element("h2", "", "Settings"),
+    changes.length > 0
+      ? card("Changed during a run", [], table(["Run", "After step", "Setting", "From", "To"], changes, "prose"))
+      : "",
     differences.length > 0
       ? card("What differs", [], table(["Option", ...described.map(runName)], differences, "prose"))
       : "",

@@ -1,4 +1,4 @@
-// The tokens that a tokenizer.json finds in a text before it splits the text into words.
+// The tokens that are found in a text before it is split into words.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -15,19 +16,26 @@ namespace titan {
 
 class AddedTokens {
  public:
-  // A special token stays text, but no other token is found inside it.
-  void add(const std::string& content, int32_t id, bool is_special);
+  struct Token {
+    int32_t id = kNoToken;
+    bool is_special = false;
+    bool strips_left = false;  // it takes the white space on that side with it
+    bool strips_right = false;
+    bool is_single_word = false;  // not implemented: finding it is refused
+  };
+  void add(const std::string& content, const Token& token);
 
   struct Found {
     size_t begin;
     size_t end;
     int32_t id;
   };
-  // The leftmost, and of those the longest. Without one: the end of the text, and kNoToken.
-  Found find(std::string_view text) const;
+  // The leftmost, and of those the longest. Without one: the end of the text, and kNoToken. A special token
+  // that is not among the sorted `markers` stays text, but no other token is found inside it.
+  Found find(std::string_view text, std::span<const int32_t> markers) const;
 
  private:
-  std::map<std::string, int32_t, std::less<>> ids_;  // kNoToken for the special ones
+  std::map<std::string, Token, std::less<>> tokens_;
   std::array<std::set<size_t, std::greater<>>, 256> lengths_by_first_byte_;
   bool all_special_ = true;
 };

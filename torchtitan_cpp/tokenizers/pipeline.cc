@@ -10,10 +10,10 @@ namespace {
 
 // Appends the ids of the added tokens, and calls encode(piece, starts_text) for the text between them.
 template <typename Encode>
-void encode_around(const AddedTokens& tokens, std::string_view text, bool starts_text,
-                   std::vector<int32_t>& ids, const Encode& encode) {
+void encode_around(const AddedTokens& tokens, std::span<const int32_t> markers, std::string_view text,
+                   bool starts_text, std::vector<int32_t>& ids, const Encode& encode) {
   for (; !text.empty(); starts_text = false) {
-    const AddedTokens::Found found = tokens.find(text);
+    const AddedTokens::Found found = tokens.find(text, markers);
     if (found.begin > 0) encode(text.substr(0, found.begin), starts_text);
     if (found.id != kNoToken) ids.push_back(found.id);
     text.remove_prefix(found.end);
@@ -57,12 +57,13 @@ bool TextPipeline::adds_leading_space() const {
          std::ranges::any_of(pre_tokenizers, [](const PreTokenizer& step) { return !step.prefix.empty(); });
 }
 
-std::vector<int32_t> TextPipeline::encode(std::string_view text, const Bpe& bpe) const {
+std::vector<int32_t> TextPipeline::encode(std::string_view text, const Bpe& bpe,
+                                          std::span<const int32_t> markers) const {
   std::vector<int32_t> ids;
-  encode_around(raw_tokens, text, true, ids, [&](std::string_view part, bool part_starts_text) {
+  encode_around(raw_tokens, markers, text, true, ids, [&](std::string_view part, bool part_starts_text) {
     std::string normalized;
     if (!normalizers.empty()) part = normalized = normalize(part);
-    encode_around(normalized_tokens, part, part_starts_text, ids,
+    encode_around(normalized_tokens, markers, part, part_starts_text, ids,
                   [&](std::string_view piece, bool starts_text) {
                     encode_piece(pre_tokenizers, bpe, piece, starts_text, ids);
                   });

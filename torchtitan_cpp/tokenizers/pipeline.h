@@ -36,7 +36,7 @@ struct TextPipeline {
   // Whether a text gains a space at its start, which decoding must take away.
   bool adds_leading_space() const;
 
-  std::vector<int32_t> encode(std::string_view text, const Bpe& bpe) const;
+  std::vector<int32_t> encode(std::string_view text, const Bpe& bpe, std::span<const int32_t> markers) const;
 };
 
 }  // namespace titan

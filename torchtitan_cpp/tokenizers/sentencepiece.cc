@@ -58,6 +58,11 @@ class SentencePiece final : public Tokenizer {
       if (!with_bytes_.emplace().LoadFromSerializedProto(with_byte_fallback(content)).ok())
         with_bytes_.reset();
     }
+    SpecialTokens special;
+    for (int id = 0; id < vocab_size(); ++id) {
+      if (processor_.IsControl(id) || processor_.IsUnknown(id)) special[id] = processor_.IdToPiece(id);
+    }
+    set_special_tokens(std::move(special));
     return true;
   }
 
@@ -128,7 +133,7 @@ class SentencePiece final : public Tokenizer {
 std::unique_ptr<Tokenizer> try_load_sentencepiece(const std::string& path, std::string_view content) {
   auto tokenizer = std::make_unique<SentencePiece>();
   if (!tokenizer->load(content)) return nullptr;
-  if (tokenizer->bos() < 0 || tokenizer->eos() < 0) refuse("{} defines no BOS or no EOS token", path);
+  if (tokenizer->eos() < 0) refuse("{} defines no EOS token", path);
   if (!has_all_sections(content)) refuse("{} is a SentencePiece model that is cut short", path);
   return tokenizer;
 }

@@ -27,11 +27,7 @@ constexpr size_t kCharactersPerCall = 400'000;
 constexpr size_t kLongestRun = 25'000;
 
 // Python's str.isspace, by which they tell runs apart.
-bool is_space(char32_t c) {
-  if (c < 0x80) return (c >= '\t' && c <= '\r') || (c >= 0x1C && c <= ' ');
-  return c == 0x85 || c == 0xA0 || c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 ||
-         c == 0x2029 || c == 0x202F || c == 0x205F || c == 0x3000;
-}
+bool is_space(char32_t c) { return is_white_space(c) || (c >= 0x1C && c < ' '); }
 
 // The bytes before the first character that would make a run too long.
 size_t bytes_before_run_cut(std::string_view text) {
@@ -57,7 +53,9 @@ Bpe::Definition ranked_by_id(std::vector<std::string> tokens) {
 
 class Tiktoken final : public Tokenizer {
  public:
-  explicit Tiktoken(std::vector<std::string> tokens) : bpe_(ranked_by_id(std::move(tokens))) {}
+  explicit Tiktoken(std::vector<std::string> tokens) : bpe_(ranked_by_id(std::move(tokens))) {
+    set_special_tokens(llama3_special_tokens(Tiktoken::bos(), kSpecialTokens));
+  }
 
   int64_t vocab_size() const override { return bos() + kSpecialTokens; }
   int32_t bos() const override { return static_cast<int32_t>(bpe_.tokens().size()); }
@@ -136,6 +134,17 @@ std::vector<RankedToken> parse_lines(const std::string& path, std::string_view c
 }
 
 }  // namespace
+
+SpecialTokens llama3_special_tokens(int32_t bos, int64_t count) {
+  const std::map<int32_t, std::string_view> named = {
+      {0, "begin_of_text"}, {1, "end_of_text"}, {6, "start_header_id"}, {7, "end_header_id"}, {9, "eot_id"}};
+  SpecialTokens tokens;
+  for (int32_t index = 0, reserved = 0; index < count; ++index) {
+    tokens[bos + index] = named.contains(index) ? fmt::format("<|{}|>", named.at(index))
+                                                : fmt::format("<|reserved_special_token_{}|>", reserved++);
+  }
+  return tokens;
+}
 
 bool looks_like_tiktoken(std::string_view content) {
   const std::string_view line = content.substr(0, content.find('\n'));

@@ -10,6 +10,9 @@
 
 namespace titan {
 
+// The first `count`, from BOS on.
+SpecialTokens llama3_special_tokens(int32_t bos, int64_t count);
+
 // Judges by the first line.
 bool looks_like_tiktoken(std::string_view content);
 

@@ -23,6 +23,8 @@ namespace fs = std::filesystem;
 
 class ByteTokenizer final : public Tokenizer {
  public:
+  ByteTokenizer() { set_special_tokens(llama3_special_tokens(kBos, ByteTokenizer::vocab_size() - kBos)); }
+
   // Padded, so that the embedding table suits matrix kernels and splits evenly.
   int64_t vocab_size() const override { return round_up(kEos + 1, 16); }
   int32_t bos() const override { return kBos; }
@@ -101,12 +103,66 @@ bool changes_no_ids(const Tokenizer& tokenizer, std::string_view text, Tokenizer
   const size_t begin = start_of_character(text, cut.end - kCutContext);
   const size_t end = start_of_character(text, cut.resume + kCutContext);
   if (!simdjson::validate_utf8(&text[begin], end - begin)) return true;  // it is for the reader to refuse
+  // With any special token that a run may take for one: it must not be cut, or lose the space that it strips.
+  for (const auto& [id, name] : tokenizer.special_tokens()) {
+    const size_t reach = std::min(name.size(), kCutContext / 2) + 32;
+    if (text.substr(cut.end - reach, 2 * reach).find(name) != std::string_view::npos) return false;
+  }
   std::vector<int32_t> ids = tokenizer.encode(text.substr(begin, cut.end - begin));
   for (const int32_t id : tokenizer.encode(text.substr(cut.resume, end - cut.resume))) ids.push_back(id);
   return ids == tokenizer.encode(text.substr(begin, end - begin));
 }
 
+// Every token of `source`, in rows, so that they meet in pairs that only the right merges part as before.
+bool agree_on_tokens_of(const Tokenizer& source, const Tokenizer& other) {
+  constexpr size_t kRowBytes = 4096;
+  std::string row;
+  for (int32_t id = 0; id < source.vocab_size(); ++id) {
+    // A text that starts with a space, or with a long run of them, is where conversions of one tokenizer
+    // differ.
+    const std::string piece = source.decode(std::vector{id});
+    if (simdjson::validate_utf8(piece) && piece.find("  ") == std::string::npos && piece != " ")
+      row += (id % 2 == 0 && !piece.starts_with(' ') ? " " : "") + piece;
+    if (row.size() < kRowBytes && id + 1 < source.vocab_size()) continue;
+    if (source.encode("a" + row) != other.encode("a" + row)) return false;
+    row.clear();
+  }
+  return true;
+}
+
 }  // namespace
+
+void Tokenizer::set_special_tokens(SpecialTokens tokens) {
+  special_tokens_ = std::move(tokens);
+  for (const auto& [id, name] : special_tokens_) special_finder_.add(name, {.id = id, .is_special = true});
+}
+
+std::vector<int32_t> Tokenizer::encode_marked(std::string_view text, std::span<const int32_t> markers) const {
+  if (markers.empty()) return encode(text);
+  std::vector<int32_t> ids;
+  while (!text.empty()) {
+    const AddedTokens::Found found = special_finder_.find(text, markers);
+    for (const int32_t id : encode(text.substr(0, found.begin))) ids.push_back(id);
+    if (found.id != kNoToken) ids.push_back(found.id);
+    text.remove_prefix(found.end);
+  }
+  return ids;
+}
+
+bool give_same_ids(const Tokenizer& a, const Tokenizer& b) {
+  if (a.fingerprint() == b.fingerprint()) return true;
+  // Llama 3's releases number their reserved tokens differently.
+  std::map<std::string_view, int32_t> named;
+  for (const auto& [id, name] : a.special_tokens()) {
+    if (name.find("reserved") == std::string::npos) named[name] = id;
+  }
+  for (const auto& [id, name] : b.special_tokens()) {
+    if (named.contains(name) && named[name] != id) return false;
+  }
+  const std::string_view splitting =
+      "It's 1234567, isn't IT?\n\n\tna\xC3\xAFve e\xCC\x81 \xE4\xB8\xAD\xF0\x9F\x99\x82 x+=1;\r\n";
+  return a.encode(splitting) == b.encode(splitting) && agree_on_tokens_of(a, b) && agree_on_tokens_of(b, a);
+}
 
 // Tries the short gaps between words: before one, after it, or in place of its space, for which a tokenizer
 // that puts a space before every text makes up.

@@ -9,7 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtitan_cpp/tokenizers/added_tokens.h"
+
 namespace titan {
+
+using SpecialTokens = std::map<int32_t, std::string>;  // each one's text, by id
 
 // Safe to use from several threads at once.
 class Tokenizer {
@@ -18,7 +22,7 @@ class Tokenizer {
 
   // Every id is below this.
   virtual int64_t vocab_size() const = 0;
-  virtual int32_t bos() const = 0;
+  virtual int32_t bos() const = 0;  // kNoToken if there is none
   virtual int32_t eos() const = 0;
 
   // "tiktoken", for the log.
@@ -26,6 +30,11 @@ class Tokenizer {
 
   // `text` must be valid UTF-8. Adds neither BOS nor EOS, and the name of a special token is ordinary text.
   virtual std::vector<int32_t> encode(std::string_view text) const = 0;
+
+  // The same, but the name of one of the `markers` becomes that token. They are special tokens, sorted.
+  virtual std::vector<int32_t> encode_marked(std::string_view text, std::span<const int32_t> markers) const;
+
+  const SpecialTokens& special_tokens() const { return special_tokens_; }
 
   // The text of `ids`. A special token, and an id that has no token, give nothing. The result need not be
   // valid UTF-8, since a token can be part of a character. A token's text can depend on those before it, so
@@ -48,10 +57,15 @@ class Tokenizer {
   static constexpr size_t kCutWindow = size_t{1} << 21;
   virtual Cut find_cut(std::string_view head) const;
 
+ protected:
+  void set_special_tokens(SpecialTokens tokens);
+
  private:
   friend std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path, std::string_view option);
 
   uint64_t fingerprint_ = 0;
+  SpecialTokens special_tokens_;
+  AddedTokens special_finder_;
 };
 
 // An empty path gives the built-in byte tokenizer. Otherwise a tokenizer.json, a tiktoken file or a
@@ -61,6 +75,10 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& path,
 
 // The file that load_tokenizer() reads; empty for the byte tokenizer.
 std::string tokenizer_file(const std::string& path);
+
+// Whether the two give any text the same ids, as far as encoding all their tokens in rows can tell. BOS and
+// EOS are not compared.
+bool give_same_ids(const Tokenizer& a, const Tokenizer& b);
 
 // What another folder must hold to give the same tokenizer. Empty for the byte tokenizer.
 struct TokenizerCopy {

@@ -1,8 +1,10 @@
-// What the files beside a tokenizer.json say about it.
+// What the files beside a tokenizer say about it.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
+#include <string_view>
 #include <variant>
 
 namespace titan {
@@ -24,8 +26,20 @@ BosAndEos configured_bos_and_eos(const std::string& tokenizer_path);
 // One tokenizer_config.json that stands for all those files, and for chat_template.jinja.
 std::string gather_tokenizer_config(const std::string& tokenizer_path);
 
-// The same with BOS and EOS by name, and with the class by which transformers uses tokenizer.json as it is.
-std::string exported_tokenizer_config(const std::string& tokenizer_path, const std::string& bos,
-                                      const std::string& eos);
+// The content of the files that transformers reads beside a tokenizer, by their paths from its folder. `path`
+// is as for load_tokenizer().
+std::map<std::string, std::string> read_tokenizer_side_files(const std::string& path);
+
+// Whether the post-processor of this tokenizer.json puts `id` before a text.
+bool post_processor_adds(std::string_view content, int32_t id);
+
+// What those files say.
+struct TokenizerConventions {
+  bool denies_bos = false;     // bos_token is null
+  bool adds_bos = true;        // when transformers encodes a text
+  std::string chat_templates;  // all of them, joined
+  int64_t largest_added_id = -1;
+};
+TokenizerConventions read_tokenizer_conventions(const std::string& path, int32_t bos);
 
 }  // namespace titan

@@ -253,14 +253,12 @@ std::vector<std::string> texts_of(const TokenNames& names, const Bpe::Definition
 }
 
 void read_added_token(JsonObject token, TokenNames& names, std::vector<std::string>& texts,
-                      TextPipeline& pipeline) {
+                      SpecialTokens& special, TextPipeline& pipeline) {
   const std::string content(required<std::string_view>(token, "content"));
   const bool is_special = required<bool>(token, "special");
-  for (const char* option : {"single_word", "lstrip", "rstrip"}) {
-    if (!is_special && member<bool>(token, option).value_or(false)) {
-      refuse("{} is not implemented, and the added token \"{}\" has it", option, content);
-    }
-  }
+  const auto has = [&](const char* option) { return member<bool>(token, option).value_or(false); };
+  if (!is_special && has("single_word"))
+    refuse("single_word is not implemented, and the added token \"{}\" has it", content);
   int32_t id = names.find(content);
   if (id == kNoToken) names.add(content, id = names.count());
   // The tokenizers library would number it so, whatever the file says.
@@ -269,15 +267,18 @@ void read_added_token(JsonObject token, TokenNames& names, std::vector<std::stri
            id);
   }
   texts.resize(names.size());
+  const AddedTokens::Token added{id, is_special, has("lstrip"), has("rstrip"), has("single_word")};
   if (required<bool>(token, "normalized")) {
     const std::string normalized = pipeline.normalize(content);
-    pipeline.normalized_tokens.add(normalized, id, is_special);
+    pipeline.normalized_tokens.add(normalized, added);
     texts[id] = replace_all(normalized, kSpaceMark, " ");
   } else {
-    pipeline.raw_tokens.add(content, id, is_special);
+    pipeline.raw_tokens.add(content, added);
     texts[id] = content;
   }
-  if (is_special) texts[id].clear();
+  if (!is_special) return;
+  texts[id].clear();
+  special[id] = content;
 }
 
 int32_t find_marker(const TokenNames& names, const TokenReference& configured, std::string_view key,
@@ -297,8 +298,7 @@ int32_t find_marker(const TokenNames& names, const TokenReference& configured, s
   for (const std::string_view name : usual_names) {
     if (names.find(name) != kNoToken) return names.find(name);
   }
-  refuse(R"(it has no token with a usual name such as {}; give "{}" in a tokenizer_config.json beside it)",
-         *usual_names.begin(), key);
+  return kNoToken;
 }
 
 class JsonTokenizer final : public Tokenizer {
@@ -307,11 +307,14 @@ class JsonTokenizer final : public Tokenizer {
     TextPipeline pipeline;
     std::vector<std::string> names;
     std::vector<std::string> texts;
+    SpecialTokens special;
     int32_t bos = kNoToken;
     int32_t eos = kNoToken;
   };
 
-  JsonTokenizer(Parts parts, Bpe::Definition bpe) : parts_(std::move(parts)), bpe_(std::move(bpe)) {}
+  JsonTokenizer(Parts parts, Bpe::Definition bpe) : parts_(std::move(parts)), bpe_(std::move(bpe)) {
+    set_special_tokens(std::move(parts_.special));
+  }
 
   int64_t vocab_size() const override { return std::ssize(parts_.names); }
   int32_t bos() const override { return parts_.bos; }
@@ -319,8 +322,10 @@ class JsonTokenizer final : public Tokenizer {
   std::string_view kind() const override { return kTokenizerJsonKind; }
   std::vector<std::string> pieces() const override { return parts_.names; }
 
-  std::vector<int32_t> encode(std::string_view text) const override {
-    return parts_.pipeline.encode(text, bpe_);
+  std::vector<int32_t> encode(std::string_view text) const override { return encode_marked(text, {}); }
+
+  std::vector<int32_t> encode_marked(std::string_view text, std::span<const int32_t> markers) const override {
+    return parts_.pipeline.encode(text, bpe_, markers);
   }
 
   std::string decode(std::span<const int32_t> ids) const override {
@@ -352,13 +357,23 @@ std::unique_ptr<Tokenizer> read_tokenizer(JsonObject root, const BosAndEos& conf
   parts.texts = texts_of(names, bpe);
   if (const auto added = member<JsonArray>(root, "added_tokens")) {
     for (const JsonValue token : *added) {
-      read_added_token(as<JsonObject>(token, "added_tokens"), names, parts.texts, parts.pipeline);
+      read_added_token(as<JsonObject>(token, "added_tokens"), names, parts.texts, parts.special,
+                       parts.pipeline);
     }
   }
   parts.bos = find_marker(names, configured.bos, "bos_token",
                           {"<|begin_of_text|>", "<s>", "<bos>", "<|startoftext|>", "<|endoftext|>"});
   parts.eos =
       find_marker(names, configured.eos, "eos_token", {"<|end_of_text|>", "</s>", "<eos>", "<|endoftext|>"});
+  if (parts.eos == kNoToken) {
+    refuse(
+        R"(it has no token with a usual name such as </s>; give "eos_token" in a tokenizer_config.json beside it)");
+  }
+  // transformers makes special whatever the config names so.
+  for (const int32_t id : {parts.bos, parts.eos}) {
+    if (id != kNoToken && parts.special.emplace(id, names.by_id()[id]).second)
+      parts.pipeline.raw_tokens.add(names.by_id()[id], {.id = id, .is_special = true});
+  }
   parts.names = names.by_id();
   return std::make_unique<JsonTokenizer>(std::move(parts), std::move(bpe));
 }

@@ -57,6 +57,18 @@ void agree_patiently(ProcessGroup& world, const std::function<void()>& work) {
   agree(world, [&] { done.get(); });
 }
 
+std::string ask_first_rank(ProcessGroup& world, const std::function<std::string()>& work) {
+  std::string answer;
+  on_first_rank(world, [&] { answer = work(); });
+  return world.all_gather(answer).front();
+}
+
+void on_first_rank(ProcessGroup& world, const std::function<void()>& work) {
+  agree_patiently(world, [&] {
+    if (world.rank() == 0) work();
+  });
+}
+
 int64_t largest_over_ranks(ProcessGroup& world, int64_t value) {
   for (const std::string& other : world.all_gather(std::to_string(value)))
     value = std::max<int64_t>(value, std::stoll(other));

@@ -27,6 +27,10 @@ void agree(ProcessGroup& world, const std::function<void()>& work);
 // meanwhile, so one that dies or freezes is still noticed in time.
 void agree_patiently(ProcessGroup& world, const std::function<void()>& work);
 
+// Like agree_patiently(), with rank 0 alone doing the work. Returns its answer on every rank.
+std::string ask_first_rank(ProcessGroup& world, const std::function<std::string()>& work);
+void on_first_rank(ProcessGroup& world, const std::function<void()>& work);
+
 // The largest of the ranks' values. Collective.
 int64_t largest_over_ranks(ProcessGroup& world, int64_t value);
 

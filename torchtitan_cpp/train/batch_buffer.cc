@@ -38,12 +38,12 @@ Region BatchBuffer::input(const std::string& name, int microbatch) const {
   return inputs_.at(name).rows(microbatch, 1).region;
 }
 
-void BatchBuffer::arrange(std::span<const int32_t> samples, int32_t eos, std::byte* host) const {
+void BatchBuffer::arrange(std::span<const int32_t> samples, DocumentMarks marks, std::byte* host) const {
   for (const auto& [name, input] : inputs_) {
     const size_t microbatch_tokens = samples.size() / input.shape.rows;
     auto* rows = reinterpret_cast<int32_t*>(host + (input.region.offset - region_.offset));
     for (int64_t microbatch = 0; microbatch < input.shape.rows; ++microbatch) {
-      layout_.fill(name, samples.subspan(microbatch * microbatch_tokens, microbatch_tokens), eos,
+      layout_.fill(name, samples.subspan(microbatch * microbatch_tokens, microbatch_tokens), marks,
                    std::span(rows + microbatch * input.shape.cols, input.shape.cols));
     }
   }

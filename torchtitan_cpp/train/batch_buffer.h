@@ -27,8 +27,8 @@ class BatchBuffer {
   // What to bind to a kBatch input.
   Region input(const std::string& name, int microbatch) const;
 
-  // Writes to `host` what the region must hold for these samples. A document ends with `eos`.
-  void arrange(std::span<const int32_t> samples, int32_t eos, std::byte* host) const;
+  // Writes to `host` what the region must hold for these samples.
+  void arrange(std::span<const int32_t> samples, DocumentMarks marks, std::byte* host) const;
 
  private:
   const TokenLayout& layout_;

@@ -1,6 +1,9 @@
 #include "torchtitan_cpp/train/checkpoint_manager.h"
 
+#include <sys/resource.h>
+
 #include <filesystem>
+#include <random>
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
@@ -24,51 +27,80 @@ CheckpointManager::CheckpointManager(const JobPlan& plan, ProcessGroup& world, F
     : plan_(plan),
       options_(plan.config().checkpoint),
       files_(files),
-      saves_(options_.create_seed_checkpoint || (options_.enable_checkpoint && !options_.load_only)),
+      saves_(options_.saves()),
       group_(world.split(0, world.rank())),
       folder_(fs::path(plan.config().job.dump_folder) / options_.folder, files_) {
-  if (!saves_ && !options_.load_only)
-    log_warning("This run saves no weights; checkpoint.enable_checkpoint turns that on");
   if (!saves_) return;
-  on_first_rank([&] {
+  on_first_rank(*group_, [&] {
     if (options_.last_save_in_hf) refuse_unless_exportable(plan.model().args);
     create_folder(folder_.path());
     files_.sync_folder(folder_.path_of(".."));
-    lock_.emplace(folder_.path());
+    lock_.emplace(folder_.path(), ".lock", "checkpoint.folder");
     folder_.remove_leftovers();
   });
 }
 
-void CheckpointManager::on_first_rank(const std::function<void()>& work) {
+void CheckpointManager::check_room() {
+  if (!saves_) return;
+  if (largest_over_ranks(*group_, group_->size() - group_->local_size()) > 0) check_sharing();
+  int64_t own_bytes = 0;
+  for (const StatePiece& piece : pieces_to_save(plan_, {}))
+    own_bytes += stored_bytes({piece.block.rows, piece.block.cols}, "float32");
+  int64_t bytes = 0;
+  for (const std::string& each : group_->all_gather(std::to_string(own_bytes))) bytes += std::stoll(each);
   agree_patiently(*group_, [&] {
-    if (group_->rank() == 0) work();
+    const char* remedy =
+        "name another job.dump_folder or checkpoint.folder, or set checkpoint.enable_checkpoint = false";
+    if (rlimit limit{};
+        getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < static_cast<rlim_t>(own_bytes)) {
+      refuse(
+          "a checkpoint has a file of {}, but `ulimit -f` allows {}; raise that, or set "
+          "checkpoint.enable_checkpoint = false",
+          format_bytes(own_bytes), format_bytes(static_cast<int64_t>(limit.rlim_cur)));
+    }
+    if (group_->rank() != 0) return;
+    std::error_code unknown;
+    const fs::space_info space = fs::space(folder_.path(), unknown);
+    if (unknown || space.capacity == 0 || space.available >= static_cast<uintmax_t>(bytes)) return;
+    refuse("a checkpoint takes {}, but {} has only {} free; make room, {}", format_bytes(bytes),
+           folder_.path(), format_bytes(static_cast<int64_t>(space.available)), remedy);
   });
 }
 
-Start CheckpointManager::find_start() {
-  Start start = titan::find_start(plan_, saves_ || options_.enable_checkpoint ? &folder_ : nullptr, *group_);
-  if (start.is_resume) newest_step_ = start.progress.step;
-  if (start.is_resume && options_.create_seed_checkpoint) {
-    throw SharedFailure(
-        fmt::format("checkpoint.create_seed_checkpoint: {} exists; choose another job.dump_folder",
-                    start.checkpoint->folder()),
-        true);
-  }
-  return start;
+// The name is new, so no host remembers it as missing.
+void CheckpointManager::check_sharing() {
+  const std::string probe = ask_first_rank(
+      *group_, [&] { return folder_.create_draft(fmt::format("step-probe-{:x}", std::random_device()())); });
+  const int64_t blind = largest_over_ranks(*group_, fs::exists(probe) ? 0 : group_->rank());
+  on_first_rank(*group_, [&] {
+    folder_.remove_leftovers();
+    if (blind > 0)
+      refuse("rank {} does not see what rank 0 writes to {}; every host must share checkpoint.folder", blind,
+             folder_.path());
+  });
 }
 
-void CheckpointManager::prepare_to_save(Device& device, Executor& executor,
-                                        const std::vector<Dataset>& corpora) {
+void CheckpointManager::prepare_to_save(Device& device, Executor& executor, const JobModel& model,
+                                        bool has_tokenizer, int64_t resumed_step) {
   if (!saves_) return;
   executor_ = &executor;
+  newest_step_ = resumed_step;
   blocks_by_rank_ = group_->all_gather(describe_blocks_to_save(plan_));
   if (group_->rank() != 0) blocks_by_rank_.clear();
-  on_first_rank([&] {
-    unchanging_ = {.index = {.model = plan_.model().args, .data = describe_data(corpora, plan_)},
-                   .config = to_toml(plan_.config())};
-    TokenizerCopy tokenizer = copy_tokenizer(plan_.config().model.tokenizer_path);
-    unchanging_.index.tokenizer = tokenizer.main_file;
-    unchanging_.tokenizer_files = std::move(tokenizer.files);
+  on_first_rank(*group_, [&] {
+    TokenizerCopy tokenizer = copy_tokenizer(model.tokenizer_path);
+    unchanging_ = {.index = {.model = plan_.model().args,
+                             .data = sampling_of(plan_),
+                             .longest_seq_len = model.longest_seq_len,
+                             .tokenizer = tokenizer.main_file,
+                             .has_tokenizer = has_tokenizer,
+                             .text_rules = model.rules},
+                   .config = to_toml(plan_.config()),
+                   .files = std::move(tokenizer.files)};
+    for (const auto& [name, content] : model.source_files) {
+      unchanging_.index.source_files.push_back(name);
+      unchanging_.files[source_file(name)] = content;
+    }
   });
   if (options_.async_mode != "disabled" && !options_.create_seed_checkpoint) {
     agree_patiently(*group_, [&] {
@@ -120,9 +152,9 @@ void CheckpointManager::wait() {
 void CheckpointManager::write_step(const Progress& progress, const std::vector<OutputTensor>& tensors) {
   write(CheckpointFolder::name_of(progress.step), progress, parts_at(progress.step), tensors, "float32");
   newest_step_ = progress.step;
-  on_first_rank([&] {
+  on_first_rank(*group_, [&] {
     try {
-      folder_.prune({.latest = options_.keep_latest_k, .every = options_.keep_every});
+      folder_.prune(options_.keep_latest_k);
     } catch (const std::exception& error) {
       log_warning("an old checkpoint was not deleted: {}", error.what());
     }
@@ -148,8 +180,10 @@ void CheckpointManager::write(const std::string& name, const Progress& progress,
       checksum = write_safetensors(files_, fs::path(draft) / shard_file(group_->rank()), tensors, dtype);
     });
     const std::vector<std::string> checksums = group_->all_gather(checksum);
-    on_first_rank([&] {
+    on_first_rank(*group_, [&] {
       write_manifest(files_, draft, manifest_for(progress, parts), checksums);
+      if (parts.optimizer && options_.keep_every > 0 && progress.step % options_.keep_every == 0)
+        folder_.keep(draft, "A milestone of checkpoint.keep_every.");
       folder_.supersede_after(newest_step_);
       folder_.publish(name);
     });
@@ -162,7 +196,7 @@ void CheckpointManager::discard_draft_on_failure(const std::string& name, const 
   try {
     work();
   } catch (const SharedFailure& cause) {
-    on_first_rank([&] {
+    on_first_rank(*group_, [&] {
       try {
         folder_.remove_leftovers();
       } catch (const std::exception& error) {
@@ -180,7 +214,7 @@ void CheckpointManager::export_last_step(const Progress& progress) {
   // A finished job that is run again writes only what is missing.
   const auto lacks = [&](const std::string& form) {
     bool missing = false;
-    on_first_rank([&] { missing = has_saved_ || !fs::exists(folder_.path_of(form)); });
+    on_first_rank(*group_, [&] { missing = has_saved_ || !fs::exists(folder_.path_of(form)); });
     return largest_over_ranks(*group_, missing ? 1 : 0) > 0;
   };
   if (options_.model_weights_only && lacks(name + "-weights")) {
@@ -198,7 +232,7 @@ void CheckpointManager::export_to_hugging_face(const std::string& name, int64_t 
                        folder_.create_draft(name), HfExport::Options{.dtype = options_.export_dtype});
       exported->write_weights(group_->rank(), group_->size());
     });
-    on_first_rank([&] {
+    on_first_rank(*group_, [&] {
       exported->finish();
       folder_.publish(name);
     });

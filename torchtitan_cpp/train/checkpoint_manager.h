@@ -1,4 +1,4 @@
-// Saves a run, and finds where it starts.
+// Saves a run.
 #pragma once
 
 #include <atomic>
@@ -19,10 +19,13 @@ class CheckpointManager {
   // Locks the folder. The plan and the group outlive it.
   CheckpointManager(const JobPlan& plan, ProcessGroup& world, FileSystem& files = disk());
 
-  // Call these once, in this order. The device and the executor outlive it. `corpora` are the very files that
-  // the loader reads: a new listing might find others.
-  Start find_start();
-  void prepare_to_save(Device& device, Executor& executor, const std::vector<Dataset>& corpora);
+  // Refuses a folder that cannot hold one checkpoint, or that some host does not share.
+  void check_room();
+
+  // Call it once. The device and the executor outlive it. `resumed_step` is the one that the run resumes
+  // from, or -1.
+  void prepare_to_save(Device& device, Executor& executor, const JobModel& model, bool has_tokenizer,
+                       int64_t resumed_step);
 
   bool saves() const { return saves_; }
 
@@ -44,7 +47,7 @@ class CheckpointManager {
              const std::vector<OutputTensor>& tensors, const std::string& dtype);
   void write_step(const Progress& progress, const std::vector<OutputTensor>& tensors);
   void export_to_hugging_face(const std::string& name, int64_t step);
-  void on_first_rank(const std::function<void()>& work);
+  void check_sharing();
   void discard_draft_on_failure(const std::string& name, const std::function<void()>& work);
 
   const JobPlan& plan_;

@@ -3,12 +3,12 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <random>
 #include <utility>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
 
 namespace titan {
@@ -20,8 +20,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, arrivals, waits)
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
-
 std::string line_of(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }

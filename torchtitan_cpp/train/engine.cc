@@ -88,7 +88,8 @@ void Engine::start(bool has_float8_history) {
   executor_.take_traffic();
 }
 
-void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos, StepsMissed missed) {
+void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, DocumentMarks marks,
+                          StepsMissed missed) {
   const JobConfig& config = plan_.config();
   const int64_t round_tokens = config.training.batch_size * (config.training.seq_len + 1);
   check(in_flight_.size() < kMaxStepsInFlight, "too many steps are in flight");
@@ -102,7 +103,7 @@ void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, int32_
   executor_.begin_step(step);
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
     std::byte* host = mailbox.batches->data() + round * batch.bytes;
-    plan_.batch().arrange(samples.subspan(round * round_tokens, round_tokens), eos, host);
+    plan_.batch().arrange(samples.subspan(round * round_tokens, round_tokens), marks, host);
     stream.copy_to_device(executor_.address(batch), host, batch.bytes);
     executor_.run(plan_.round_program(round, !has_float8_history_));
   }
@@ -135,7 +136,7 @@ StepResult Engine::finish_step() {
   return result;
 }
 
-double Engine::sum_validation_losses(std::vector<int32_t> samples, int32_t eos) {
+double Engine::sum_validation_losses(std::vector<int32_t> samples, DocumentMarks marks) {
   const JobConfig::Validation& sizes = plan_.config().validation;
   const int64_t tokens = sizes.local_batch_size * (sizes.seq_len + 1);
   check(plan_.validation() && steps_enqueued_ > 0 && in_flight_.empty(), "validation cannot run now");
@@ -144,7 +145,7 @@ double Engine::sum_validation_losses(std::vector<int32_t> samples, int32_t eos) 
   const Region& batch = validation.batch().region();
 
   samples.resize(tokens, ValidationPlan::kPadding);
-  validation.batch().arrange(samples, eos, validation_batch_->data());
+  validation.batch().arrange(samples, marks, validation_batch_->data());
   executor_.stream().copy_to_device(executor_.address(batch), validation_batch_->data(), batch.bytes);
   executor_.run(plan_.validation_program());
   executor_.take_traffic();  // it is no step's

@@ -44,9 +44,9 @@ class Engine {
   // true when that was restored with them.
   void start(bool has_float8_history = false);
 
-  // Does not wait for the device. `samples` is this data-parallel rank's part of the global batch, and a
-  // document ends with `eos`.
-  void enqueue_step(int64_t step, std::span<const int32_t> samples, int32_t eos, StepsMissed missed = {});
+  // Does not wait for the device. `samples` is this data-parallel rank's part of the global batch.
+  void enqueue_step(int64_t step, std::span<const int32_t> samples, DocumentMarks marks,
+                    StepsMissed missed = {});
   size_t steps_in_flight() const { return in_flight_.size(); }
 
   // Waits for the oldest step in flight.
@@ -54,7 +54,7 @@ class Engine {
 
   // The sum of the losses of a held-out batch, over the tokens of all ranks. `samples` is this data-parallel
   // rank's part, which may be short or empty. Collective; runs between steps, and waits for the device.
-  double sum_validation_losses(std::vector<int32_t> samples, int32_t eos);
+  double sum_validation_losses(std::vector<int32_t> samples, DocumentMarks marks);
 
   // All that this rank has allocated on the device.
   int64_t memory_bytes() const;

@@ -1,189 +1,108 @@
 #include "torchtitan_cpp/train/resume.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
-#include <sstream>
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/config/changes.h"
 #include "torchtitan_cpp/data/data_changes.h"
-#include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {
 namespace {
 
-namespace fs = std::filesystem;
-
-struct Opened {
-  std::unique_ptr<Checkpoint> checkpoint;
-  std::string damage;  // the same on every rank
-};
-
-Opened open_verified(const std::string& path, ProcessGroup& world) {
-  Opened opened;
-  agree_patiently(world, [&] {
-    try {
-      opened.checkpoint = std::make_unique<Checkpoint>(path);
-      opened.checkpoint->verify(world.rank(), world.size());
-    } catch (const Damage& damage) {
-      opened.damage = damage.what();
-    }
-  });
-  for (const std::string& damage : world.all_gather(opened.damage)) {
-    if (!damage.empty()) return {nullptr, damage};
-  }
-  return opened;
+void note_change(Resumption& resumption, const std::string& setting, const std::string& from,
+                 const std::string& to, bool alters_curve) {
+  Progress& progress = resumption.progress;
+  if (progress.step == 0) return;
+  log_warning("{} has changed from {} to {}, after step {}", setting, from, to, progress.step);
+  progress.changes.push_back({progress.step, setting, from, to});
+  resumption.alters_curve = resumption.alters_curve || alters_curve;
 }
 
-// As rank 0 sees them: another host's view of a network file system may lag.
-std::vector<int64_t> list_steps(const CheckpointFolder& folder, ProcessGroup& world) {
-  std::string listing;
-  agree_patiently(world, [&] {
-    if (world.rank() != 0) return;
-    folder.warn_of_strangers();
-    listing = fmt::format("{}", fmt::join(folder.steps(), " "));
-  });
-  std::istringstream numbers(world.all_gather(listing).front());
-  std::vector<int64_t> steps;
-  for (int64_t step = 0; numbers >> step;) steps.push_back(step);
-  return steps;
-}
-
-[[noreturn]] void refuse_together(const std::string& message) { throw SharedFailure(message, true); }
-
-std::unique_ptr<Checkpoint> open_step(const CheckpointFolder& folder, const std::vector<int64_t>& steps,
-                                      int64_t step, ProcessGroup& world) {
-  if (std::ranges::count(steps, step) == 0) {
-    refuse_together(fmt::format("checkpoint.load_step is {}, but {} has {}", step, folder.path(),
-                                steps.empty() ? "no checkpoint" : fmt::format("only the steps {}", steps)));
-  }
-  Opened opened = open_verified(folder.path_of(CheckpointFolder::name_of(step)), world);
-  if (!opened.checkpoint) refuse_together(opened.damage + "; choose another checkpoint.load_step");
-  return std::move(opened.checkpoint);
-}
-
-// Damaged checkpoints keep their names until a good one is found, so that the next attempt fails as well.
-std::unique_ptr<Checkpoint> open_newest(const CheckpointFolder& folder, std::vector<int64_t> steps,
-                                        bool may_write, ProcessGroup& world) {
-  if (steps.empty()) return nullptr;
-  std::vector<std::string> damaged;
-  std::string damage;
-  for (; !steps.empty(); steps.pop_back()) {
-    const std::string name = CheckpointFolder::name_of(steps.back());
-    Opened opened = open_verified(folder.path_of(name), world);
-    if (opened.checkpoint) {
-      agree_patiently(world, [&] {
-        if (!may_write || world.rank() != 0) return;
-        for (const std::string& bad : damaged) folder.set_aside(bad, "damaged");
-      });
-      return std::move(opened.checkpoint);
-    }
-    log_warning("passing over {}: {}", name, opened.damage);
-    damaged.push_back(name);
-    damage = opened.damage;
-  }
-  refuse_together(fmt::format("no good checkpoint is left: {}. Restore one, or move {} away to start again",
-                              damage, folder.path()));
-}
-
-// Whether this is an automatic restart of the very job that saved the checkpoint. That job has already gone
-// back to checkpoint.load_step and left out checkpoint.exclude_from_loading, and doing so again would undo
-// its work.
-bool restarts_job_of(const std::string& checkpoint, const JobConfig& config, ProcessGroup& world) {
-  bool restarts = false;
-  agree_patiently(world, [&] {
-    const auto counts = [](const char* variable) {
-      const char* count = std::getenv(variable);
-      return count != nullptr && std::string_view(count) != "0";
-    };
-    if (world.rank() != 0 || !(counts("TITAN_RESTART_COUNT") || counts("SLURM_RESTART_COUNT"))) return;
-    const fs::path saved = fs::path(checkpoint) / kConfigFile;
-    restarts = fs::exists(saved) && read_file(saved) == to_toml(config);
-  });
-  return largest_over_ranks(world, restarts ? 1 : 0) > 0;
-}
-
-std::unique_ptr<Checkpoint> open_own(const CheckpointFolder& folder, const JobConfig& config,
-                                     ProcessGroup& world) {
-  const std::vector<int64_t> steps = list_steps(folder, world);
-  const int64_t wanted = config.checkpoint.load_step;
-  if (wanted >= 0) {
-    if (steps.empty() ||
-        !restarts_job_of(folder.path_of(CheckpointFolder::name_of(steps.back())), config, world)) {
-      return open_step(folder, steps, wanted, world);
-    }
-    log_info("This job has saved since it went back to step {}, so checkpoint.load_step has no effect",
-             wanted);
-  }
-  return open_newest(folder, steps, !config.checkpoint.load_only, world);
-}
-
-std::unique_ptr<Checkpoint> open_initial(const std::string& path, ProcessGroup& world) {
-  bool is_ours = false;
-  agree(world, [&] { is_ours = !path.empty() && is_checkpoint(path); });
-  if (largest_over_ranks(world, is_ours ? 1 : 0) == 0) return nullptr;
-  Opened opened = open_verified(path, world);
-  if (!opened.checkpoint) refuse_together("checkpoint.initial_load_path: " + opened.damage);
-  return std::move(opened.checkpoint);
-}
-
-void check_model(const Checkpoint& checkpoint, const LlamaArgs& wanted, bool is_resume, bool weights_only) {
-  const LlamaArgs& saved = checkpoint.index().model;
-  const std::vector<std::string> differences = model_differences(saved, wanted);
-  if (differences.empty()) return;
-  const std::string finding =
-      fmt::format("{} holds another model: its {}", checkpoint.folder(), fmt::join(differences, "; its "));
-  if (!weights_only || !have_same_weights(saved, wanted)) {
-    refuse("{}. Give the job that model, whose shape is in the checkpoint's {}, or {}", finding, kIndexFile,
-           is_resume ? "start a new run in another job.dump_folder"
-                     : "name another checkpoint.initial_load_path");
-  }
-  log_warning("{}", finding);
-}
-
-// Reports what has changed, and returns the position that continues the checkpoint's.
-DataPosition review_data(const Checkpoint& checkpoint, const JobPlan& plan) {
-  const DataSource& before = checkpoint.index().data;
-  const std::vector<Dataset> corpora = find_training_data(plan.config());
-  const DataSource now = describe_data(corpora, plan);
-  if (now.global_batch != before.global_batch) {
-    log_warning("the global batch size has changed from {} to {}", before.global_batch, now.global_batch);
-  }
-  if (now.seq_len != before.seq_len) {
-    log_warning("training.seq_len has changed from {} to {}{}", before.seq_len, now.seq_len,
-                now.shuffle_seed ? ", so part of the current shuffle window is repeated or left out" : "");
-  }
-  if (!checkpoint.has_tokenizer(plan.config().model.tokenizer_path)) {
-    log_warning("the tokenizer has changed: model.tokenizer_path is not the one that trained these weights");
-  }
-  return carry_over(checkpoint.index().progress.data, before, corpora, now.shuffle_seed);
-}
-
-void take_training_state(Start& start, const JobPlan& plan, const std::vector<std::string>& excluded) {
-  const CheckpointIndex& index = start.checkpoint->index();
-  if (index.weights_only) {
+void refuse_to_relabel(const Start& start, const JobConfig& saved, const JobModel& model) {
+  for (const OptionChange& change : changed_options(saved, start.config)) {
+    const bool is_other_model = change.option == "model.tokenizer_path" && model.has_new_tokenizer;
+    const bool is_other_data = change.option.starts_with("training.dataset");
+    if ((change.effect != OptionChange::Effect::kCurve && !is_other_model && !is_other_data) ||
+        change.option == "training.steps")
+      continue;
     refuse(
-        "{} holds only weights; load it as checkpoint.initial_load_path, with "
-        "checkpoint.initial_load_model_only",
-        start.checkpoint->folder());
+        "the run in {} is finished, and had {} = {}, not {}. Give another experiment its own "
+        "job.dump_folder, or "
+        "raise training.steps to go on with this one",
+        start.config.job.dump_folder, change.option, change.from, change.to);
   }
-  const auto takes = [&](const char* part) { return std::ranges::count(excluded, part) == 0; };
-  if (!excluded.empty()) log_warning("not loaded, so starting afresh: {}", fmt::join(excluded, ", "));
+}
 
+// The files that version 1 counted are still where they were, or else among the job's.
+DataPosition saved_position(const Checkpoint& checkpoint, const JobConfig& saved, const JobConfig& config) {
+  const CheckpointIndex& index = checkpoint.index();
+  DataPosition position = index.progress.data;
+  if (index.numbered_positions.empty()) return position;
+  std::vector<Dataset> listings;
+  for (JobConfig each : {saved, config}) {
+    each.training.dataset_split = "all";
+    each.validation = {};
+    try {
+      std::ranges::move(find_training_data(each), std::back_inserter(listings));
+    } catch (const Refusal&) {
+      continue;
+    }
+  }
+  const std::unique_ptr<Tokenizer> tokenizer =
+      load_tokenizer(index.tokenizer.empty() ? "" : checkpoint.folder() + "/" + index.tokenizer);
+  const TokenOptions options{saved.training.text_field, config.training.token_cache_dir,
+                             index.model.vocab_size};
+  for (const NumberedPosition& numbered : index.numbered_positions) {
+    const std::optional<CorpusPosition> upgraded =
+        upgrade_position(numbered, index.data, listings, options, *tokenizer);
+    if (!upgraded && !config.checkpoint.allows("data")) {
+      refuse_data_change(
+          fmt::format("{} has changed, and a checkpoint of format 1 does not list its files", numbered.name),
+          "it starts from its beginning");
+    }
+    position.corpora.push_back(
+        upgraded.value_or(CorpusPosition{.name = numbered.name, .weight = numbered.weight}));
+  }
+  return position;
+}
+
+void continue_data(const Start& start, const JobConfig& saved, const JobModel& model,
+                   const std::vector<Dataset>& corpora, Resumption& resumption) {
+  const JobConfig& config = start.config;
+  TokenSupply supply(model.token_options(config), *model.tokenizer, 1);
+  CarriedOver carried =
+      carry_over(saved_position(*start.checkpoint, saved, config), corpora, config.training.seq_len + 1,
+                 config.checkpoint.allows("data") || model.has_new_tokenizer, supply);
+  resumption.progress.data = std::move(carried.position);
+  for (const DataChange& change : carried.changes)
+    note_change(resumption, "the data in " + change.corpus, change.from, change.to, true);
+}
+
+void take_training_state(const Start& start, const JobConfig& saved, const JobPlan& plan,
+                         Resumption& resumption) {
+  const CheckpointIndex& index = start.checkpoint->index();
+  const auto takes = [&](const char* part) { return std::ranges::count(start.excluded, part) == 0; };
   const std::vector<std::string> sites = float8_sites(plan);
   const bool has_history = !sites.empty() && sites == index.float8_sites;
   if (!sites.empty() && !has_history && index.progress.step > 0) {
     log_warning("the float8 options have changed, so delayed scaling starts a new history");
   }
-  start.parts = {.optimizer = takes("optimizer"), .float8_history = has_history && takes("float8")};
-  start.progress = index.progress;
-  if (!start.parts.optimizer) start.progress.optimizer_start = index.progress.step;
-  if (!takes("lr_scheduler")) start.progress.schedule_start = index.progress.step;
-  start.progress.data = takes("dataloader") ? review_data(*start.checkpoint, plan) : DataPosition();
+  resumption.parts = {.optimizer = takes("optimizer"), .float8_history = has_history && takes("float8")};
+  if (!takes("optimizer")) resumption.progress.optimizer_start = index.progress.step;
+  if (!takes("lr_scheduler")) resumption.progress.schedule_start = index.progress.step;
+  if (!takes("dataloader")) resumption.progress.data = {};
+  for (const std::string& part : start.excluded)
+    note_change(resumption, "the state of the " + part, "the saved one", "a fresh one", true);
+
+  for (const OptionChange& change : changed_options(saved, start.config))
+    note_change(resumption, change.option, change.from, change.to,
+                change.effect != OptionChange::Effect::kNone);
+  if (plan.global_batch() != index.data.global_batch)
+    note_change(resumption, "the global batch size", std::to_string(index.data.global_batch),
+                std::to_string(plan.global_batch()), true);
 }
 
 // The option is the run's total, so that a restart with the same options skips no more.
@@ -198,41 +117,64 @@ void skip_samples(Progress& progress, int64_t total) {
 
 }  // namespace
 
-DataSource describe_data(const std::vector<Dataset>& corpora, const JobPlan& plan) {
-  const JobConfig& config = plan.config();
-  return {.corpora = sources_of(corpora),
-          .seq_len = config.training.seq_len,
-          .global_batch = plan.global_batch(),
-          .shuffle_seed = config.training.shuffle ? std::optional(config.debug.seed) : std::nullopt};
+ModelOrigin origin_of(const Start& start, const JobConfig& config) {
+  if (!start.checkpoint) return origin_of_new_run(config);
+  ModelOrigin origin{describe_checkpoint(*start.checkpoint), start.saved_config};
+  // Random weights go with any tokenizer.
+  if (start.checkpoint->index().progress.step == 0 &&
+      start.checkpoint->config().checkpoint.initial_load_path.empty() &&
+      !config.model.tokenizer_path.empty()) {
+    origin.weights->tokenizer_path.reset();
+  }
+  // A branch takes its model from the checkpoint, as any job with starting weights does.
+  if (origin.run && !start.is_resume)
+    origin.run->checkpoint.initial_load_path = config.checkpoint.initial_load_path;
+  return origin;
 }
 
-Start find_start(const JobPlan& plan, const CheckpointFolder* folder, ProcessGroup& world) {
-  const JobConfig::Checkpoint& options = plan.config().checkpoint;
-  Start start;
-  if (folder != nullptr) start.checkpoint = open_own(*folder, plan.config(), world);
-  start.is_resume = start.checkpoint != nullptr;
-  if (!start.is_resume) start.checkpoint = open_initial(options.initial_load_path, world);
-  std::vector<std::string> excluded = options.exclude_from_loading;
-  if (start.is_resume && !excluded.empty() &&
-      restarts_job_of(start.checkpoint->folder(), plan.config(), world)) {
-    log_info("This job saved the checkpoint itself, so checkpoint.exclude_from_loading has no effect");
-    excluded.clear();
+Resumption plan_resumption(const Start& start, const JobPlan& plan, const JobModel& model,
+                           const std::vector<Dataset>& corpora) {
+  Resumption resumption;
+  if (const std::optional<JobConfig>& saved = start.saved_config) {
+    resumption.progress = start.checkpoint->index().progress;
+    if (start.is_finished()) {
+      refuse_to_relabel(start, *saved, model);
+      return resumption;
+    }
+    take_training_state(start, *saved, plan, resumption);
+    if (model.has_new_tokenizer)
+      note_change(resumption, "the tokenizer", "the saved one", start.config.model.tokenizer_path, true);
+    if (std::ranges::count(start.excluded, "dataloader") == 0)
+      continue_data(start, *saved, model, corpora, resumption);
   }
-  const bool weights_only = !start.is_resume && options.initial_load_model_only;
-  agree_patiently(world, [&] {
-    if (start.checkpoint) {
-      check_model(*start.checkpoint, plan.model().args, start.is_resume, weights_only);
-      if (!weights_only) take_training_state(start, plan, excluded);
-    } else if (!weights_only && !options.initial_load_path.empty()) {
-      refuse("checkpoint.initial_load_model_only is false, but {} is not a checkpoint with optimizer state",
-             options.initial_load_path);
+  if (start.config.checkpoint.enable_checkpoint != false)
+    skip_samples(resumption.progress, start.config.checkpoint.skip_samples);
+  return resumption;
+}
+
+void protect_checkpoints(const Start& start, const Resumption& resumption, const CheckpointFolder& folder) {
+  for (const std::string& name : start.damaged) folder.set_aside(name, "damaged");
+  if (!start.saved_config) return;
+  const JobConfig::Checkpoint& before = start.saved_config->checkpoint;
+  const int64_t latest = start.config.checkpoint.keep_latest_k;
+  const bool prunes_more = latest > 0 && (before.keep_latest_k == 0 || before.keep_latest_k > latest);
+  for (const int64_t step : folder.steps()) {
+    if (step > resumption.progress.step) break;
+    const std::string path = folder.path_of(CheckpointFolder::name_of(step));
+    const auto is_milestone = [&](int64_t every) { return every > 0 && step % every == 0; };
+    if (is_milestone(before.keep_every) || is_milestone(start.config.checkpoint.keep_every)) {
+      folder.keep(path, "A milestone of checkpoint.keep_every.");
+    } else if (resumption.alters_curve && (step == resumption.progress.step || prunes_more)) {
+      folder.keep(path, fmt::format("The run's settings changed after step {}.", resumption.progress.step));
     }
-    if (start.is_resume && !options.initial_load_path.empty()) {
-      log_info("The run has a checkpoint of its own, so checkpoint.initial_load_path has no effect");
-    }
-    if (folder != nullptr) skip_samples(start.progress, options.skip_samples);
-  });
-  return start;
+  }
+}
+
+Sampling sampling_of(const JobPlan& plan) {
+  const JobConfig& config = plan.config();
+  return {.seq_len = config.training.seq_len,
+          .global_batch = plan.global_batch(),
+          .shuffle_seed = config.training.shuffle ? std::optional(config.debug.seed) : std::nullopt};
 }
 
 }  // namespace titan

@@ -1,28 +1,30 @@
-// Where a run starts: which checkpoint, and what it takes from it.
+// What a job takes from the checkpoint that it starts from, and how it differs from the job that saved that.
 #pragma once
 
-#include <memory>
-#include <string>
 #include <vector>
 
-#include "torchtitan_cpp/checkpoint/checkpoint_folder.h"
-#include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/train/find_start.h"
+#include "torchtitan_cpp/train/job_model.h"
 #include "torchtitan_cpp/train/saved_state.h"
 
 namespace titan {
 
-struct Start {
-  std::unique_ptr<Checkpoint> checkpoint;  // null for random or Hugging Face weights
-  bool is_resume = false;                  // it is one of the run's own
-  StateParts parts{false, false};          // to load from it
+struct Resumption {
+  StateParts parts{false, false};  // to load
   Progress progress;
+  bool alters_curve = false;
 };
 
-// The run's newest good checkpoint or checkpoint.load_step, or else checkpoint.initial_load_path. `folder` is
-// null while checkpoints are off. Verifies the files, and sets damaged checkpoints aside. Collective.
-Start find_start(const JobPlan& plan, const CheckpointFolder* folder, ProcessGroup& world);
+// `config` is located.
+ModelOrigin origin_of(const Start& start, const JobConfig& config);
 
-// The job's data, as a checkpoint records it.
-DataSource describe_data(const std::vector<Dataset>& corpora, const JobPlan& plan);
+// Logs each change, and refuses those that the run cannot take. Changes none of its files, but may tokenize.
+Resumption plan_resumption(const Start& start, const JobPlan& plan, const JobModel& model,
+                           const std::vector<Dataset>& corpora);
+
+// Sets damaged checkpoints aside, and marks those that this job must not delete.
+void protect_checkpoints(const Start& start, const Resumption& resumption, const CheckpointFolder& folder);
+
+Sampling sampling_of(const JobPlan& plan);
 
 }  // namespace titan

@@ -31,9 +31,20 @@ std::string gather_memory(Engine& engine, ProcessGroup& world) {
   return all + ']';
 }
 
+std::string changes_json(const std::vector<RunChange>& changes) {
+  std::string all = "[";
+  for (const RunChange& change : changes) {
+    append_item(all,
+                fmt::format(R"({{"step": {}, "setting": {}, "from": {}, "to": {}}})", change.step,
+                            json_string(change.setting), json_string(change.from), json_string(change.to)));
+  }
+  return all + ']';
+}
+
 }  // namespace
 
-void write_run_record(Engine& engine, const DeviceInfo& device, int64_t first_step, ProcessGroup& world) {
+void write_run_record(Engine& engine, const DeviceInfo& device, const Progress& progress,
+                      ProcessGroup& world) {
   const std::string memory = gather_memory(engine, world);
   if (world.rank() != 0) return;
   const JobPlan& plan = engine.plan();
@@ -45,7 +56,7 @@ void write_run_record(Engine& engine, const DeviceInfo& device, int64_t first_st
   };
   add("version", kRunRecordVersion);
   add("started", std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1));
-  add("first_step", first_step);
+  add("first_step", progress.step + 1);
   add("steps", config.training.steps);
   add("description", json_string(config.job.description));
   add("parameters", plan.model().parameter_count());
@@ -59,6 +70,7 @@ void write_run_record(Engine& engine, const DeviceInfo& device, int64_t first_st
   add("traces_folder", json_string(profiling.save_traces_folder));
   add("snapshot_folder",
       profiling.enable_memory_snapshot ? json_string(profiling.save_memory_snapshot_folder) : "null");
+  add("changes", changes_json(progress.changes));
   add("config", json_string(to_toml(config)));
   try {
     write_file_atomically(config.job.dump_folder + "/run.json", json + "\n}\n");

@@ -28,6 +28,8 @@ void on_signal(int number) {
 
 void catch_stop_signals(int exit_status) {
   state().exit_status = exit_status;
+  static_cast<void>(
+      std::signal(SIGXFSZ, SIG_IGN));  // so that a limit on file sizes is an error, like a full disk
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;

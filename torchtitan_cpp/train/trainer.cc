@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <thread>
 #include <utility>
 
@@ -26,7 +27,7 @@ namespace {
 // What follows a step. The last that any rank wishes for is done.
 enum Sequel : uint8_t { kGoOn, kAwaitData, kSave, kStop };
 
-// Each host chooses for itself, and one whose driver has failed falls back to its CPU.
+// Each host chooses for itself.
 void refuse_mixed_devices(ProcessGroup& world, DeviceKind kind) {
   const std::vector<std::string> kinds = world.all_gather(kind == DeviceKind::kCuda ? "a GPU" : "the CPU");
   const auto other = std::ranges::find_if(kinds, [&](const std::string& each) { return each != kinds[0]; });
@@ -40,15 +41,33 @@ void refuse_mixed_devices(ProcessGroup& world, DeviceKind kind) {
 
 Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device,
                  FlightRecorder* recorder)
-    : config_(std::move(config)), world_(world) {
+    : config_(std::move(config)), world_(world), folder_(config_) {
   world_.set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
+  log_info("Starting job: {}", config_.job.description);
+  agree(world_, [&] {
+    review_options(config_);  // for its refusals; the notes depend on the run's own defaults
+    if (world_.rank() == 0 && folder_.exists()) folder_.lock();
+  });
+  const Start start = find_start(config_, folder_.checkpoints(), world_);
+  config_ = start.config;
+  const JobConfig located = fetch_models(start);
+  agree_patiently(world_, [&] { model_ = resolve_job_model(located, origin_of(start, located)); });
   agree(world_, [&] { plan(open_device); });
   refuse_mixed_devices(world_, device_->info().kind);
+
+  const bool trains = !config_.checkpoint.create_seed_checkpoint && !start.is_finished();
+  Resumption resumption;
+  agree_patiently(world_, [&] {
+    std::vector<Dataset> corpora = find_training_data(config_);
+    const bool has_trained = start.is_resume && start.checkpoint->index().progress.step > 0;
+    if (trains && !has_trained) refuse_unsuitable_data(config_, model_, corpora);
+    resumption = plan_resumption(start, *plan_, model_, corpora);
+    progress_ = resumption.progress;
+    open_data(std::move(corpora));
+    if (world_.rank() == 0) folder_.lock();
+  });
   checkpoints_ = std::make_unique<CheckpointManager>(*plan_, world_);
-  const Start start = checkpoints_->find_start();
-  progress_ = start.progress;
-  agree_patiently(world_, [&] { open_data(); });
-  const bool trains = !config_.checkpoint.create_seed_checkpoint && progress_.step < config_.training.steps;
+  if (!start.is_finished()) checkpoints_->check_room();
   if (trains && !await_first_batches()) throw Stopped("Stopped by a signal during start-up");
   stop_if_requested();
   const Stopwatch verifying;
@@ -59,51 +78,77 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
     log_engine(*engine_, device_->info());
   });
   stop_if_requested();
-  agree_patiently(world_, [&] { load_state(start); });
-  checkpoints_->prepare_to_save(*device_, engine_->executor(), loader_->corpora());
+  agree_patiently(world_, [&] { load_state(start, resumption.parts, located.checkpoint.initial_load_path); });
+  const bool reads_text = !std::ranges::all_of(loader_->corpora(), &Dataset::is_tokens);
+  checkpoints_->prepare_to_save(*device_, engine_->executor(), model_,
+                                !model_.has_default_tokenizer || reads_text,
+                                start.is_resume ? progress_.step : -1);
   engine_->connect(world_);
-  engine_->start(start.parts.float8_history);
+  engine_->start(resumption.parts.float8_history);
   stop_if_requested();
-  open_outputs(start.is_resume);
+  if (start.is_finished()) return;
+  claim_folder(start, resumption);
+  open_outputs(start.is_resume && checkpoints_->saves());
 }
 
-// Everything that can be refused without allocating.
+// Rank 0 downloads, and the others ask the hub only if they do not share its cache.
+JobConfig Trainer::fetch_models(const Start& start) {
+  const std::optional<ModelPart> weights = start.checkpoint ? std::nullopt : std::optional(ModelPart::kAll);
+  JobConfig located = config_;
+  on_first_rank(world_, [&] { located = locate_models(config_, weights); });
+  for (std::string* path :
+       {&located.model.config_path, &located.model.tokenizer_path, &located.checkpoint.initial_load_path}) {
+    const std::string first_ranks = world_.all_gather(*path).front();
+    if (is_hub_id(*path) && std::filesystem::exists(first_ranks)) *path = first_ranks;
+  }
+  agree_patiently(world_, [&] { located = locate_models(located, weights); });
+  return located;
+}
+
+// Everything about the layout that can be refused without allocating.
 void Trainer::plan(const DeviceOpener& open_device) {
-  log_info("Starting job: {}", config_.job.description);
   for (const std::string& note : review_options(config_)) log_warning("{}", note);
   if (config_.job.print_config) log_info("Config:\n{}", to_toml(config_));
-  tokenizer_ = load_tokenizer(config_.model.tokenizer_path);
-  const LlamaArgs args = resolve_llama_args(config_, tokenizer_->vocab_size());
   device_ = open_device(config_.job.device,
                         {.local_rank = world_.local_rank(),
                          .local_size = world_.local_size(),
                          .deterministic = config_.debug.deterministic || config_.debug.check_kernel_access,
                          .emulate_float8 = config_.float8.emulate});
   device_->set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
-  plan_ = std::make_unique<JobPlan>(config_, args, device_->info(), world_.rank(), world_.size());
+  plan_ = std::make_unique<JobPlan>(config_, model_.args, device_->info(), world_.rank(), world_.size());
   log_plan(*plan_, device_->info());
-  // Before the refusal, which it helps to explain.
-  if (config_.profiling.enable_memory_snapshot) write_memory_snapshot(*plan_, world_.rank());
   available_bytes_ = device_->info().available_bytes;
-  refuse_unless_fits(*plan_, device_->info());
-  create_folder(config_.job.dump_folder);
-  if (!config_.job.save_config_file.empty() && world_.rank() == 0) save_config(config_);
+  try {
+    refuse_unless_fits(*plan_, device_->info());
+  } catch (const Refusal&) {
+    // It helps to explain the refusal.
+    if (config_.profiling.enable_memory_snapshot && !folder_.has_record())
+      write_memory_snapshot(*plan_, world_.rank());
+    throw;
+  }
   if (config_.debug.dump_programs && plan_->mesh().leads_stage()) dump_programs(*plan_);
 }
 
-void Trainer::open_data() {
+void Trainer::open_data(std::vector<Dataset> corpora) {
   const JobConfig::Training& training = config_.training;
-  LoaderOptions options{
-      .corpora = find_training_data(config_),
-      .tokens = {training.text_field, training.token_cache_dir, plan_->model().args.vocab_size},
-      .seq_len = training.seq_len,
-      .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},
-      .shuffle_seed = training.shuffle ? std::optional(config_.debug.seed) : std::nullopt,
-      .max_documents = max_documents_of(training, training.seq_len),
-      .local_ranks = world_.local_size()};
-  loader_ = std::make_unique<DataLoader>(std::move(options), *tokenizer_, progress_.data);
-  log_info("Data: {}, with the {} tokenizer", loader_->description(), tokenizer_->kind());
-  if (plan_->validation()) validator_ = std::make_unique<Validator>(*plan_, *tokenizer_, world_);
+  for (const Dataset& corpus : corpora) {
+    for (const std::string& note : corpus.notes) log_warning("{}", note);
+  }
+  LoaderOptions options{.corpora = std::move(corpora),
+                        .tokens = model_.token_options(config_),
+                        .seq_len = training.seq_len,
+                        .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},
+                        .shuffle_seed = sampling_of(*plan_).shuffle_seed,
+                        .max_documents = max_documents_of(training, training.seq_len),
+                        .takes_digests = world_.rank() == 0 && config_.checkpoint.saves(),
+                        .local_ranks = world_.local_size()};
+  const bool reads = progress_.step < training.steps;  // else the position may be in other files
+  loader_ = std::make_unique<DataLoader>(std::move(options), *model_.tokenizer,
+                                         reads ? progress_.data : DataPosition());
+  log_info("Data: {}, with the {} tokenizer{}{}", loader_->description(), model_.tokenizer->kind(),
+           model_.tokenizer_path.empty() ? "" : " of " + model_.tokenizer_path,
+           model_.rules.adds_bos ? "" : ", without BOS");
+  if (plan_->validation()) validator_ = std::make_unique<Validator>(*plan_, model_, world_);
 }
 
 // False if a stop signal ends the wait.
@@ -111,27 +156,40 @@ bool Trainer::await_first_batches() {
   return await_data(world_, *loader_) && (!validator_ || validator_->check_data());
 }
 
-void Trainer::load_state(const Start& start) {
+void Trainer::load_state(const Start& start, StateParts parts, const std::string& weights) {
   if (start.checkpoint) {
-    load_pieces(*start.checkpoint, pieces_held(*plan_, start.parts), engine_->executor());
+    load_pieces(*start.checkpoint, pieces_held(*plan_, parts), engine_->executor());
     log_info("{} {}; the next step is {}", start.is_resume ? "Resumed from" : "Weights: loaded from",
              start.checkpoint->folder(), progress_.step + 1);
     return;
   }
-  const std::string& folder = config_.checkpoint.initial_load_path;
   const int threads =
       std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / world_.local_size());
   write_weights(
       *engine_,
-      folder.empty() ? random_weights(config_.debug.seed) : hugging_face_weights(folder, plan_->model()),
+      weights.empty() ? random_weights(config_.debug.seed) : hugging_face_weights(weights, plan_->model()),
       threads);
-  log_info("Weights: {}", folder.empty() ? fmt::format("initialised with seed {}", config_.debug.seed)
-                                         : "loaded from " + folder);
+  log_info("Weights: {}", weights.empty() ? fmt::format("initialised with seed {}", config_.debug.seed)
+                                          : "loaded from " + weights);
+}
+
+// Up to here, no file of an earlier run has been touched.
+void Trainer::claim_folder(const Start& start, const Resumption& resumption) {
+  on_first_rank(world_, [&] {
+    if (!checkpoints_->saves()) {
+      folder_.claim_without_saving();
+    } else if (start.is_resume) {
+      folder_.claim_to_resume();
+      protect_checkpoints(start, resumption, folder_.checkpoints());
+    } else {
+      folder_.claim_for_new_run();
+    }
+    if (!config_.job.save_config_file.empty()) save_config(config_);
+  });
 }
 
 void Trainer::open_outputs(bool is_resume) {
-  std::optional<LossWindow> window;
-  if (is_resume) window = {progress_.unlogged_steps, progress_.unlogged_loss};
+  const LossWindow window{progress_.unlogged_steps, progress_.unlogged_loss};
   const DeviceInfo device = device_->info();
   const RunFacts facts{.first_step = progress_.step + 1,
                        .tokens_per_step = plan_->global_batch() * config_.training.seq_len,
@@ -143,11 +201,12 @@ void Trainer::open_outputs(bool is_resume) {
                        .tensorboard_folder = tensorboard_folder(config_, world_, is_resume)};
   const TracedRank rank{world_.rank(), world_.size(), plan_->dims().pp, device.name};
   agree(world_, [&] {
+    if (config_.profiling.enable_memory_snapshot) write_memory_snapshot(*plan_, world_.rank());
     profiler_ = std::make_unique<Profiler>(config_, facts.first_step, rank, *device_, engine_->executor(),
                                            plan_->catalog());
     metrics_ = std::make_unique<MetricsLogger>(config_, world_, facts, window);
   });
-  write_run_record(*engine_, device, facts.first_step, world_);
+  write_run_record(*engine_, device, progress_, world_);
 }
 
 void Trainer::stop_if_requested() {
@@ -187,9 +246,8 @@ void Trainer::train() {
 void Trainer::enqueue_step() {
   const std::vector<int32_t> batch = next_batch();
   const Profiler::Span span(*profiler_, "enqueue step", ++progress_.step);
-  engine_->enqueue_step(progress_.step, batch, tokenizer_->eos(),
+  engine_->enqueue_step(progress_.step, batch, document_marks(*model_.tokenizer, model_.rules),
                         {.optimizer = progress_.optimizer_start, .schedule = progress_.schedule_start});
-  progress_.data = loader_->position();
 }
 
 std::vector<int32_t> Trainer::next_batch() {
@@ -203,12 +261,8 @@ std::vector<int32_t> Trainer::next_batch() {
 // The ranks also compare their places in the data, since nothing else would show that they read different
 // files.
 int64_t Trainer::vote(int64_t wish) {
-  std::string places;
-  for (const CorpusPosition& at : progress_.data.corpora) {
-    places += fmt::format("{} {} {} {}\n", at.epoch, at.file, at.token, at.file_tokens);
-  }
   const std::vector<std::string> votes =
-      world_.all_gather(fmt::format("{}{:.12}", wish, checksum_of(places)));
+      world_.all_gather(fmt::format("{}{:.12}", wish, checksum_of(loader_->place())));
   const auto stray = std::ranges::find_if(
       votes, [&](std::string_view other) { return other.substr(1) != std::string_view(votes[0]).substr(1); });
   if (stray == votes.end()) return std::ranges::max(votes).front() - '0';
@@ -279,6 +333,7 @@ void Trainer::save() {
   if (std::exchange(saved_step_, progress_.step) == progress_.step) return;
   progress_.unlogged_steps = metrics_->window().steps;
   progress_.unlogged_loss = metrics_->window().sum;
+  if (world_.rank() == 0 && checkpoints_->saves()) progress_.data = loader_->position();
   checkpoints_->save(progress_);
 }
 

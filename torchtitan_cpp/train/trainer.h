@@ -10,6 +10,7 @@
 #include "torchtitan_cpp/metrics/profiler.h"
 #include "torchtitan_cpp/train/checkpoint_manager.h"
 #include "torchtitan_cpp/train/engine.h"
+#include "torchtitan_cpp/train/run_folder.h"
 #include "torchtitan_cpp/train/validator.h"
 
 namespace titan {
@@ -26,10 +27,12 @@ class Trainer {
   void train();
 
  private:
+  JobConfig fetch_models(const Start& start);
   void plan(const DeviceOpener& open_device);
-  void open_data();
+  void open_data(std::vector<Dataset> corpora);
   bool await_first_batches();
-  void load_state(const Start& start);
+  void load_state(const Start& start, StateParts parts, const std::string& weights);
+  void claim_folder(const Start& start, const Resumption& resumption);
   void open_outputs(bool is_resume);
   void stop_if_requested();
   void enqueue_step();
@@ -48,7 +51,8 @@ class Trainer {
 
   JobConfig config_;
   ProcessGroup& world_;
-  std::unique_ptr<Tokenizer> tokenizer_;
+  RunFolder folder_;
+  JobModel model_;
   std::unique_ptr<Device> device_;
   int64_t available_bytes_ = 0;  // on it, before anything was allocated
   std::unique_ptr<JobPlan> plan_;
@@ -58,7 +62,7 @@ class Trainer {
   std::unique_ptr<MetricsLogger> metrics_;
   std::unique_ptr<Profiler> profiler_;
   std::unique_ptr<CheckpointManager> checkpoints_;
-  Progress progress_;                      // up to the last step enqueued
+  Progress progress_;                      // up to the last step enqueued; its data, as last saved
   std::exception_ptr validation_failure_;  // on every rank or on none
   int64_t saved_step_ = -1;
   bool finished_a_step_ = false;

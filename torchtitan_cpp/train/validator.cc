@@ -14,16 +14,17 @@
 namespace titan {
 namespace {
 
-LoaderOptions held_out_data(const JobPlan& plan, int local_ranks) {
+LoaderOptions held_out_data(const JobPlan& plan, const JobModel& model, int local_ranks) {
   const JobConfig::Training& training = plan.config().training;
   const JobConfig::Validation& validation = plan.config().validation;
   const int ranks = plan.dims().dp();
   return {.corpora = {find_validation_data(plan.config())},
-          .tokens = {training.text_field, training.token_cache_dir, plan.model().args.vocab_size},
+          .tokens = model.token_options(plan.config()),
           .seq_len = validation.seq_len,
           .sharding = {plan.mesh().dp_rank(), ranks, validation.local_batch_size * ranks},
           .max_documents = max_documents_of(training, validation.seq_len),
           .logs_new_passes = false,
+          .takes_digests = false,
           .local_ranks = local_ranks};
 }
 
@@ -36,12 +37,13 @@ int64_t same_on_all_ranks(ProcessGroup& world, int64_t samples) {
 
 }  // namespace
 
-Validator::Validator(const JobPlan& plan, const Tokenizer& tokenizer, ProcessGroup& world)
+Validator::Validator(const JobPlan& plan, const JobModel& model, ProcessGroup& world)
     : plan_(plan),
       options_(plan.config().validation),
       world_(world),
-      eos_(tokenizer.eos()),
-      loader_(held_out_data(plan, world.local_size()), tokenizer) {
+      marks_(document_marks(*model.tokenizer, model.rules)),
+      loader_(held_out_data(plan, model, world.local_size()), *model.tokenizer) {
+  for (const std::string& note : loader_.corpora().front().notes) log_info("{}", note);
   log_info("Held-out data: {}", loader_.description());
 }
 
@@ -67,7 +69,7 @@ std::optional<double> Validator::measure_loss(Engine& engine) {
   const int64_t batch = options_.local_batch_size;
   double sum = 0;
   int64_t samples = 0;
-  for (int64_t batches = 0; options_.steps < 0 || batches < options_.steps; ++batches) {
+  for (const int64_t most = options_.steps < 0 ? INT64_MAX : options_.steps * batch; samples < most;) {
     if (largest_over_ranks(world_, stop_requested() ? 1 : 0) > 0 || !await_data(world_, loader_)) {
       log_warning("A stop signal cut this validation short, so it has no loss");
       loader_.restart();
@@ -76,11 +78,12 @@ std::optional<double> Validator::measure_loss(Engine& engine) {
     std::vector<int32_t> tokens = loader_.next_step();
     // The loader fills a last batch from the next pass. Those samples are dropped, so ranks may get few or
     // none.
-    const int64_t fresh = same_on_all_ranks(world_, loader_.samples_in_first_pass());
+    const int64_t fresh =
+        std::min(same_on_all_ranks(world_, loader_.samples_in_first_pass()), most - samples);
     if (fresh == 0) break;
     tokens.resize(std::clamp(fresh - plan_.mesh().dp_rank() * batch, int64_t{0}, batch) *
                   (options_.seq_len + 1));
-    sum += engine.sum_validation_losses(std::move(tokens), eos_);
+    sum += engine.sum_validation_losses(std::move(tokens), marks_);
     samples += fresh;
   }
   loader_.restart();

@@ -6,13 +6,14 @@
 
 #include "torchtitan_cpp/data/data_loader.h"
 #include "torchtitan_cpp/train/engine.h"
+#include "torchtitan_cpp/train/job_model.h"
 
 namespace titan {
 
 class Validator {
  public:
   // Refuses data that is missing. Talks to no other rank. The arguments outlive it.
-  Validator(const JobPlan& plan, const Tokenizer& tokenizer, ProcessGroup& world);
+  Validator(const JobPlan& plan, const JobModel& model, ProcessGroup& world);
 
   // Waits for the first batch, and refuses data that is damaged or shorter than a sample. False if a stop
   // signal ends the wait. Collective.
@@ -28,7 +29,7 @@ class Validator {
   const JobPlan& plan_;
   const JobConfig::Validation& options_;
   ProcessGroup& world_;
-  int32_t eos_;
+  DocumentMarks marks_;
   DataLoader loader_;
   bool has_logged_size_ = false;
 };

@@ -3,15 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <future>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/checkpoint/checkpoint.h"
 #include "torchtitan_cpp/checkpoint/hf_weights.h"
-#include "torchtitan_cpp/checkpoint/index.h"
-#include "torchtitan_cpp/models/hf_config.h"
 
 namespace titan {
 namespace {
@@ -32,22 +29,6 @@ void fill_in_parallel(const WeightSource& source, const Parameter& parameter, co
                                [&, part, row] { source(parameter, part, out + row * block.stride); }));
   }
   for (std::future<void>& part : parts) part.get();
-}
-
-// The tensors' shapes show neither the architecture, nor the width of a head, nor RoPE's settings.
-void compare_with_config(const std::string& folder, const LlamaArgs& wanted) {
-  if (!std::filesystem::exists(folder + "/config.json")) return;
-  LlamaArgs stored = read_hf_config(folder, "checkpoint.initial_load_path");
-  if (stored.head_dim == 0) stored.head_dim = stored.dim / stored.n_heads;
-  const std::vector<std::string> differences = model_differences(stored, wanted);
-  if (differences.empty()) return;
-  const std::string finding = fmt::format(
-      "{0} holds another model than the job's: its {1}. --model.config_path={0} gives the job that model, "
-      "unless model.dim or the like overrides it",
-      folder, fmt::join(differences, "; its "));
-  stored.norm = wanted.norm;  // which config.json cannot give the job
-  if (!have_same_weights(stored, wanted)) refuse("{}", finding);
-  log_warning("{}", finding);
 }
 
 // Some folders store tied embeddings under both names.
@@ -81,20 +62,24 @@ WeightSource random_weights(int64_t seed) {
 }
 
 WeightSource hugging_face_weights(const std::string& folder, const Model& model) {
-  compare_with_config(folder, model.args);
   const auto weights = std::make_shared<const HfWeights>(folder, model.args.head_dim);
-  const bool stores_tie_twice = model.args.tie_embeddings &&
-                                std::ranges::count(weights->names(), kOutputWeight) > 0 &&
+  const auto has = [&](const char* name) { return std::ranges::count(weights->names(), name) > 0; };
+  const bool has_tied_output = model.args.tie_embeddings && has(kOutputWeight);
+  const bool stores_tie_twice = has_tied_output && has(kEmbeddingWeight) &&
                                 weights->shape(kOutputWeight) == weights->shape(kEmbeddingWeight);
+  const bool stores_only_output = has_tied_output && !has(kEmbeddingWeight);
+  const auto stored_name = [stores_only_output](const Parameter& parameter) {
+    return stores_only_output && parameter.name == kEmbeddingWeight ? kOutputWeight : parameter.name;
+  };
   for (const std::string& name : weights->names()) {
     if (std::ranges::count(model.parameters, name, &Parameter::name) > 0) continue;
-    if (stores_tie_twice && name == kOutputWeight) continue;
+    if ((stores_tie_twice || stores_only_output) && name == kOutputWeight) continue;
     refuse(
         "{} holds {}, which the job's model lacks; model.config_path should name that folder's config.json",
         folder, name);
   }
   for (const Parameter& parameter : model.parameters) {
-    const std::vector<int64_t> stored = weights->shape(parameter.name);
+    const std::vector<int64_t> stored = weights->shape(stored_name(parameter));
     const auto wanted =
         parameter.is_vector ? std::vector{parameter.rows} : std::vector{parameter.rows, parameter.cols};
     if (stored == wanted) continue;
@@ -103,13 +88,23 @@ WeightSource hugging_face_weights(const std::string& folder, const Model& model)
         "folder's config.json",
         folder, parameter.name, stored, wanted);
   }
-  return
-      [weights, folder, stores_tie_twice](const Parameter& parameter, const WeightBlock& block, float* out) {
-        weights->read(parameter.name, block.first_row, block.rows, block.first_col, block.cols, out,
-                      block.stride);
-        if (stores_tie_twice && parameter.name == kEmbeddingWeight)
-          refuse_unless_tied(*weights, folder, block, out);
-      };
+  return [weights, folder, stores_tie_twice, stored_name](const Parameter& parameter,
+                                                          const WeightBlock& block, float* out) {
+    weights->read(stored_name(parameter), block.first_row, block.rows, block.first_col, block.cols, out,
+                  block.stride);
+    if (stores_tie_twice && parameter.name == kEmbeddingWeight)
+      refuse_unless_tied(*weights, folder, block, out);
+  };
+}
+
+WeightSource saved_weights(const std::string& folder, const Model& model) {
+  if (!is_checkpoint(folder)) return hugging_face_weights(folder, model);
+  const auto checkpoint = std::make_shared<Checkpoint>(folder);
+  checkpoint->verify();
+  return [checkpoint](const Parameter& parameter, const WeightBlock& block, float* out) {
+    checkpoint->read(parameter.name, {block.first_row, block.rows, block.first_col, block.cols}, out,
+                     block.stride);
+  };
 }
 
 void write_weights(Engine& engine, const WeightSource& source, int threads) {

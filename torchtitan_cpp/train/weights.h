@@ -25,6 +25,9 @@ WeightSource random_weights(int64_t seed);
 // Refuses a Hugging Face folder whose tensors are not exactly the model's.
 WeightSource hugging_face_weights(const std::string& folder, const Model& model);
 
+// Of that, or of a checkpoint. For one thread.
+WeightSource saved_weights(const std::string& folder, const Model& model);
+
 void write_weights(Engine& engine, const WeightSource& source, int threads = 1);
 
 }  // namespace titan

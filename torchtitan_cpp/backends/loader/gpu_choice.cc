@@ -1,6 +1,7 @@
 #include "torchtitan_cpp/backends/loader/gpu_choice.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -41,19 +42,26 @@ bool nccl_shares_gpus() { return is_set("NCCL_HOSTID") || number_in("NCCL_MULTI_
 
 GpuProbe probe_gpus() {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);  // never closed: it may have started threads
-  if (driver == nullptr) return {.why_none = "no NVIDIA driver is installed"};
+  // A container may be given the GPUs' devices, but not the driver's library.
+  const auto without_driver = [](const char* why) {
+    const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");
+    const bool is_hidden = mask != nullptr && (*mask == '\0' || *mask == '-');
+    return GpuProbe{.why_none = why, .is_unusable = !is_hidden && access("/dev/nvidiactl", F_OK) == 0};
+  };
+  if (driver == nullptr)
+    return without_driver("no NVIDIA driver is installed (libcuda.so.1 cannot be loaded)");
   const auto initialise = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
   const auto count_devices = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
   if (initialise == nullptr || count_devices == nullptr) {
-    return {.why_none = "libcuda.so.1 is not NVIDIA's driver", .driver_failed = true};
+    return {.why_none = "libcuda.so.1 is not NVIDIA's driver", .is_unusable = true};
   }
   int count = 0;
   int status = initialise(0);
   if (status == 0) status = count_devices(&count);
-  if (status == kStubLibrary) return {.why_none = "libcuda.so.1 is the toolkit's stub, not a driver"};
+  if (status == kStubLibrary) return without_driver("libcuda.so.1 is the toolkit's stub, not a driver");
   if (status != 0 && status != kNoDevice) {
     return {.why_none = fmt::format("the NVIDIA driver failed with CUDA error {} (see nvidia-smi)", status),
-            .driver_failed = true};
+            .is_unusable = true};
   }
   if (count > 0) return {.count = count};
   const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");

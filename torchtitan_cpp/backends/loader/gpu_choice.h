@@ -10,7 +10,7 @@ namespace titan {
 struct GpuProbe {
   int count = 0;
   std::string why_none;
-  bool driver_failed = false;  // as opposed to a machine that simply has no GPU
+  bool is_unusable = false;  // as opposed to a machine that simply has no GPU, or hides them
 };
 
 // Asks NVIDIA's driver, and loads no other CUDA library.

@@ -51,8 +51,9 @@ std::unique_ptr<Device> open_device(std::string_view choice, const DeviceOptions
   if (choice == "cuda") refuse("job.device is cuda, but {}; --job.device cpu runs without a GPU", reason);
   if (slurm_gave_gpus())
     refuse("SLURM gave this job GPUs, but {}; --job.device cpu runs without them", reason);
-  write_log(gpus.count > 0 || gpus.driver_failed ? Severity::kWarning : Severity::kInfo,
-            "Running on the CPU: " + reason);
+  if (gpus.count > 0 || gpus.is_unusable)
+    refuse("the GPU cannot be used: {}; --job.device cpu runs without it", reason);
+  log_info("Running on the CPU: {}", reason);
   return cpu::create_device(options);
 }
 

@@ -9,5 +9,6 @@ namespace titan::parquet_protocol {
 inline constexpr int64_t kRows = -1;     // first; followed by the file's number of rows
 inline constexpr int64_t kEnd = -2;      // last, after every row
 inline constexpr int64_t kRefusal = -3;  // last; followed by the reason, up to the end of the output
+inline constexpr int64_t kNull = -4;     // a row without a text
 
 }  // namespace titan::parquet_protocol

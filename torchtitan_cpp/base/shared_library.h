@@ -1,4 +1,4 @@
-// A library that only downloads need. Linking it would cost every rank time and memory, and the offline
+// A library that few jobs need. Linking it would cost every rank time and memory, and the offline
 // bundle its size.
 #pragma once
 
@@ -14,20 +14,22 @@ namespace titan {
 // Stays loaded.
 class SharedLibrary {
  public:
-  explicit SharedLibrary(std::string name)
-      : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW)) {
-    if (handle_ == nullptr) refuse("downloading needs {}, which cannot be loaded: {}", name_, dlerror());
+  // `purpose` begins a message: "downloading".
+  SharedLibrary(std::string name, const char* purpose)
+      : name_(std::move(name)), purpose_(purpose), handle_(dlopen(name_.c_str(), RTLD_NOW)) {
+    if (handle_ == nullptr) refuse("{} needs {}, which cannot be loaded: {}", purpose_, name_, dlerror());
   }
 
   template <typename Function>
   Function* find(const char* symbol) const {
     void* address = dlsym(handle_, symbol);
-    if (address == nullptr) refuse("downloading needs a newer {}: this one lacks {}", name_, symbol);
+    if (address == nullptr) refuse("{} needs a newer {}: this one lacks {}", purpose_, name_, symbol);
     return reinterpret_cast<Function*>(address);
   }
 
  private:
   std::string name_;
+  const char* purpose_;
   void* handle_;
 };
 

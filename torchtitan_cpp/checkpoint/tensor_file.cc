@@ -1,21 +1,22 @@
-#include "torchtitan_cpp/checkpoint/safetensors.h"
+#include "torchtitan_cpp/checkpoint/tensor_file.h"
 
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/float16.h"
+#include "torchtitan_cpp/base/json.h"
+#include "torchtitan_cpp/checkpoint/torch_file.h"
 
 namespace titan {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-using Tensor = SafetensorsFile::Tensor;
+using Tensor = TensorFile::Tensor;
 
 constexpr int64_t kLengthBytes = 8;
 
@@ -31,19 +32,16 @@ int64_t element_bytes(const std::string& dtype) {
 float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16U); }
 
 // The format does not promise that tensors are aligned.
-template <float (*kConvert)(uint16_t)>
-void widen(const char* data, int64_t count, float* out) {
+template <typename Stored>
+void convert(const char* data, int64_t count, float* out, const auto& to_float) {
   for (int64_t i = 0; i < count; ++i) {
-    uint16_t bits = 0;
-    std::memcpy(&bits, data + (2 * i), sizeof(bits));
-    out[i] = kConvert(bits);
+    Stored stored{};
+    std::memcpy(&stored, data + (sizeof(stored) * i), sizeof(stored));
+    out[i] = to_float(stored);
   }
 }
 
 std::string_view header_of(const std::string& path, std::string_view file) {
-  if (file.starts_with("version https://git-lfs")) {
-    refuse("{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", path);
-  }
   if (std::ssize(file) <= kLengthBytes || file[kLengthBytes] != '{')
     refuse("{} is not a safetensors file", path);
   uint64_t length = 0;
@@ -76,14 +74,14 @@ void check_coverage(const std::string& path, const std::map<std::string, Tensor>
   if (covered != file_end) refuse("{} is damaged: {} bytes follow its last tensor", path, file_end - covered);
 }
 
-}  // namespace
-
-SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), file_(path) {
-  const std::string_view header = header_of(path, file_.bytes());
+std::map<std::string, Tensor> list_safetensors(const std::string& path, std::string_view file) {
+  const std::string_view header = header_of(path, file);
   const int64_t data_begin = kLengthBytes + std::ssize(header);
-  const int64_t data_bytes = std::ssize(file_.bytes()) - data_begin;
+  const int64_t data_bytes = std::ssize(file) - data_begin;
+  refuse_deep_json(header, path);
+  std::map<std::string, Tensor> tensors;
   try {
-    const nlohmann::json entries = nlohmann::json::parse(header);
+    const Json entries = Json::parse(header);
     for (const auto& [name, entry] : entries.items()) {
       if (name == "__metadata__") continue;
       const auto [begin, end] = entry.at("data_offsets").get<std::pair<int64_t, int64_t>>();
@@ -95,35 +93,47 @@ SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), file_(p
       const Tensor tensor{entry.at("dtype").get<std::string>(), entry.at("shape").get<std::vector<int64_t>>(),
                           data_begin + begin, end - begin};
       if (!shape_fills(tensor)) refuse("{} is damaged: the shape of {} does not match its size", path, name);
-      tensors_.emplace(name, tensor);
+      tensors.emplace(name, tensor);
     }
-  } catch (const nlohmann::json::exception& error) {
+  } catch (const Json::exception& error) {
     refuse("{} has a damaged header: {}", path, error.what());
   }
-  check_coverage(path, tensors_, data_begin, data_begin + data_bytes);
+  check_coverage(path, tensors, data_begin, data_begin + data_bytes);
+  return tensors;
 }
 
-bool SafetensorsFile::is_readable(const Tensor& tensor) {
-  return tensor.dtype == "F32" || tensor.dtype == "BF16" || tensor.dtype == "F16";
+}  // namespace
+
+TensorFile::TensorFile(const std::string& path) : path_(path), file_(path) {
+  if (file_.bytes().starts_with("version https://git-lfs"))
+    refuse("{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", path);
+  tensors_ = path.ends_with(".bin") ? list_torch_tensors(path, file_.bytes())
+                                    : list_safetensors(path, file_.bytes());
 }
 
-void SafetensorsFile::read(const Tensor& tensor, int64_t first, int64_t count, float* out) const {
+bool TensorFile::is_readable(const Tensor& tensor) {
+  return tensor.dtype == "F64" || tensor.dtype == "F32" || tensor.dtype == "BF16" || tensor.dtype == "F16";
+}
+
+void TensorFile::read(const Tensor& tensor, int64_t first, int64_t count, float* out) const {
   if (!is_readable(tensor))
-    refuse("{} holds {} values; only F32, BF16 and F16 can be read", path_, tensor.dtype);
-  const int64_t size = tensor.dtype == "F32" ? 4 : 2;
+    refuse("{} holds {} values; only F64, F32, BF16 and F16 can be read", path_, tensor.dtype);
+  const int64_t size = element_bytes(tensor.dtype);
   check(first >= 0 && count >= 0 && first + count <= tensor.bytes / size, "a read of {} passes its tensor",
         path_);
   const char* data = file_.bytes().data() + tensor.begin + (first * size);
   if (size == 4) {
     std::memcpy(out, data, count * size);
+  } else if (size == 8) {
+    convert<double>(data, count, out, [](double value) { return static_cast<float>(value); });
   } else if (tensor.dtype == "BF16") {
-    widen<from_bfloat16>(data, count, out);
+    convert<uint16_t>(data, count, out, [](uint16_t bits) { return from_bfloat16(bits); });
   } else {
-    widen<from_float16>(data, count, out);
+    convert<uint16_t>(data, count, out, [](uint16_t bits) { return from_float16(bits); });
   }
 }
 
-void SafetensorsFile::release_pages() const {
+void TensorFile::release_pages() const {
   // Only advice: if it fails the pages stay, and nothing else changes.
   static_cast<void>(madvise(const_cast<char*>(file_.bytes().data()), file_.bytes().size(), MADV_DONTNEED));
 }

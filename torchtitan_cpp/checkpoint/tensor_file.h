@@ -1,4 +1,4 @@
-// Reading the safetensors format: a JSON header, then the tensors' bytes.
+// A mapped file of tensors: safetensors, or if its name ends in .bin, PyTorch's.
 #pragma once
 
 #include <cstdint>
@@ -10,22 +10,22 @@
 
 namespace titan {
 
-class SafetensorsFile {
+class TensorFile {
  public:
   struct Tensor {
-    std::string dtype;  // as the format names it: "F32", "BF16", ...
+    std::string dtype;  // as safetensors names it: "F32", "BF16", ...
     std::vector<int64_t> shape;
     int64_t begin = 0;  // in bytes, from the start of the file
     int64_t bytes = 0;
   };
 
   // Refuses a file that is damaged, cut short or in another format.
-  explicit SafetensorsFile(const std::string& path);
+  explicit TensorFile(const std::string& path);
 
   const std::string& path() const { return path_; }
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
 
-  // Whether read() can convert this tensor: F32, BF16 or F16.
+  // Whether read() can convert this tensor: F64, F32, BF16 or F16.
   static bool is_readable(const Tensor& tensor);
 
   // Converts `count` elements, from element `first` in row-major order. `tensor` is one of tensors().
