@@ -85,7 +85,7 @@ for ((restarts = 0; ; ++restarts)); do
   # SLURM does not requeue a preempted job that ends within its grace time.
   if ((out_of_time)) || [[ $(scontrol show job "$SLURM_JOB_ID") =~ PreemptTime=[0-9] ]]; then
     # Without checkpoints, the next job would get no further than this one.
-    if grep -qx 'enable_checkpoint = true' <<<"$config" && grep -qx 'load_only = false' <<<"$config"; then
+    if ! grep -qx 'enable_checkpoint = false' <<<"$config" && grep -qx 'load_only = false' <<<"$config"; then
       say "The allocation is ending. Requeueing job $SLURM_JOB_ID."
       scontrol requeue "$SLURM_JOB_ID"
     fi

@@ -16,6 +16,7 @@ measure() {
   local label=$1
   shift
   scripts/mpirun.sh 2 build/bin/titan train --job.device=cpu --job.dump_folder="$outputs" --metrics.log_freq=1 \
+    --checkpoint.enable_checkpoint=false \
     --model.dim=1024 --model.ffn_dim=3072 --model.n_layers=4 --training.mixed_precision_param=float32 \
     --training.batch_size=4 --training.seq_len=$((tokens / 4)) --training.steps=$steps --training.compile \
     --activation_checkpoint.mode=none --parallelism.tensor_parallel_degree=2 "$@" 2>"$outputs/log" ||

@@ -51,7 +51,8 @@ def _measure(command: list[str], flags: str, variables: dict[str, str]) -> Run:
 
 def run_titan(ranks: int, flags: str) -> Run:
     launcher = [str(ROOT / "scripts" / "mpirun.sh"), str(ranks)]
-    return _measure([*launcher, str(TITAN), "train", "--activation_checkpoint.mode=none"], flags, {})
+    options = ["--activation_checkpoint.mode=none", "--checkpoint.enable_checkpoint=false"]
+    return _measure([*launcher, str(TITAN), "train", *options], flags, {})
 
 
 def run_pytorch(ranks: int, flags: str) -> Run:

@@ -44,7 +44,9 @@ std::string find_excess(const ParallelDims& dims, const JobConfig& config) {
   const int64_t sequences = std::max(training.global_batch_size / dims.dp(), training.batch_size);
   if (sequences * training.seq_len > kMostTokensPerRank) {
     return fmt::format(
-        "a step gives each data-parallel rank {} sequences of {} tokens, and the limit is {} tokens; lower "
+        "a step gives each data-parallel rank {} sequences of {} tokens, and the limit is {} tokens, to "
+        "bound "
+        "the host's memory; lower "
         "training.global_batch_size, training.batch_size or training.seq_len, of which the first two count "
         "sequences",
         format_count(sequences), format_count(training.seq_len), format_count(kMostTokensPerRank));

@@ -200,7 +200,7 @@ install_arrow_from_pypi() {
     python3 -m venv "$draft/venv" || return 1
     pip=("$draft/venv/bin/pip")
   fi
-  say "Installing Apache Arrow $arrow_version from PyPI into $arrow_prefix, to read Parquet."
+  say "Installing Apache Arrow $arrow_version from PyPI into $arrow_prefix, to read Parquet and Arrow files."
   PIP_ROOT_USER_ACTION=ignore "${pip[@]}" install --quiet --disable-pip-version-check --no-compile --no-deps \
     --only-binary :all: --python-version 3.12 --target "$draft/wheel" "pyarrow==$arrow_version" >&2 || return 1
   mkdir -p "$draft/prefix/lib" && mv "$draft/wheel/pyarrow/include" "$draft/prefix/" || return 1
@@ -235,17 +235,23 @@ install_arrow() {
 # Brings build/bin/titan-parquet up to date, with an Apache Arrow that CMake finds, or else one that is fetched.
 prepare_parquet() {
   can_build_parquet || look_for_arrow || { install_arrow && look_for_arrow; } ||
-    die "reading Parquet needs Apache Arrow, which is not installed and could not be fetched from PyPI or" \
+    die "reading Parquet or Arrow files needs Apache Arrow, which is not installed and could not be fetched from PyPI or" \
       "conda-forge. Install its C++ library libparquet (https://arrow.apache.org/install/), name its prefix in" \
       "CMAKE_PREFIX_PATH, and run this again; or convert the data to JSON Lines"
   build_targets titan-parquet
 }
 
-# Only a job with these flags that reads Parquet waits for Arrow. What else is wrong with it, the job reports.
+# The first launch tries to get Arrow, so that `titan` reads every format from then on. Only a job with these flags
+# that needs it fails without it. What else is wrong with the job, it reports itself.
 prepare_for_data() {
-  local files
-  files=$("$build/bin/titan" tokenize --list "$@" 2>/dev/null) || return 0
-  if [[ $'\n'$files == *$'\nparquet\t'* ]]; then prepare_parquet; fi
+  local files tried=$build/.tried-arrow
+  files=$'\n'$("$build/bin/titan" tokenize --list "$@" 2>/dev/null) || files=''
+  if [[ $files == *$'\nparquet\t'* || $files == *$'\narrow\t'* ]]; then
+    prepare_parquet
+  elif [[ ! -e $tried && ${TITAN_SETUP:-auto} != none ]]; then
+    touch "$tried"
+    (prepare_parquet) || say "Going on without Parquet and Arrow files; scripts/enable_parquet.sh tries again."
+  fi
 }
 
 prepare_tests() {

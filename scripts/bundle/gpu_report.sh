@@ -220,7 +220,7 @@ measure() {
       --job.dump_folder="$work/$name" "${flags[@]}" "${timed[@]}" || return
   else
     read -ra flags <<<"${models[$1]} ${modes[$2]} $loss_chunks"
-    titan_step "$name" 60 1 train "${flags[@]}" "${timed[@]}" || return
+    titan_step "$name" 60 1 train "${flags[@]}" "${timed[@]}" --checkpoint.enable_checkpoint=false || return
   fi
   # The line before the last covers steps 7 to 12; the last has only one step.
   rates[$name]=$(column "$name" tokens_per_second | tail -n 2 | head -n 1)

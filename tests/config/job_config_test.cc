@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "tests/config/load.h"
+#include "torchtitan_cpp/config/changes.h"
 
 namespace titan::testing {
 namespace {
@@ -103,7 +104,16 @@ TEST(File, IsReadAsWindowsSavesIt) {
           load("\xEF\xBB\xBF[job] # a\r\n\r\ndescription = '''\r\nx\r\ny'''\r\n[training]\r\nsteps = 7\r\n")),
       to_toml(load("[job]\ndescription = '''\nx\ny'''\n[training]\nsteps = 7")));
   expect_bad_file("\xEF\xBB\xBF[training]\r\n\r\nstepz = 7\r\n", {"job.toml:3: training.stepz"});
-  expect_bad_file(std::string("\xFF\xFE[\0j\0", 6), {"job.toml is UTF-16", "save it as UTF-8"});
+  std::string wide = "\xFF\xFE";
+  for (const char c : std::string_view("training.steps = 7\r\n")) wide += {c, '\0'};
+  EXPECT_EQ(load(wide).training.steps, 7);
+}
+
+TEST(File, AbsurdNestingIsRefused) {
+  std::string key;
+  for (int i = 0; i < 100'000; ++i) key += "a.";
+  for (const std::string& toml : {key + "a = 1", "[" + key + "a]", "a = " + std::string(100'000, '[')})
+    expect_bad_file(toml, {"job.toml"});
 }
 
 TEST(File, TwoSpellingsMustAgree) {
@@ -206,6 +216,20 @@ TEST(Review, RefusesWhatWouldChangeTheRun) {
   expect_refusal([&] { review_options(lacking); },
                  {"training.enable_cpu_offload = true is not supported", "optimizer.early_step_in_backward",
                   "MXFP8", "model.converters"});
+}
+
+TEST(Changes, ARunKeepsTheDefaultsThatItBeganWith) {
+  const std::string later = "model.flavor = '8B'\ncompile.enable = true\n";
+  JobConfig config = load(later, {"--optimizer.lr=0.5"});
+  EXPECT_EQ(config.lr_scheduler.warmup_formula, "v0.1.0");
+  EXPECT_EQ(config.model.rope_scaling, "llama3.1");
+  const JobConfig saved =
+      parse_saved_config(to_toml(load("model.flavor = '8B'\ntraining.compile = true")), "saved");
+  keep_saved_defaults(config, saved);
+  const std::vector<OptionChange> changes = changed_options(saved, config);
+  ASSERT_EQ(changes.size(), 1);
+  EXPECT_EQ(changes[0].option, "optimizer.lr");
+  EXPECT_EQ(changes[0].effect, OptionChange::Effect::kCurve);
 }
 
 TEST(Review, NamesTheOptionsThatMatchALaterTorchtitan) {

@@ -25,9 +25,9 @@ def test_without_a_gpu_it_says_why_and_loads_no_plugin(host):
     assert_refused(host.launch(1), "cannot load the CUDA backend")
 
 
-def test_a_broken_driver_gets_a_warning(host):
-    result = host.launch(1, ONE_STEP, STAND_IN_DRIVER_ERROR=803)
-    assert_trained(result, "warning: Running on the CPU", "803")
+def test_a_broken_driver_is_refused_unless_the_cpu_is_asked_for(host):
+    assert_refused(host.launch(1, STAND_IN_DRIVER_ERROR=803), "803")
+    assert_trained(host.launch(1, ONE_STEP, "--job.device=cpu", STAND_IN_DRIVER_ERROR=803), "CPU")
 
 
 def test_ranks_on_different_kinds_of_device_are_refused(host):
@@ -40,9 +40,9 @@ def test_ranks_on_different_kinds_of_device_are_refused(host):
     assert_refused(host.launch(2), "rank 0 runs on a GPU but rank 1 on the CPU")
 
 
-def test_a_gpu_without_the_plugin_gets_a_warning(host):
+def test_a_gpu_without_the_plugin_is_refused(host):
     host.plugin.unlink()
-    assert_trained(host.launch(1, ONE_STEP), "warning: Running on the CPU", "was not built")
+    assert_refused(host.launch(1), "was not built")
 
 
 def test_cuda_is_never_replaced_by_the_cpu(host):

@@ -16,21 +16,25 @@
 
 namespace titan::testing {
 
-inline Dataset dataset_in(const std::string& path) { return find_dataset("", path, "training"); }
+inline Dataset dataset_in(const std::string& path) {
+  return find_training_data({.training = {.dataset_path = path}}).front();
+}
 
 // What `titan tokenize --print` shows.
 inline std::string printed(const std::string& dataset_path, const Tokenizer& tokenizer,
-                           const std::string& text_field = "text") {
+                           TokenOptions options = {}) {
   const TemporaryFolder folder;
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> out(std::fopen((folder / "out").c_str(), "w"),
                                                             std::fclose);
-  print_documents(dataset_in(dataset_path), {text_field, folder / "cache"}, tokenizer, out.get());
+  options.cache_dir = folder / "cache";
+  print_documents(dataset_in(dataset_path), options, tokenizer, out.get());
   return read_file(folder / "out");
 }
 
-inline std::vector<Ids> documents_in(const std::string& dataset_path, const Tokenizer& tokenizer) {
+inline std::vector<Ids> documents_in(const std::string& dataset_path, const Tokenizer& tokenizer,
+                                     const TokenOptions& options = {}) {
   std::vector<Ids> documents;
-  std::istringstream text(printed(dataset_path, tokenizer));
+  std::istringstream text(printed(dataset_path, tokenizer, options));
   for (char mark = 0; text >> mark;) {
     if (mark == '[') documents.emplace_back();
     if (mark != ']') text >> documents.back().emplace_back();

@@ -89,15 +89,16 @@ class Loader : public ::testing::Test {
     DataLoader loader(options, *bytes);
     loader.next_step();
     saved = loader.position();
-    source = {.corpora = sources_of(options.corpora), .shuffle_seed = options.shuffle_seed};
   }
 
-  Ids resumed(int64_t samples) {
+  Ids resumed(int64_t samples, bool may_guess = false) {
     options.sharding = {0, 1, samples};
-    ::testing::internal::CaptureStderr();
-    Ids tokens = DataLoader(options, *bytes, carry_over(saved, source, options.corpora, options.shuffle_seed))
-                     .next_step();
-    log = ::testing::internal::GetCapturedStderr();
+    TokenSupply supply(options.tokens, *bytes, 1);
+    const CarriedOver carried = carry_over(saved, options.corpora, options.seq_len + 1, may_guess, supply);
+    changes = carried.changes.size();
+    DataLoader loader(options, *bytes, carried.position);
+    Ids tokens = loader.next_step();
+    after = loader.position();
     return tokens;
   }
 
@@ -107,8 +108,8 @@ class Loader : public ::testing::Test {
   LoaderOptions options{.tokens = {.cache_dir = folder / "cache"}, .seq_len = kSampleTokens - 1};
   Ids epoch;
   DataPosition saved;
-  DataSource source;
-  std::string log;
+  DataPosition after;
+  size_t changes = 0;
 };
 
 TEST_F(Loader, AnyLayoutGivesTheJoinedDocumentsAndWrapsAround) {
@@ -162,8 +163,8 @@ TEST_F(Loader, ShuffledPassesHaveEverySampleOnceWhateverTheWindow) {
   TokenSupply supply(options.tokens, *bytes, 1);
   Ids joined;
   for (int64_t pass = 0; pass < 4; ++pass) {
-    for (int64_t place = 0; place < 4; ++place) {
-      const auto file = supply.open(dataset, file_at(dataset, 5, pass, place), {});
+    for (const int64_t number : file_order(dataset, 5, pass)) {
+      const auto file = supply.open(dataset, dataset.files[number], {});
       joined.resize(joined.size() + file->size());
       file->read(0, std::span(joined).last(file->size()));
     }
@@ -174,12 +175,12 @@ TEST_F(Loader, ShuffledPassesHaveEverySampleOnceWhateverTheWindow) {
     CorpusStream whole(dataset, order, {}, supply, {});
     Ids tokens;
     while (tokens.size() < joined.size()) {
-      CorpusStream from_here(dataset, order, whole.position(), supply, {});
+      CorpusStream from_here(dataset, order, position_at(whole.mark(), dataset), supply, {});
       std::array<Ids, 2> sample = {Ids(kSampleTokens), Ids(kSampleTokens)};
       whole.next(sample[0]);
       from_here.next(sample[1]);
       ASSERT_EQ(sample[0], sample[1]);
-      ASSERT_EQ(whole.position(), from_here.position());
+      ASSERT_EQ(position_at(whole.mark(), dataset), position_at(from_here.mark(), dataset));
       append(tokens, sample[0]);
     }
     EXPECT_NE(tokens, joined);
@@ -271,46 +272,75 @@ TEST_F(Loader, ResumingOrSkippingAtEveryStepNeitherLosesNorRepeats) {
   }
 }
 
-TEST_F(Loader, ResumingReadsNoEarlierFile) {
+TEST_F(Loader, ResumingTokenizesNoEarlierFile) {
   const int64_t samples = std::ssize(epoch) / kSampleTokens - 8;
   save_after(samples);
-  ASSERT_EQ(saved.corpora[0].file, 3);
+  const auto is_entry = [](const auto& file) { return file.path().extension() == ".tokens"; };
   std::filesystem::remove_all(folder / "cache");
-  std::filesystem::remove(folder / "data/b.txt");
+  TokenSupply supply(options.tokens, *bytes, 1);
+  carry_over(saved, options.corpora, kSampleTokens, false, supply);
+  EXPECT_EQ(std::ranges::count_if(std::filesystem::directory_iterator(folder / "cache/v2"), is_entry), 1);
   EXPECT_EQ(resumed(2), stream(samples * kSampleTokens, 2 * kSampleTokens));
 }
 
-TEST_F(Loader, APositionSurvivesChangesThatLeaveItsFileAlone) {
+TEST_F(Loader, APositionFollowsItsFileThroughMovesAndConversions) {
   save_after(3);
   const Ids next = stream(3 * kSampleTokens, kSampleTokens);
   std::filesystem::rename(folder / "data", folder / "moved");
   read_from({"1:moved"});
   EXPECT_EQ(resumed(1), next);
-  EXPECT_EQ(log, "");
+  EXPECT_EQ(changes, 0);
 
+  write_file(folder, "moved/a.jsonl.gz", gzip(read_file(folder / "moved/a.jsonl") + json_lines(2)));
+  std::filesystem::remove(folder / "moved/a.jsonl");
   write_file(folder, "moved/b.txt", "mended");
-  write_file(folder, "moved/e.txt", "added");
+  write_file(folder, "moved/0.txt", "added");
   read_from({"1:moved"});
   EXPECT_EQ(resumed(1), next);
-  EXPECT_THAT(log, ::testing::AllOf(HasSubstr("1 files now follow"), HasSubstr("other sizes")));
+  EXPECT_EQ(changes, 1);
 
   options.seq_len = 4;
   EXPECT_EQ(resumed(2), next);
-
-  write_file(folder, "moved/a.jsonl", R"({"text": "new"})");
-  read_from({"1:moved"});
-  EXPECT_EQ(resumed(1), framed(*bytes, "new"));
-  EXPECT_THAT(log, HasSubstr("starts from its beginning"));
 }
 
-TEST_F(Loader, AnotherTokenizingGoesOnFromTheSameFractionOfTheFile) {
+TEST_F(Loader, WhatCannotBeKnownIsRefusedUnlessAllowed) {
+  save_after(3);
+  const std::string first = read_file(folder / "data/a.jsonl");
+  write_file(folder, "data/a.jsonl", "{\"text\": \"inserted\"}\n" + first);
+  read_from({"1:data"});
+  expect_refusal([&] { resumed(1); }, {"a.jsonl", "edited", "checkpoint.allow_changes"});
+  EXPECT_EQ(resumed(1, true), framed(*bytes, "inserted"));
+
+  std::filesystem::rename(folder / "data/a.jsonl", folder / "data/merged.jsonl");
+  read_from({"1:data"});
+  expect_refusal([&] { resumed(1); }, {"a.jsonl", "merged.jsonl", "checkpoint.allow_changes"});
+
+  options.shuffle_seed = 1;
+  save_after(3);
+  options.seq_len = 4;
+  expect_refusal([&] { resumed(1); }, {"training.seq_len", "checkpoint.allow_changes"});
+  resumed(1, true);
+  EXPECT_EQ(after.corpora[0].epoch, 1);
+}
+
+TEST_F(Loader, AnotherTokenizingMayGoOnFromTheSameFractionOfTheFile) {
   write_file(folder, "two.jsonl",
              fmt::format(R"({{"text": "{:a<98}", "long": "{:b<99}{:c<99}"}})", "", "", ""));
   read_from({"1:two.jsonl"});
   save_after(5);
   options.tokens.text_field = "long";
-  EXPECT_EQ(resumed(10).at(0), 'c');
-  EXPECT_THAT(log, HasSubstr("200 tokens, not 100"));
+  expect_refusal([&] { resumed(1); }, {"two.jsonl", "other tokens"});
+  EXPECT_EQ(resumed(1, true).at(0), 'c');
+}
+
+TEST_F(Loader, ACorpusThatComesBackGoesOnWhereItWas) {
+  write_file(folder, "x.txt", std::string(998, 'x'));
+  save_after(3);
+  read_from({"1:x.txt"});
+  EXPECT_EQ(resumed(1).back(), 'x');
+  saved = after;
+  read_from({"1:data"});
+  EXPECT_EQ(resumed(1), stream(3 * kSampleTokens, kSampleTokens));
 }
 
 TEST_F(Loader, NewWeightsHoldAtOnceAndEachCorpusKeepsItsPlace) {
@@ -321,20 +351,12 @@ TEST_F(Loader, NewWeightsHoldAtOnceAndEachCorpusKeepsItsPlace) {
   save_after(50);
   read_from({"1:q", "1:p", "1:data"});
   const std::vector<Ids> samples = samples_of(resumed(6));
-  EXPECT_THAT(log, HasSubstr("mixture has changed"));
+  EXPECT_EQ(changes, 2);
   for (const int64_t turn : {0, 1}) {
     EXPECT_EQ(samples[3 * turn], Ids(kSampleTokens, '2'));
     EXPECT_EQ(samples[3 * turn + 1], Ids(kSampleTokens, '1'));
     EXPECT_EQ(samples[3 * turn + 2], stream(turn * kSampleTokens, kSampleTokens));
   }
-}
-
-TEST_F(Loader, APositionBeyondTheDataIsRefused) {
-  const auto resume_at = [&](const CorpusPosition& place) {
-    DataLoader(options, *bytes, {.corpora = {place}}).next_step();
-  };
-  expect_refusal([&] { resume_at({.file = 4}); }, {"has only 4"});
-  expect_refusal([&] { resume_at({.token = 1 << 20}); }, {"token 1048576"});
 }
 
 TEST_F(Loader, LateDamageIsThrownByTheStepThatNeedsIt) {

@@ -107,13 +107,59 @@ TEST_F(Documents, LongFilesGiveTheSameDocumentsInEveryForm) {
 TEST_F(Documents, TheTextFieldIsANameOrAPath) {
   const std::string path =
       write_file(folder, "a.jsonl", R"({"a": {"b": "1", "c": "2"}, "a.c": "3", "d": "4", "d": "5"})");
-  EXPECT_EQ(printed(path, *bytes, "a.b"), "[256,49,257]\n");
-  EXPECT_EQ(printed(path, *bytes, "a.c"), "[256,51,257]\n");
-  EXPECT_EQ(printed(path, *bytes, "d"), "[256,53,257]\n");
+  EXPECT_EQ(printed(path, *bytes, {"a.b"}), "[256,49,257]\n");
+  EXPECT_EQ(printed(path, *bytes, {"a.c"}), "[256,51,257]\n");
+  EXPECT_EQ(printed(path, *bytes, {"d"}), "[256,53,257]\n");
 }
 
 TEST_F(Documents, APlainFileIsOneDocument) {
   EXPECT_THAT(texts_of("My Notes.TXT", "\xEF\xBB\xBFone\r\n\ntwo\r "), ElementsAre("one\n\ntwo\n "));
+}
+
+TEST_F(Documents, EosSeparatesThoseOfAPlainFile) {
+  const std::string path = write_file(folder, "a.txt", "a<|end_of_text|>b<|eot_id|><|end_of_text|>\r\n");
+  EXPECT_EQ(printed(path, *bytes, {.rules = {.eos_ends_plain_text = true, .markers = {265}}}),
+            "[256,97,257]\n[256,98,265,257]\n");
+  EXPECT_EQ(
+      printed(path, *bytes, {.rules = {.adds_bos = false, .eos_ends_plain_text = true, .markers = {265}}}),
+      "[97,257]\n[98,265,257]\n");
+  EXPECT_EQ(texts_in(path).size(), 1);
+
+  std::mt19937 random(1);
+  std::vector<Ids> expected;
+  std::string joined;
+  for (const size_t length : {0, 1'000'000, 5, 1'097'140, 2'500'000, 7}) {  // around what is encoded at once
+    const std::string text = random_text(random, {"a", "<", " "}, length);
+    expected.push_back(framed(*bytes, text));
+    joined += text + "<|end_of_text|>";
+  }
+  EXPECT_TRUE(documents_in(write_file(folder, "b.txt", joined), *bytes,
+                           {.rules = {.eos_ends_plain_text = true}}) == expected);
+}
+
+TEST_F(Documents, NullTextsAreSkippedAndCounted) {
+  EXPECT_THAT(texts_of("a.json", R"(["a\"]", null, {"text": null}, {"text": "b"}, ""])"),
+              ElementsAre("a\"]", "b", ""));
+  for (int from_the_cache = 0; from_the_cache < 2; ++from_the_cache)
+    EXPECT_EQ(tokenize_ahead(dataset_in(folder / "a.json"), {.cache_dir = cache.path()}, *bytes).nulls, 2);
+}
+
+TEST_F(Documents, TablesMayHaveAnyUsualDialect) {
+  for (const char* content : {
+           "id,text\n1,\"a,;\"\"\nb\"\n2,\n3,c\n",
+           "\xEF\xBB\xBFid;Text\r\n1;\"a,;\"\"\r\nb\"\r\n\r\n3;c",
+           "\ttext\t\"x,y,z\"\r1\t\"a,;\"\"\nb\"\t\r3\tc\t\r",
+           "sep=|\r\ntext|a,b,c\r\n\"a,;\"\"\nb\"|\r\nc|\r\n",
+           "text\n\"a,;\"\"\nb\"\n\"\"\nc\n",
+       }) {
+    EXPECT_THAT(texts_of("a.csv", content), ElementsAre("a,;\"\nb", "c")) << content;
+  }
+  EXPECT_THAT(texts_of("a.tsv", std::string("\xFF\xFEt\0e\0x\0t\0\n\0\xE9\0,\0", 16)), ElementsAre("é,"));
+  expect_bad("a.csv", "id,body\n1,a\n", {"a.csv", R"("id", "body")", "training.text_field"});
+  expect_bad("a.csv", "id,text\n1,a\n2,b,c\n", {"a.csv:3", "3 cells"});
+  expect_bad("a.csv", "id,text\n1,\"a\n2,b\n", {"a.csv", "line 2", "never closed"});
+  expect_bad("a.tsv", "id\ttext\n1\t\"a\" b\n", {"a.tsv:2", "closing quote"});
+  expect_bad("a.csv", "text\ncaf\xE9\n", {"a.csv:2", "CSV UTF-8"});
 }
 
 TEST_F(Documents, TextMayBeCompressedInSeveralStreams) {
@@ -137,8 +183,8 @@ TEST_F(Documents, FoldersAndGlobsAreReadInNameOrder) {
   EXPECT_THAT(texts_in(folder / "README.md"), ElementsAre("README.md"));
   EXPECT_THAT(texts_of("odd[1].txt", "literal"), ElementsAre("literal"));
 
-  write_file(folder, "e.csv", "text");
-  expect_refusal([&] { texts_in(folder.path()); }, {"e.csv", "JSON"});
+  write_file(folder, "e.warc.gz", "text");
+  expect_refusal([&] { texts_in(folder.path()); }, {"e.warc.gz", "JSON"});
 }
 
 TEST_F(Documents, TheDefaultIsTheProjectsOwnText) {
@@ -164,8 +210,8 @@ TEST_F(Documents, DamageIsRefusedWithItsLine) {
   expect_bad("a.jsonl", good + R"({"text": "b"}{"text": "c"})", {"a.jsonl:3", "not valid JSON"});
   expect_bad("a.jsonl", good + R"({"id": 1, "abstract": "u"})",
              {"a.jsonl:3", "\"text\"", R"("id", "abstract")"});
-  expect_bad("a.jsonl", good + R"({"text": null})", {"a.jsonl:3", "must be a string"});
-  expect_bad("a.jsonl", good + "\"bare\"", {"a.jsonl:3", "object"});
+  expect_bad("a.jsonl", good + R"({"text": 5})", {"a.jsonl:3", "must be a string"});
+  expect_bad("a.jsonl", good + "[1]", {"a.jsonl:3", "object"});
   expect_bad("a.jsonl", good + "{\"text\": \"caf\xE9\"}", {"a.jsonl:3", "UTF-8"});
   expect_bad("a.txt", "one\ntwo\ncaf\xE9\nfour", {"a.txt:3", "UTF-8"});
 }
@@ -178,7 +224,7 @@ TEST_F(Documents, DamageInAnArrayIsRefusedWithItsLine) {
   expect_bad("a.json", good + R"({"text": b}])", {"a.json:3", "not valid JSON"});
   expect_bad("a.json", good + R"({"text": "b"} {"text": "c"}])", {"a.json:3", "comma"});
   expect_bad("a.json", good + "]", {"a.json:3", "comma follows"});
-  expect_bad("a.json", good + "\"b\"]", {"a.json:3", "object"});
+  expect_bad("a.json", good + "5]", {"a.json:3", "object"});
   expect_bad("a.json", good + "{\"text\": \"b\"}]\n[]", {"a.json:4", "after the array"});
   expect_bad("a.json", "[]", {"a.json", "empty"});
 }
@@ -191,14 +237,18 @@ TEST_F(Documents, TheLimitsAreThoseStated) {
   expect_bad("a.jsonl", nested(1024), {"a.jsonl:1", "1023 levels"});
   expect_bad("a.json", "[" + nested(1'000'000) + "]", {"a.json:1", "1023 levels"});
 
-  std::string endless = zstd("{\"text\": \"a\"}\n{\"text\": \"");
+  std::mt19937 random(1);
+  std::string noise(size_t{2} << 20, 'a');  // so that the file is large enough to unpack so far
+  for (char& c : noise) c = static_cast<char>(0x80U | random());
+  std::string endless = zstd("{\"text\": \"a\"}\n{\"text\": \"" + noise);
   const std::string more = zstd(std::string(kMostRecordBytes / 64, 'a'));
   for (int i = 0; i < 1000; ++i) endless += more;
   expect_bad("a.jsonl.zst", endless, {"a.jsonl.zst:2", "256"});
+  expect_bad("b.jsonl.zst", zstd(std::string(size_t{40} << 20, '\n')), {"b.jsonl.zst", "unpacks to more"});
 }
 
 TEST_F(Documents, OtherFormatsAreRefusedByName) {
-  expect_bad("a.csv", "text\na\n", {"a.csv", "JSON"});
+  expect_bad("a.xlsx", "PK", {"a.xlsx", "CSV"});
   expect_bad("a.txt", "\xFF\xFEh", {"a.txt", "UTF-16"});
   expect_bad("a.txt", std::string("a\0b", 3), {"a.txt", "binary"});
   expect_bad("a.json.gz", "version https://git-lfs.github.com/spec/v1\n", {"a.json.gz:1", "Git LFS"});

@@ -204,7 +204,7 @@ TEST_F(Cache, AFewFilesAreFetchedAheadAndAStopEndsTheWait) {
     for (int i = 0; i < 1024; ++i) {
       const std::string name = fmt::format("{}.txt.zst", i);
       dataset.files.push_back(
-          {shards / name, DataFormat::kPlainText, 0, [&, name](const std::stop_token& stop) {
+          {shards / name, DataFormat::kPlainText, 0, "", [&, name](const std::stop_token& stop) {
              if (fetched++ == 0) {
                write_file(shards, name, shard);
                return;
@@ -242,9 +242,9 @@ TEST_F(Cache, ThreadsChangeNeitherTheTokensNorWhichDamageIsMet) {
     const IdSink sink = [&](std::span<const int32_t> more, double) {
       ids.insert(ids.end(), more.begin(), more.end());
     };
-    EXPECT_EQ(encode_file(good, "text", tokenizer, threads, {}, sink), 500);
+    EXPECT_EQ(encode_file(good, {}, tokenizer, {threads}, sink).documents, 500);
     EXPECT_TRUE(ids == expected);
-    expect_refusal([&] { encode_file(bad, "text", tokenizer, threads, {}, sink); }, {"bad.jsonl:501:"});
+    expect_refusal([&] { encode_file(bad, {}, tokenizer, {threads}, sink); }, {"bad.jsonl:501:"});
   }
 }
 
@@ -287,13 +287,14 @@ TEST(Fuzzing, AMutatedFileIsReadOrRefusedByName) {
     const DataFile file = dataset_in(write_file(folder, name, content)).files.front();
     try {
       if (file.format == DataFormat::kTokenFile) {
-        const TokenFile tokens = open_token_file(file.path, bytes->vocab_size());
+        const TokenFile tokens = open_token_file(file.path, bytes->vocab_size(), "");
         EXPECT_LE(tokens.size(), file.bytes);
       } else {
         int64_t marks = 0;
-        const int64_t documents = encode_file(file, "text", *bytes, 1, {}, [&](auto more, double) {
-          marks += std::ranges::count_if(more, [](int32_t id) { return id >= 256; });
-        });
+        const int64_t documents = encode_file(file, {}, *bytes, {}, [&](auto more, double) {
+                                    marks +=
+                                        std::ranges::count_if(more, [](int32_t id) { return id >= 256; });
+                                  }).documents;
         EXPECT_EQ(marks, 2 * documents);
       }
       ++outcomes[0];

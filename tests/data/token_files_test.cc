@@ -35,6 +35,15 @@ TEST_F(TokenFiles, EveryTypeOfIdIsRead) {
             "[1,2,3,4,5,6,255]\n");
 }
 
+TEST_F(TokenFiles, BareIdsNeedTheRightType) {
+  EXPECT_EQ(printed(write_file(folder, "a.ds", bytes_as<uint16_t>(ids)), *bytes, {.token_dtype = "uint16"}),
+            documents);
+  expect_bad(folder / "a.ds", {"training.token_dtype"});
+  expect_refusal([&] { printed(folder / "a.ds", *bytes, {.token_dtype = "int32"}); }, {"14 bytes"});
+  const std::string wide = write_file(folder, "b.bin", bytes_as<uint32_t>(std::vector<int64_t>(99, 'a')));
+  expect_refusal([&] { printed(wide, *bytes, {.token_dtype = "uint16"}); }, {"wider"});
+}
+
 TEST_F(TokenFiles, MegatronsPairIsOneFileByAnyOfItsNames) {
   megatron(bytes_as<uint16_t>(ids), 8, 2);
   for (const std::string& path : {folder / "m", folder / "m.idx", folder / "m.*", folder.path()}) {

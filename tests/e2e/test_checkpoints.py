@@ -102,11 +102,19 @@ def test_version_1_still_resumes(tmp_path):
     shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
     result = run(TITAN, "train", "--job.config_file=job.toml", cwd=tmp_path, XDG_CACHE_HOME=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "changed" not in result.stderr
+    assert all(" parallelism." in line or " training.batch_size" in line for line in result.stderr.splitlines() if "changed" in line)
     job, expected = Job("", read_metrics(tmp_path / "run")), Job("", read_metrics(fixture))
     assert job.column("step") == expected.column("step") == [4, 5, 6]
     assert job.column("loss") == pytest.approx(expected.column("loss"), abs=2e-5)
     titan("export", "run/checkpoint/step-3", "exported", cwd=tmp_path)
+
+
+def test_version_1_refuses_data_that_it_cannot_follow(tmp_path):
+    shutil.copytree(Path(__file__).with_name("checkpoint_v1"), tmp_path, dirs_exist_ok=True)
+    with (tmp_path / "corpus.jsonl").open("a") as corpus:
+        corpus.write('{"text": "more"}\n')
+    result = run(TITAN, "train", "--job.config_file=job.toml", cwd=tmp_path, XDG_CACHE_HOME=tmp_path)
+    assert (result.returncode, "checkpoint.allow_changes" in result.stderr) == (REFUSED, True)
 
 
 def test_the_data_goes_on_by_samples(workspace):
@@ -127,9 +135,7 @@ def test_the_data_goes_on_by_samples(workspace):
     assert resumed(2, "--checkpoint.exclude_from_loading=dataloader").column("loss") == losses[:4]
 
     shutil.copy(workspace.folder / "corpus.jsonl", workspace.folder / "other.jsonl")
-    job = resumed(2, "--training.dataset_path=other.jsonl")
-    assert "the data has changed" in job.log
-    assert job.column("loss") == losses[:4]
+    assert resumed(2, "--training.dataset_path=other.jsonl").column("loss") == losses[2:]
 
 
 def test_starts_from_another_runs_checkpoint(workspace, baseline):

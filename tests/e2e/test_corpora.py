@@ -1,11 +1,16 @@
 """Corpora in whole jobs: other formats, waiting for the token cache, and damage."""
 
+import bz2
+import csv
 import fcntl
+import gzip
 import json
+import lzma
 import random
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -57,10 +62,80 @@ def test_parquet_columns_and_damage(workspace):
     pq.write_table(pa.table(columns), path)
     assert texts_in(tokenize(workspace, path, "--training.text_field=page.body")) == ["a", "b"]
     assert '"n", "page.body", "gap"' in refusal_of(tokenize(workspace, path))
-    for field, cause in (("gap", "a.parquet, row 2"), ("n", "one string"), ("list", "one string")):
+    gap = tokenize(workspace, path, "--training.text_field=gap")
+    assert (texts_in(gap), "skipped 1 null" in gap.stderr) == (["a"], True)
+    for field, cause in (("n", "one string"), ("list", "one string")):
         assert cause in refusal_of(tokenize(workspace, path, f"--training.text_field={field}"))
     path.write_bytes(path.read_bytes()[:-20])
-    assert "a.parquet: the Parquet file is damaged or cut short" in refusal_of(tokenize(workspace, path))
+    assert "a.parquet: the file is damaged or cut short" in refusal_of(tokenize(workspace, path))
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string())])
+@pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])
+def test_arrow_as_save_to_disk_lays_it_out(workspace, kind, writer):
+    folder = workspace.folder / "saved"
+    for split, texts in (("train", [None, *documents()]), ("test", ["held out"])):
+        (folder / split).mkdir(parents=True)
+        table = pa.table({"n": range(len(texts)), "text": pa.array(texts, kind)})
+        for name in ("data-00000-of-00001.arrow", "cache-0123.arrow"):
+            with writer(folder / split / name, table.schema) as file:
+                file.write_table(table, max_chunksize=7)
+        (folder / split / "state.json").write_text('{"_data_files": []}')
+    (folder / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
+    assert texts_in(tokenize(workspace, folder)) == documents()
+    path = folder / "train" / "data-00000-of-00001.arrow"
+    path.write_bytes(path.read_bytes()[:-8])
+    assert "cut short" in refusal_of(tokenize(workspace, folder))
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
+def test_an_archive_is_read_like_its_folder_and_not_beside_it(workspace, kind):
+    folder = workspace.folder / "download" / "corpus"
+    (folder / "b").mkdir(parents=True)
+    texts = documents()
+    write_corpus(folder / "a.jsonl", texts[:20])
+    (folder / "b" / "naïve.json.gz").write_bytes(gzip.compress(json.dumps(texts[20:]).encode()))
+    write_corpus(folder / "test.jsonl", ["held out"])
+    (folder / "README.md").write_text("about")
+    archive = Path(shutil.make_archive(folder, kind, folder.parent, "corpus"))
+    assert texts_in(tokenize(workspace, archive)) == texts_in(tokenize(workspace, folder.parent)) == texts
+    archive.write_bytes(archive.read_bytes()[:300])
+    assert archive.name in refusal_of(tokenize(workspace, archive))
+    assert not any(workspace.folder.glob("cache/**/drafts/*"))
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [("xz", lzma.compress), ("bz2", bz2.compress)])
+def test_other_compressions_and_their_limits(workspace, suffix, compress):
+    path = workspace.folder / f"a.jsonl.{suffix}"
+    content = (workspace.folder / "corpus.jsonl").read_bytes()
+    path.write_bytes(compress(content[:999]) + compress(content[999:]))
+    assert texts_in(tokenize(workspace, path)) == documents()
+    path.write_bytes(compress(content)[:-9])
+    assert "cut short" in refusal_of(tokenize(workspace, path))
+    path.write_bytes(compress(b" " * (1 << 20)) * 600)
+    assert "unpacks to more than the limit" in refusal_of(tokenize(workspace, path))
+
+
+@pytest.mark.parametrize("dialect", ["excel", "excel-tab", "unix"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_tables_as_python_writes_them(workspace, dialect, encoding):
+    generator = random.Random(0)
+    texts = ["".join(generator.choices('a,;"\t\n é', k=generator.randrange(1, 30_000))) for _ in range(9)]
+    with (workspace.folder / "a.csv").open("w", newline="", encoding=encoding) as file:
+        csv.writer(file, dialect).writerows([("", "text"), *enumerate(texts)])
+    assert texts_in(tokenize(workspace, "a.csv")) == texts
+
+
+@pytest.mark.parametrize("dtype", ["<u2", "<i4", "<u4", "<i8"])
+def test_numpy_files(workspace, dtype):
+    ids = np.array([[BOS, 97, 98, EOS], [BOS, 99, 100, EOS]], dtype)
+    np.save(workspace.folder / "a.npy", ids)
+    assert texts_in(tokenize(workspace, "a.npy")) == ["ab", "cd"]
+    ids.tofile(workspace.folder / "b.npy")
+    assert texts_in(tokenize(workspace, "b.npy", f"--training.token_dtype={ids.dtype.name}")) == ["ab", "cd"]
+    for wrong in (np.asfortranarray(ids), ids.astype(float), ids.astype(">i4")):
+        np.save(workspace.folder / "a.npy", wrong)
+        assert "little-endian integers in C order" in refusal_of(tokenize(workspace, "a.npy"))
 
 
 def test_parquet_without_the_helper_says_how_to_get_it(workspace):
@@ -89,7 +164,7 @@ def test_a_shuffled_mixture_resumes_on_another_layout(workspace):
     assert "66.7% corpus.jsonl" in whole.log
     rest = workspace.launch(3, *flags, "--job.dump_folder=run-0", "--checkpoint.load_step=3")
     assert rest.returncode == 0, rest.stderr
-    assert "changed" not in rest.stderr
+    assert "the data in" not in rest.stderr
     again = [row["loss"] for row in read_metrics(workspace.folder / "run-0")[6:]]
     assert again == pytest.approx(whole.column("loss")[3:], abs=1e-5)
 

@@ -5,7 +5,8 @@ from statistics import mean
 
 import pytest
 
-from tests.e2e.harness import STEPS
+from tests.e2e.harness import STEPS, TITAN, read_metrics
+from tests.processes import run
 
 COLLECTIVES = {"all_gather", "reduce_scatter", "all_reduce", "send"}
 
@@ -30,6 +31,18 @@ def test_the_loss_is_the_mean_since_the_last_line(workspace, baseline):
     expected = [mean(losses[start:end]) for start, end in zip([0, *steps], steps, strict=False)]
     assert job.column("loss") == pytest.approx(expected, rel=1e-6)
     assert job.metrics[-1]["grad_norm"] == baseline.metrics[-1]["grad_norm"]
+
+
+def test_a_full_disk_leaves_no_torn_line(workspace):
+    limit = 50_000_000  # above what MPI needs
+    flags = ("--job.config_file=job.toml", "--job.dump_folder=run", "--checkpoint.enable_checkpoint")
+    train = (TITAN, "train", *flags)
+    run(*train, "--training.steps=1", cwd=workspace.folder, **workspace.variables)
+    path = workspace.folder / "run" / "metrics.jsonl"
+    path.write_text(path.read_text().rjust(limit - 500))
+    result = run("prlimit", f"--fsize={limit}", *train, cwd=workspace.folder, **workspace.variables)
+    assert (result.returncode, f"could not write step {STEPS}" in result.stderr) == (0, True)
+    assert [line["step"] for line in read_metrics(path.parent)] == [1, 2]
 
 
 def test_the_gradient_norm_is_taken_before_clipping(workspace, baseline):

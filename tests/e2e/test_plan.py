@@ -82,13 +82,13 @@ def test_not_fitting_is_a_finding_and_the_search_mends_it(workspace):
 
 
 def test_a_job_refused_for_memory_is_told_a_layout_that_fits(workspace):
-    flags = ("--training.batch_size=100000000",)
+    flags = ("--training.batch_size=4000000",)
     refused = workspace.launch(2, *flags)
     assert refused.returncode == 2
     (suggested,) = re.findall(r"^ +(--training\.batch_size=.*)$", refused.stderr, re.MULTILINE)
     _, planned = plan(workspace, *flags, *suggested.split(), NGPU=2)
     assert planned["fits"]
-    assert planned["global_batch_size"] == 200000000
+    assert planned["global_batch_size"] == 8000000
 
 
 def test_a_model_too_large_for_any_layout_is_told_why(workspace):

@@ -40,7 +40,8 @@ def test_watching_changes_no_bit_and_leaves_nothing_when_off(workspace, watched)
     plain = workspace.train(RANKS, *FSDP_AND_TP)
     for key in ("loss", "grad_norm", "peak_memory_bytes", "comm_calls"):
         assert plain.column(key) == watched[0].column(key)
-    assert {path.name for path in (workspace.folder / "run-0").iterdir()} == {"metrics.jsonl", "run.json"}
+    left = {path.name for path in (workspace.folder / "run-0").iterdir()}
+    assert left == {"metrics.jsonl", "run.json", "checkpoint", ".run-lock"}
 
 
 def test_every_rank_traces_every_task_in_a_possible_order(watched):

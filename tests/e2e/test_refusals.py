@@ -22,7 +22,8 @@ def assert_refused(result, cause):
         ("--model.n_kv_heads=3", "heads"),
         ("--model.vocab_size=16", "vocab"),
         ("--training.global_batch_size=7", "global_batch_size"),
-        ("--training.batch_size=400000000", "memory"),
+        ("--training.batch_size=4000000", "memory"),
+        ("--training.global_batch_size=1800000000", "the limit is"),
         ("--job.dump_folder=job.toml/out", "job.toml/out"),
     ],
 )

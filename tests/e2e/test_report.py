@@ -165,8 +165,9 @@ def test_a_missing_or_damaged_file_costs_only_its_part(tmp_path, pipeline, name,
 
 
 def test_an_earlier_runs_trace_is_not_shown_as_this_ones(workspace):
+    elsewhere = f"--profiling.save_traces_folder={workspace.folder}/traces"
     for flags in ((PROFILE, "--profiling.profile_freq=3"), ()):
-        assert workspace.launch(1, "--job.dump_folder=run", *flags).returncode == 0
+        assert workspace.launch(1, "--job.dump_folder=run", elsewhere, *flags).returncode == 0
     (shown,) = report(workspace.folder, "run").runs
     assert shown["timeline"] == []
     assert "earlier run" in shown["notes"][0]

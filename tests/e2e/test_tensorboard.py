@@ -88,8 +88,9 @@ def test_a_resumed_run_continues_each_ranks_curve_and_a_new_one_does_not(workspa
         assert scalars(run / f"rank_{rank}")[LOSS] == list(expected.items())
 
     assert workspace.launch(2, *job, "--training.steps=1").returncode == 0
-    old, new = sorted((dump / "tb").iterdir())
-    assert (old, len(scalars(new / "rank_1")[LOSS])) == (run, 1)
+    (new,) = (dump / "tb").iterdir()
+    assert len(scalars(new / "rank_1")[LOSS]) == 1
+    assert scalars(dump / "earlier-run-1" / "tb" / run.name / "rank_1")[LOSS] == list(expected.items())
 
 
 def test_a_folder_that_cannot_be_made_is_refused(workspace):

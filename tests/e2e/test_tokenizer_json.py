@@ -6,7 +6,7 @@ import random
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from tests.e2e.harness import titan, write_corpus
+from tests.e2e.harness import documents, titan, write_corpus
 from tests.e2e.test_tokenize import FRAGMENTS, LLAMA_3_PATTERN
 
 MARK = "\u2581"
@@ -150,13 +150,14 @@ def test_a_run_keeps_and_exports_its_tokenizer(workspace):
     assert "tokenizer has changed" not in train(2)
     expected = workspace.tokenize(flags[0])
     (folder / "config.json").write_text(json.dumps({"bos_token_id": 1}))
-    assert "tokenizer has changed" in train(3)
+    assert "BOS and EOS are 1 and" in workspace.launch(1, *flags).stderr
 
     titan("export", "run/checkpoint/step-2", "exported", cwd=workspace.folder)
     exported = workspace.folder / "exported"
-    assert (exported / "tokenizer.json").read_bytes() == (folder / "tokenizer.json").read_bytes()
+    served = Tokenizer.from_file(str(exported / "tokenizer.json"))
+    assert [served.encode(text).ids for text in documents()] == [ids[:-1] for ids in expected]
     config = json.loads((exported / "tokenizer_config.json").read_text())
     assert [config[key] for key in ("bos_token", "eos_token", "pad_token")] == ["<unk>", BOS, EOS]
-    assert config["chat_template"] == "{{ messages }}"
+    assert (exported / "chat_template.jinja").read_text() == "{{ messages }}"
     assert json.loads((exported / "config.json").read_text())["eos_token_id"] == tokenizer.token_to_id(BOS)
     assert workspace.tokenize("--model.tokenizer_path=exported") == expected

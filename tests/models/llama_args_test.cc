@@ -41,6 +41,12 @@ TEST(LlamaArgs, FlavorsHaveThePublishedParameterCounts) {
   EXPECT_EQ(parameters_of("llama3", "405B"), 405'853'388'800);
 }
 
+TEST(LlamaArgs, TheFlavorsOfLlama32HaveItsScaling) {
+  for (const char* flavor : {"--model.flavor=1B", "--model.flavor=3B"})
+    EXPECT_EQ(resolve({flavor}).rope_scaling, (RopeScaling{32, 1, 4, 8192}));
+  EXPECT_FALSE(resolve({"--model.flavor=8B"}).rope_scaling);
+}
+
 TEST(LlamaArgs, TheDebugModelTakesTheTokenizersVocabulary) {
   EXPECT_EQ(resolve({}, 2256), (LlamaArgs{256, 8, 16, 16, 16, 768, 2256, 500000, 1e-5}));
   EXPECT_EQ(resolve({"--model.name=llama2"}).rope_theta, 10000);
@@ -77,6 +83,7 @@ TEST(LlamaArgs, ImpossibleShapesAreRefused) {
   expect_refusal([] { resolve({"--model.flavor=7B"}); }, {"7B", "llama3", "8B, 70B"});
   expect_refusal([] { resolve({"--model.n_heads=3"}); }, {"model.n_heads (3)", "model.dim (256)"});
   expect_refusal([] { resolve({"--model.n_kv_heads=3"}); }, {"model.n_kv_heads (3)"});
+  expect_refusal([] { resolve({"--model.n_layers=1000000"}); }, {"model.n_layers", "1024"});
   expect_refusal([] { resolve({"--model.head_dim=7"}); }, {"even"});
   expect_refusal([] { resolve({"--model.vocab_size=16777217"}); }, {"model.vocab_size", "16777216"});
   expect_refusal([] { resolve({"--model.name=llama2", "--model.flavor=7B"}, 128256); }, {"32000", "128256"});

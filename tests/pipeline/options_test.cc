@@ -196,6 +196,16 @@ TEST_F(Csv, ReadsBackEveryNamedScheduleAsASpreadsheetWritesIt) {
   }
 }
 
+TEST_F(Csv, MayHaveAnyUsualSeparatorLineEndOrCase) {
+  for (const char* text :
+       {"0f0;0f1;0b0;0b1\r\n1f0;1b0;1f1;1b1\r\n;;;\r\n", "0F0\t0F1\t0B0\t0B1\r1F0\t1B0\t1F1\t1B1",
+        "sep=|\n\"0F0\"|0F1||0B0|0B1\n1F0|1B0|1F1|1B1"}) {
+    const std::string csv = option(text);
+    EXPECT_THAT(split(csv, 2).schedule.rank_of_stage, ElementsAre(0, 1)) << text;
+    EXPECT_EQ(count_microbatches(config_with(csv), 2), 2) << text;
+  }
+}
+
 TEST_F(Csv, GivesTheStagesTheirRanksAndTheMicrobatches) {
   const std::string csv = option("1F0,1F1,1B1,1I0,1W0\n0F0,0F1,2F1,2F0,2B1,2B0,0B1,0B0");
   const Pipeline pipeline = split(csv + "P_schedule = 'gpipe'", 2);
@@ -214,7 +224,7 @@ TEST_F(Csv, GivesTheStagesTheirRanksAndTheMicrobatches) {
 TEST_F(Csv, AWrongOneIsRefusedNamingTheRankAndTheAction) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"0F0,0B0", "each of 1 ranks"},
-      {"0F0,0B0\n,,", "rank 1 has no action"},
+      {"0F0,0B0\n,,", "each of 1 ranks"},
       {"0F0,0B0\n1F0,1X0", "rank 1's \"1X0\" is not an action"},
       {"0F0,0SEND_F0,0B0\n1F0,1B0", "rank 0's \"0SEND_F0\" is not an action"},
       {"0F-1,0B0\n1F0,1B0", "\"0F-1\" is not"},

@@ -43,8 +43,7 @@ def load(folder):
 
 
 def ids_of(tokenizer, texts):
-    ids = tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-    return [[tokenizer.bos_token_id, *document, tokenizer.eos_token_id] for document in ids]
+    return [[*document, tokenizer.eos_token_id] for document in tokenizer(texts)["input_ids"]]
 
 
 def logits_and_loss(model, batch):
@@ -77,8 +76,7 @@ def titan_losses(ranks, dump_folder, *flags):
 
 
 def starting_from(folder, corpus):
-    options = ["model.tokenizer_path", "model.config_path", "checkpoint.initial_load_path"]
-    return [*(f"--{option}={folder}" for option in options), f"--training.dataset_path={corpus}"]
+    return [f"--checkpoint.initial_load_path={folder}", f"--training.dataset_path={corpus}"]
 
 
 def require_same_loss(what, ours, theirs):
@@ -87,7 +85,12 @@ def require_same_loss(what, ours, theirs):
 
 
 def round_trip(original, ranks, work):
-    texts = [page.read_text() for page in sorted((ROOT / "docs").glob("*.md"))]
+    original_tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(original)
+    # Without the names of special tokens, which transformers would all take for those tokens.
+    texts = [page.read_text().replace("<", "< ") for page in sorted((ROOT / "docs").glob("*.md"))]
+    if original_tokenizer.chat_template:
+        chat = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Because."}]
+        texts.append("Chat: " + original_tokenizer.apply_chat_template(chat, tokenize=False))
     corpus = work / "corpus.jsonl"
     corpus.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
 
@@ -98,7 +101,7 @@ def round_trip(original, ranks, work):
         return ids
 
     # AutoTokenizer may rebuild a pipeline from the class's name, and not follow the model's tokenizer.json.
-    ids = require_same_ids(original, transformers.PreTrainedTokenizerFast.from_pretrained(original))
+    ids = require_same_ids(original, original_tokenizer)
     tokens = torch.tensor([token for document in ids for token in document])
     batches = tokens[: STEPS * ranks * (SEQ_LEN + 1)].view(STEPS, ranks, SEQ_LEN + 1)
 
@@ -118,6 +121,10 @@ def round_trip(original, ranks, work):
     )
     exported_ids = require_same_ids(exported, transformers.AutoTokenizer.from_pretrained(exported))
     require(exported_ids == ids, "the export's ids are the original's")
+    for kind in (transformers.AutoConfig, transformers.GenerationConfig):
+        before, after = (kind.from_pretrained(folder).to_dict() for folder in (original, exported))
+        changed = {key for key in before if before[key] != after.get(key)} - {"dtype", "_name_or_path"}
+        require(not changed, f"the export changes {changed or 'nothing'} in the {kind.__name__}")
     with torch.no_grad():
         expected, _ = logits_and_loss(model, batches[0])
         logits, loss = logits_and_loss(load(exported), batches[0])

@@ -205,7 +205,7 @@ TEST_F(Saving, AWeightThatIsNotFiniteIsNeverPublished) {
 }
 
 TEST_F(Saving, RetentionSparesMilestonesAndWhatIsNotOurs) {
-  job(1).save({1, 2});
+  job(2).save({1, 2});
   for (const char* name :
        {"step-2/notes.txt", "step-0/other.bin", "step-01/index.json", "step-1-old/a", "b"}) {
     write(name, "mine");
@@ -243,10 +243,10 @@ TEST_F(Saving, WithNoGoodCheckpointEveryAttemptFails) {
 TEST_F(Saving, ALaterVersionIsRefusedAndNotTakenForDamage) {
   job(1).save({1, 2});
   std::string index = read_file(path("step-2/index.json"));
-  index.replace(index.find("\"version\": 1"), 12, "\"version\": 2");
+  index.replace(index.find("\"version\": 2"), 12, "\"version\": 3");
   write("step-2/index.json", index);
   write("step-2/checksums.xxh128", format_checksums({{kIndexFile, checksum_of(index)}}));
-  expect_failure(job(1), "version 2");
+  expect_failure(job(1), "version 3");
   EXPECT_THAT(steps(), ElementsAre(1, 2));
 }
 
@@ -266,15 +266,23 @@ TEST_F(Saving, AChangedModelIsRefusedByName) {
 
 TEST_F(Saving, ASecondJobMayLoadButNotSave) {
   job(1).save({1});
-  const FolderLock first(path());
+  const FolderLock first(path(), ".lock", "");
   expect_failure(job(2), "another job");
   EXPECT_EQ(job(2, "--checkpoint.load_only").save({2}), 1);
   EXPECT_THAT(steps(), ElementsAre(1));
 }
 
 TEST_F(Saving, ProgressComesBackExactly) {
-  const Progress progress{1,  2,  3,        {int64_t{1} << 60, 5, {{6, 7, 8, 9, 10, 13, 14}, {15}}},
-                          11, 12, 0.1 + 0.2};
+  const CorpusPosition corpus{"a",
+                              0.5,
+                              6,
+                              7,
+                              8,
+                              {{"b", 9, 10, 13, "c", "d", true}, {"e"}},
+                              {{14, 15, 16}},
+                              {17, 18, 19, 20, 21, 22, 23}};
+  const Progress progress{1,  2,  3,         {int64_t{1} << 60, 5, {corpus, {}}},
+                          11, 12, 0.1 + 0.2, {{24, "f", "g", "h"}}};
   job(1).run([&](Rank& rank, CheckpointManager& manager) {
     rank.fill(1);
     manager.save(progress);

@@ -8,6 +8,7 @@
 
 #include "torchtitan_cpp/backends/cpu/cpu_device.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/train/agreement.h"
 
 namespace titan::testing {
 namespace {
@@ -125,17 +126,27 @@ int64_t ThreadJob::run(const std::function<void(Rank&, CheckpointManager&)>& wor
   const auto run_rank = [&](int number) {
     Rank& rank = *ranks_[number];
     ThreadGroup world(meeting, number);
+    const JobConfig& config = rank.plan().config();
     CheckpointManager manager(rank.plan(), world, files);
-    const Start start = manager.find_start();
+    const CheckpointFolder folder(config.job.dump_folder + "/checkpoint", disk());
+    const Start start = find_start(config, folder, world);
+    JobModel model;
+    Resumption resumption;
+    agree(world, [&] {
+      model = resolve_job_model(config, origin_of(start, config));
+      resumption = plan_resumption(start, rank.plan(), model, {});
+    });
+    const int64_t step = start.is_resume ? resumption.progress.step : -1;
     if (start.checkpoint) {
       rank.clear();
-      load_pieces(*start.checkpoint, pieces_held(rank.plan(), start.parts), rank.executor());
-      if (!rank.holds(start.progress.step)) state_is_wrong = true;
+      load_pieces(*start.checkpoint, pieces_held(rank.plan(), resumption.parts), rank.executor());
+      if (!rank.holds(step)) state_is_wrong = true;
     }
-    manager.prepare_to_save(rank.device(), rank.executor(), find_training_data(rank.plan().config()));
+    manager.prepare_to_save(rank.device(), rank.executor(), model, true, step);
+    if (manager.saves()) on_first_rank(world, [&] { protect_checkpoints(start, resumption, folder); });
     if (work) work(rank, manager);
     manager.wait();
-    return start.is_resume ? start.progress.step : -1;
+    return step;
   };
   std::vector<std::future<int64_t>> threads;
   threads.reserve(ranks_.size());

@@ -46,6 +46,19 @@ TEST(TokenizerJson, EncodesAndDecodes) {
   EXPECT_EQ(characters->decode(Ids{1, 8, 9, 6, 3, 2}), "ab  b\n");
 }
 
+TEST(TokenizerJson, OnlyTheMarkersBecomeTokens) {
+  const auto tokenizer = load_changed(R"("lstrip": false)", R"("lstrip": true)");
+  EXPECT_THAT(tokenizer->encode_marked("a</s>b  <t><s>", Ids{9}), ElementsAre(0, 9, 1, 10));
+  EXPECT_EQ(load_changed("<s>", "<start>")->bos(), kNoToken);
+}
+
+TEST(TokenizerJson, IsComparedByItsIds) {
+  const auto tokenizer = load_content(std::string(kByteLevelJson));
+  EXPECT_TRUE(give_same_ids(*tokenizer, *load_changed(R"(["Ġ", "ab"])", R"("Ġ ab")")));
+  EXPECT_FALSE(give_same_ids(*tokenizer, *load_changed(R"("a": 0, "b": 1)", R"("a": 1, "b": 0)")));
+  EXPECT_FALSE(give_same_ids(*tokenizer, *load_changed(R"(, "ab ab")", "")));
+}
+
 TEST(TokenizerJson, TakesBosAndEosFromTheFirstConfigThatHasThem) {
   const TemporaryFolder folder;
   write_file(folder, "tokenizer.json", kByteLevelJson);
@@ -99,7 +112,7 @@ TEST(TokenizerJson, RefusesByNameWhatItDoesNotImplement) {
       {R"("Split")", R"("Punctuation")", "Punctuation"},
       {R"("Split")", R"("ByteLevel", "add_prefix_space": false)", "after ByteLevel"},
       {"Isolated", "MergedWithNext", "MergedWithNext"},
-      {R"("lstrip": false)", R"("lstrip": true)", "lstrip"},
+      {R"("lstrip": false)", R"("single_word": true)", "single_word"},
       {R"("1.0")", R"("2.0")", "version 2.0"},
       {R"(\\d)", R"(\\w)", R"(\w)"},
   };
@@ -120,7 +133,7 @@ TEST(TokenizerJson, RefusesDamage) {
       {R"("a b")", R"("b a")", R"("b" and "a")"},
       {R"("a b")", R"("ab")", "not two tokens"},
       {R"("id": 9)", R"("id": 19)", "id 19"},
-      {"<s>", "<start>", "bos_token"},
+      {"</s>", "<end>", "eos_token"},
       {R"("dropout": null)", R"("unk_token": "?")", "unk_token"},
   };
   for (const auto& change : changes) {

@@ -168,7 +168,7 @@ def test_defaults(ready):
     config = ready.checkout / "train_configs" / "debug_model.toml"
     assert ready.launch().stdout.startswith(f"{ready.folder}|0|train --job.config_file={config}|")
     assert ready.calls("mpirun")[-1].startswith("-n 8 ")
-    assert ready.calls("ninja")[-1].endswith(" product")
+    assert ready.calls("ninja")[0].endswith(" product")
 
 
 def test_settings_and_status_pass_through(ready):
@@ -191,12 +191,14 @@ def test_an_old_program_does_not_run_after_a_failed_build(ready):
     assert (result.returncode, result.stdout) == (1, "")
 
 
-def test_arrow_is_fetched_only_for_a_job_that_reads_parquet(ready):
+def test_arrow_is_tried_once_and_only_a_job_that_reads_parquet_fails_without_it(ready):
     ready.add("ninja", '[[ $3 != -t ]] || exec test -e "$2/arrow"' + STAND_INS["ninja"])
     ready.add("cmake", 'if [[ $* == *-G* ]]; then touch "$4/build.ninja"; fi')
     ready.add("python3", "[[ $* == *--version ]]")  # it has pip, but does not reach PyPI
-    assert ready.launch().returncode == 0
-    assert not ready.calls("python3")
+    first, second = ready.launch(), ready.launch()
+    assert (first.returncode, second.returncode) == (0, 0)
+    assert "Going on without Parquet" in first.stderr
+    assert second.stderr == ""
 
     ready.add("titan", "[[ $1 != tokenize ]] || printf 'json\\ta.json\\nparquet\\tb.parquet\\n'")
     shutil.copy(ready.folder / "bin" / "titan", ready.checkout / "build" / "bin")

@@ -29,7 +29,8 @@ std::map<std::string_view, std::string_view> stored_members(std::string_view zip
   constexpr uint64_t kInZip64 = 0xFFFFFFFF;
   const size_t end = zip.rfind("PK\x05\x06");
   uint64_t at = little_endian(zip.substr(end), 16, 4);
-  if (at == kInZip64) at = little_endian(zip, little_endian(zip, end - 12, 8) + 48, 8);
+  if (slice(zip, end - 20, 4) == "PK\x06\x07")
+    at = little_endian(zip, little_endian(zip, end - 12, 8) + 48, 8);
   std::map<std::string_view, std::string_view> members;
   while (zip.substr(at).starts_with("PK\x01\x02")) {
     const auto field = [&](size_t offset, size_t bytes) { return little_endian(zip, at + offset, bytes); };

@@ -96,11 +96,11 @@ void add_matches(const std::string& pattern, std::set<std::string>& seen, Paths&
   if (seen.size() > kMostPatterns)
     refuse("the glob leads to more than {} folders; do links form a loop?", kMostPatterns);
   const size_t stars = pattern.find("**/");
-  if (stars == std::string::npos || (stars > 0 && pattern[stars - 1] != '/')) {
+  Paths patterns = alternatives_around(pattern, stars);
+  if (patterns.empty() && (stars == std::string::npos || (stars > 0 && pattern[stars - 1] != '/'))) {
     std::ranges::move(shallow_matches(pattern), std::back_inserter(matches));
     return;
   }
-  Paths patterns = alternatives_around(pattern, stars);
   if (patterns.empty()) {
     for (const std::string& root : stars == 0 ? Paths{"./"} : shallow_matches(pattern.substr(0, stars))) {
       if (!fs::is_directory(root)) continue;

@@ -81,7 +81,8 @@ void send_values(parquet::ByteArrayReader& reader) {
         continue;
       }
       if (value >= values_read) throw std::runtime_error("a page lacks values");
-      send_text(values.at(value++));
+      const parquet::ByteArray& text = values.at(value++);
+      send_text({reinterpret_cast<const char*>(text.ptr), text.len});
     }
   }
 }
