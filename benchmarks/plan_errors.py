@@ -116,7 +116,15 @@ def estimated_rate(folder: Path, hardware: object, ranks: int, flags: str) -> fl
 
 def measured_rate(folder: Path, ranks: int, flags: str) -> float:
     """The median, without the first two steps and the last, which has no step behind it to prepare."""
-    run(MPIRUN, ranks, TITAN, "train", f"--job.dump_folder={folder}", "--checkpoint.enable_checkpoint=false", *flags.split())
+    run(
+        MPIRUN,
+        ranks,
+        TITAN,
+        "train",
+        f"--job.dump_folder={folder}",
+        "--checkpoint.enable_checkpoint=false",
+        *flags.split(),
+    )
     lines = (folder / "metrics.jsonl").read_text().splitlines()
     return float(statistics.median(json.loads(line)["tokens_per_second"] for line in lines[2:-1]))
 

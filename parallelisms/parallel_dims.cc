@@ -45,11 +45,16 @@ std::string find_excess(const ParallelDims& dims, const JobConfig& config) {
   if (sequences * training.seq_len > kMostTokensPerRank) {
     return fmt::format(
         "a step gives each data-parallel rank {} sequences of {} tokens, and the limit is {} tokens, to "
-        "bound "
-        "the host's memory; lower "
-        "training.global_batch_size, training.batch_size or training.seq_len, of which the first two count "
-        "sequences",
+        "bound the host's memory; lower training.global_batch_size, training.batch_size or training.seq_len, "
+        "of which the first two count sequences",
         format_count(sequences), format_count(training.seq_len), format_count(kMostTokensPerRank));
+  }
+  constexpr int64_t kMostLossChunks = 8192;
+  if (const int64_t chunk = training.loss_chunk_tokens;
+      chunk > 0 && training.batch_size * training.seq_len / dims.cp / chunk > kMostLossChunks) {
+    return fmt::format(
+        "training.loss_chunk_tokens = {} cuts a batch into more chunks than the limit of {}; raise it", chunk,
+        kMostLossChunks);
   }
   const JobConfig::Validation& validation = config.validation;
   if (validation.enable && validation.local_batch_size * validation.seq_len > kMostTokensPerRank) {

@@ -137,6 +137,15 @@ TEST_F(Documents, EosSeparatesThoseOfAPlainFile) {
                            {.rules = {.eos_ends_plain_text = true}}) == expected);
 }
 
+TEST_F(Documents, EosAsAMarkerEndsNoneAndSoCannotBeMasked) {
+  const std::string path = write_file(folder, "a.jsonl", R"({"text": "<|begin_of_text|>a<|end_of_text|>b"})");
+  TokenOptions options{.rules = {.bos_begins_document = true, .markers = {256, 257}}};
+  EXPECT_EQ(printed(path, *bytes, options), "[256,97,257,98,257]\n");
+  options.masks_documents = true;
+  expect_refusal([&] { printed(path, *bytes, options); },
+                 {"a.jsonl:1", "<|end_of_text|>", "document_masking"});
+}
+
 TEST_F(Documents, NullTextsAreSkippedAndCounted) {
   EXPECT_THAT(texts_of("a.json", R"(["a\"]", null, {"text": null}, {"text": "b"}, ""])"),
               ElementsAre("a\"]", "b", ""));
@@ -149,6 +158,7 @@ TEST_F(Documents, TablesMayHaveAnyUsualDialect) {
            "id,text\n1,\"a,;\"\"\nb\"\n2,\n3,c\n",
            "\xEF\xBB\xBFid;Text\r\n1;\"a,;\"\"\r\nb\"\r\n\r\n3;c",
            "\ttext\t\"x,y,z\"\r1\t\"a,;\"\"\nb\"\t\r3\tc\t\r",
+           "id, text\n1, \"a,;\"\"\nb\"\n  \n3, c\n",
            "sep=|\r\ntext|a,b,c\r\n\"a,;\"\"\nb\"|\r\nc|\r\n",
            "text\n\"a,;\"\"\nb\"\n\"\"\nc\n",
        }) {

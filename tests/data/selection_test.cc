@@ -87,7 +87,8 @@ TEST_F(Choice, EachFileIsReadOnceAndHeldOutOnesNever) {
 }
 
 TEST_F(Choice, MetadataStopsNothingButDamageDoes) {
-  lay_out({"a.jsonl", "metadata.jsonl", "CHANGELOG.md", "HOWTO.md", "md5sums.txt"});
+  lay_out({"a.jsonl", "metadata.jsonl", "CHANGELOG.md", "HOWTO.md", "md5sums.txt", "a.jsonl.idx",
+           "a_doc_idx.npy"});
   write("state.json", "[1, 2]");
   write("counts.json", R"({"rows": 2})");
   write("labels.csv", "id,label\n1,2\n");

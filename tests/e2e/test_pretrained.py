@@ -14,7 +14,12 @@ from tests.processes import run
 
 SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<pad>"]
 TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
-SOURCE = CONFIG | {"vocab_size": 320, "max_position_embeddings": 8192, "eos_token_id": [1, 3], "pad_token_id": 4}
+SOURCE = CONFIG | {
+    "vocab_size": 320,
+    "max_position_embeddings": 8192,
+    "eos_token_id": [1, 3],
+    "pad_token_id": 4,
+}
 START = "--checkpoint.initial_load_path=model"
 
 
@@ -23,7 +28,9 @@ def trained_tokenizer(texts):
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=290, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=290, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
     tokenizer.train_from_iterator(texts, trainer)
     return tokenizer
 
@@ -78,13 +85,18 @@ def test_the_source_comes_through_resumes_and_further_runs(workspace, model):
     assert launch(workspace, START, "--training.steps=2").returncode == 0
     shutil.rmtree(model)
     assert "Resumed from" in launch(workspace, "--checkpoint.enable_checkpoint").stderr
-    further = launch(workspace, "--checkpoint.initial_load_path=run/checkpoint/step-6", "--job.dump_folder=next")
+    further = launch(
+        workspace, "--checkpoint.initial_load_path=run/checkpoint/step-6", "--job.dump_folder=next"
+    )
     assert "without BOS" in further.stderr
 
     out = workspace.folder / "out"
     titan("export", workspace.folder / "next/checkpoint/step-6", out)
     assert json.loads((out / "config.json").read_text()).items() >= SOURCE.items()
-    assert json.loads((out / "generation_config.json").read_text()) == {"eos_token_id": [1, 3], "temperature": 0.6}
+    assert json.loads((out / "generation_config.json").read_text()) == {
+        "eos_token_id": [1, 3],
+        "temperature": 0.6,
+    }
     assert json.loads((out / "tokenizer_config.json").read_text())["pad_token"] == "<pad>"
     assert {name: (out / name).read_text() for name in source} == source
     assert (out / "additional_chat_templates" / "tools.jinja").read_text() == "tools"

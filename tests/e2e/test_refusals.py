@@ -31,6 +31,16 @@ def test_a_bad_flag(workspace, flag, cause):
     assert_refused(workspace.launch(2, flag), cause)
 
 
+def test_absurd_sizes(workspace):
+    (workspace.folder / "deep.json").write_text('{"name": ' + "[" * 100_000 + "]" * 100_000 + "}")
+    assert_refused(workspace.launch(1, "--model.config_path=deep.json"), "nested")
+    planning = ("--memory_estimation.enabled", "--memory_estimation.hardware=deep.json")
+    assert_refused(workspace.launch(1, *planning), "nested")
+    assert_refused(
+        workspace.launch(1, "--training.seq_len=1000000", "--training.loss_chunk_tokens=1"), "limit"
+    )
+
+
 def test_a_missing_config_file(workspace):
     assert_refused(workspace.launch(2, CONFIG_FILE="absent.toml"), "absent.toml")
 

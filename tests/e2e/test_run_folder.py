@@ -74,7 +74,12 @@ def test_a_job_that_saves_nothing_leaves_the_run_whole(workspace):
 )
 def test_another_experiment_is_refused_until_it_is_allowed(workspace, change, word):
     write_vocabulary(workspace.folder / "reversed.model", {bytes([255 - i]): i for i in range(256)})
-    flags = (RESUME, "--model.vocab_size=512", "--profiling.enable_memory_snapshot", "--job.save_config_file=a")
+    flags = (
+        RESUME,
+        "--model.vocab_size=512",
+        "--profiling.enable_memory_snapshot",
+        "--job.save_config_file=a",
+    )
     train(workspace, *flags, "--training.steps=2")
     before = contents(workspace.folder / "run")
     if change == "edit":
@@ -119,8 +124,14 @@ def test_going_back_happens_once_unless_it_is_asked_for_again(workspace):
 
 
 def test_a_folder_that_cannot_hold_a_checkpoint_is_refused_before_training(workspace):
-    result = launch(workspace, "--model.dim=1024", "--model.ffn_dim=1024", prefix=("prlimit", "--fsize=50000000"))
-    assert (result.returncode, "ulimit -f" in result.stderr, "step:" in result.stderr) == (REFUSED, True, False)
+    result = launch(
+        workspace, "--model.dim=1024", "--model.ffn_dim=1024", prefix=("prlimit", "--fsize=50000000")
+    )
+    assert (result.returncode, "ulimit -f" in result.stderr, "step:" in result.stderr) == (
+        REFUSED,
+        True,
+        False,
+    )
 
 
 def test_another_programs_checkpoints_are_not_trained_over(workspace):

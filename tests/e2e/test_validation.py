@@ -42,13 +42,24 @@ def validations(job):
         (2, ["--validation.steps=3"], 12),
         (2, ["--validation.steps=50", "--parallelism.pipeline_parallel_degree=2"], 17),
     ],
-    ids=["one rank", "a ragged last batch", "three batches", "the same on two ranks", "more batches than there are, in a pipeline"],
+    ids=[
+        "one rank",
+        "a ragged last batch",
+        "three batches",
+        "the same on two ranks",
+        "more batches than there are, in a pipeline",
+    ],
 )
 def test_the_loss_is_that_of_numpy(workspace, ranks, flags, samples):
     weights = random_weights(CONFIG, np.float32)
     write_folder(workspace.folder / "model", CONFIG, weights, 1)
     expected = numpy_llama.loss(CONFIG, weights, write_held_out(workspace)[:samples])
-    frozen = ("--model.config_path=model", "--checkpoint.initial_load_path=model", "--checkpoint.allow_changes=tokenizer", "--optimizer.lr=0")
+    frozen = (
+        "--model.config_path=model",
+        "--checkpoint.initial_load_path=model",
+        "--checkpoint.allow_changes=tokenizer",
+        "--optimizer.lr=0",
+    )
     job = workspace.train(
         ranks, *frozen, *VALIDATE, *flags, "--training.steps=2", CONFIG_FILE="shapeless.toml"
     )

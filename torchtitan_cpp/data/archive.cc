@@ -35,7 +35,7 @@ class Members {
   // Passes over what is hidden, as macOS's resource forks are.
   std::optional<std::string> next() {
     while (const std::optional<std::string> member = reader_->next_member()) {
-      const std::string name = fs::path(*member).lexically_normal().relative_path();
+      std::string name = fs::path(*member).lexically_normal().relative_path();
       if (!base_name(name).starts_with('.') &&
           (name.starts_with("../") || ('/' + name).find("/.") == std::string::npos))
         return name;
@@ -75,10 +75,11 @@ std::vector<ListedFile> unpack(const std::string& path, const std::string& folde
     const std::string& copy = paths[*name] = fmt::format("{}/{}", folder, number);
     if (!parts.format() && !parts.is_compressed && parts.extension != ".idx") continue;
     const OpenFile out(copy, O_WRONLY | O_CREAT | O_EXCL);
-    for (int64_t offset = 0; const size_t count = members.read(block);
-         offset += static_cast<int64_t>(count)) {
+    int64_t offset = 0;
+    for (size_t count = members.read(block); count > 0; count = members.read(block)) {
       refuse_inflation(size, total += static_cast<int64_t>(count));
       out.write_at(offset, {block.data(), count});
+      offset += static_cast<int64_t>(count);
       on_block();
     }
   }

@@ -26,6 +26,8 @@ class CsvReader final : public TextReader {
     }
     const std::vector<std::string> header = read_row();
     columns_ = header.size();
+    has_padding_ = columns_ > 1 && std::all_of(header.begin() + 1, header.end(),
+                                               [](const std::string& name) { return name.starts_with(' '); });
     column_ = std::ranges::find(header, name_) - header.begin();
     for (size_t i = 0; i < columns_ && column_ == columns_; ++i) {
       if (tidied(header[i]) == tidied(name_)) column_ = i;
@@ -105,6 +107,7 @@ class CsvReader final : public TextReader {
     std::vector<std::string> cells;
     for (bool has_more = !peek(1).empty(); has_more; has_more = ends_.size() > 2 && skip(ends_.back())) {
       if (cells.size() == kMostColumns) refuse("this row has more than {} cells", kMostColumns);
+      if (has_padding_ && !cells.empty()) skip(' ');
       if (skip('"')) {
         cells.push_back(read_quoted_cell());
       } else {
@@ -116,6 +119,7 @@ class CsvReader final : public TextReader {
 
   std::optional<Record> next_record() override {
     std::vector<std::string> cells = read_row();
+    while (columns_ > 1 && cells.size() == 1 && tidied(cells.front()).empty()) cells = read_row();
     if (cells.empty()) return std::nullopt;
     if (cells.size() != columns_) {
       refuse("this row has {} cells and the header {}; a cell with a separator or a line end must be quoted",
@@ -128,6 +132,7 @@ class CsvReader final : public TextReader {
 
   std::string name_;
   std::string ends_ = "\r\n";  // of a cell; then the separator, if there is one
+  bool has_padding_ = false;   // a space follows each separator, as the header shows
   size_t columns_ = 0;
   size_t column_ = 0;
 };

@@ -52,19 +52,19 @@ class FileEncoder {
   };
 
   FileEncoder(const DataFile& file, Origin& origin, const TokenOptions& options, const Tokenizer& tokenizer,
-              std::stop_token stop, const IdSink& sink)
+              const EncodeWork& work, const IdSink& sink)
       : file_(file),
         origin_(origin),
         options_(options),
         tokenizer_(tokenizer),
-        stop_(std::move(stop)),
+        work_(work),
         sink_(sink),
         reader_(open_records(file, options, tokenizer)) {}
 
-  TextCounts run(int threads) {
+  TextCounts run() {
     std::optional<Batch> batch = read_batch();
     {
-      std::vector<std::jthread> helpers(exhausted_ ? 0 : threads - 1);
+      std::vector<std::jthread> helpers(exhausted_ ? 0 : work_.threads - 1);
       for (std::jthread& helper : helpers) helper = std::jthread([this] { work(read_batch()); });
       work(std::move(batch));
     }
@@ -93,7 +93,7 @@ class FileEncoder {
     if (exhausted_) return std::nullopt;
     Batch batch{.number = batches_read_++};
     try {
-      if (stop_.stop_requested()) throw Cancelled();
+      if (work_.stop.stop_requested()) throw Cancelled();
       for (size_t bytes = 0; bytes < kBatchBytes && !exhausted_;) {
         std::optional<Record> record = reader_->next();
         exhausted_ = !record;
@@ -112,6 +112,19 @@ class FileEncoder {
     return batch;
   }
 
+  // A chat model's EOS often ends each turn, and masks would then hide the question from the answer.
+  void refuse_inner_marks(std::span<const int32_t> ids, bool begins_document) const {
+    const DocumentMarks marks = document_marks(tokenizer_, options_.rules);
+    for (size_t i = begins_document ? 1 : 0; i < ids.size(); ++i) {
+      if (ids[i] != marks.bos && (ids[i] != marks.eos || i + 1 == ids.size())) continue;
+      refuse(
+          "this document holds {}, at which training.document_masking would cut it in two; turn that off, or "
+          "set "
+          "training.special_tokens = false",
+          tokenizer_.special_tokens().at(ids[i]));
+    }
+  }
+
   void encode(Record& record, std::vector<int32_t>& out) const {
     try {
       if (file_.format == DataFormat::kJson) {
@@ -123,8 +136,11 @@ class FileEncoder {
       const std::vector<int32_t> ids = record.begins_document
                                            ? encode_start(tokenizer_, options_.rules, record.bytes)
                                            : tokenizer_.encode_marked(record.bytes, options_.rules.markers);
+      if (options_.masks_documents && !options_.rules.markers.empty())
+        refuse_inner_marks(ids, record.begins_document);
       out.insert(out.end(), ids.begin(), ids.end());
       if (record.ends_document) out.push_back(tokenizer_.eos());
+      if (record.ends_document && work_.separates) out.push_back(kNoToken);
     } catch (const Refusal& cause) {
       throw at_line(record.line, cause);
     }
@@ -162,7 +178,7 @@ class FileEncoder {
   Origin& origin_;
   const TokenOptions& options_;
   const Tokenizer& tokenizer_;
-  std::stop_token stop_;
+  const EncodeWork& work_;
   const IdSink& sink_;
 
   std::mutex reading_;
@@ -202,8 +218,7 @@ TextCounts encode_archive(const DataFile& archive, const TokenOptions& options, 
     origin.name = fmt::format("{}/{}", archive.path, names[member.path]);
     if (member.format >= DataFormat::kArchive)
       refuse("{} cannot be read inside an archive; unpack it", origin.name);
-    const TextCounts counts =
-        FileEncoder(member, origin, options, tokenizer, work.stop, share).run(work.threads);
+    const TextCounts counts = FileEncoder(member, origin, options, tokenizer, work, share).run();
     total.documents += counts.documents;
     total.nulls += counts.nulls;
     ++done;
@@ -217,7 +232,7 @@ TextCounts encode_file(const DataFile& file, const TokenOptions& options, const 
                        const EncodeWork& work, const IdSink& sink) {
   if (file.format == DataFormat::kArchive) return encode_archive(file, options, tokenizer, work, sink);
   FileEncoder::Origin origin{file.path, OpenFile(file.path, O_RDONLY).size()};
-  return FileEncoder(file, origin, options, tokenizer, work.stop, sink).run(work.threads);
+  return FileEncoder(file, origin, options, tokenizer, work, sink).run();
 }
 
 int usable_cores() {

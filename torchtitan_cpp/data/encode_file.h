@@ -27,7 +27,8 @@ using IdSink = std::function<void(std::span<const int32_t> ids, double fraction)
 struct EncodeWork {
   int threads = 1;
   std::stop_token stop;
-  std::string scratch;  // an empty folder, for an archive's members
+  std::string scratch;     // an empty folder, for an archive's members
+  bool separates = false;  // puts kNoToken after each document
 };
 
 // Gives `sink` each document as BOS, its ids and EOS, in order. Refuses the first damage, naming the file and

@@ -78,7 +78,8 @@ Paths alternatives_around(const std::string& pattern, size_t inside) {
     if (c == '\\') ++at;
     if (c == '{' && depth++ == 0) marks = {at};
     if (depth == 1 && (c == ',' || c == '}')) marks.push_back(at);
-    if (c != '}' || depth == 0 || --depth > 0 || marks.front() > inside || at < inside) continue;
+    if (c != '}' || depth == 0) continue;
+    if (--depth > 0 || marks.front() > inside || at < inside) continue;
     Paths patterns;
     for (size_t i = 1; i < marks.size(); ++i) {
       patterns.push_back(pattern.substr(0, marks.front()) +

@@ -44,7 +44,8 @@ class FileMatcher {
     for (int64_t old = 0; old < std::ssize(saved_.files); ++old) {
       if (!saved_.files[old].read || matches_[old]) continue;
       for (const int64_t file : files[key_of(saved_.files[old])]) {
-        if (is_taken_[file] || !(matches_[old] = (this->*test)(old, file))) continue;
+        if (!is_taken_[file]) matches_[old] = (this->*test)(old, file);
+        if (!matches_[old]) continue;
         is_taken_[file] = true;
         break;
       }

@@ -89,7 +89,7 @@ class Selector {
     const FileName name(listed.name);
     // Leaving out one of these would leave out part of the corpus.
     const bool may_be_data = name.format() || name.is_compressed || name.extension == ".idx";
-    if (!may_be_data || is_always_metadata(listed.name)) {
+    if (!may_be_data || is_always_metadata(listed.name) || is_index_of_data(listed.name)) {
       left_out_[kNotData].push_back(listed.name);
     } else {
       files_.push_back({data_file(listed, rules_.split), listed.name, split_of(listed.name, rules_.split)});

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 
 #include "torchtitan_cpp/data/json_record.h"
@@ -52,7 +53,11 @@ bool is_named_like_metadata(std::string_view path) {
                                               "files",
                                               "urls",
                                               "sources",
-                                              "todo"};
+                                              "todo",
+                                              "description",
+                                              "about",
+                                              "usage",
+                                              "instructions"};
   return is_notice(path) || names.contains(first_part(path));
 }
 
@@ -78,6 +83,16 @@ std::string_view value_after(std::string_view line, std::string_view key) {
 }
 
 }  // namespace
+
+bool is_index_of_data(std::string_view path) {
+  const FileName name(path);
+  const auto mentions = [stem = lower_case(name.stem)](const char* word) {
+    return stem.find(word) != std::string::npos;
+  };
+  if (name.extension == ".npy")
+    return std::ranges::any_of(std::array{"idx", "index", "indices", "offset", "length", "mask"}, mentions);
+  return name.extension == ".idx" && FileName(name.stem).format();
+}
 
 bool is_always_metadata(std::string_view path) {
   const std::string name = first_part(path);

@@ -13,6 +13,9 @@ namespace titan {
 // A README, a licence or datasets' own description.
 bool is_always_metadata(std::string_view path);
 
+// Such as Megatron's corpus_doc_idx.npy, whose numbers are no tokens, or NeMo's corpus.jsonl.idx.
+bool is_index_of_data(std::string_view path);
+
 // Judges each file against the rest: count() them all first.
 class MetadataFilter {
  public:

@@ -24,7 +24,6 @@
 #include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/data/checked_blocks.h"
-#include "torchtitan_cpp/data/encode_file.h"
 #include "torchtitan_cpp/data/input_file.h"
 
 namespace titan {
@@ -241,6 +240,7 @@ std::string TokenCache::key_of(const DataFile& file, const std::string& identity
   if (!rules.adds_bos) key += "\nno BOS";
   if (rules.eos_ends_plain_text && !has_fields(file.format)) key += "\nEOS separates";
   if (!rules.markers.empty()) key += fmt::format("\nmarkers {}", fmt::join(rules.markers, " "));
+  if (!rules.markers.empty() && options_.masks_documents) key += "\nmasked";
   if (!file.split.empty()) key += "\nsplit " + file.split;
   return checksum_of(key);
 }
@@ -331,6 +331,12 @@ std::shared_ptr<const TokenFile> TokenCache::try_open(const Dataset& dataset, co
                                 claim.write_progress(fraction);
                                 work.progress(fraction);
                               }});
+}
+
+void TokenCache::list_documents(const DataFile& file, int threads, const IdSink& sink) const {
+  std::optional<Draft> draft;
+  if (file.format == DataFormat::kArchive) draft.emplace(folder() + "/drafts", id_type_for(*tokenizer_));
+  encode_file(file, options_, *tokenizer_, {threads, {}, draft ? draft->create_scratch() : "", true}, sink);
 }
 
 std::shared_ptr<const TokenFile> TokenCache::open(const Dataset& dataset, const DataFile& file,

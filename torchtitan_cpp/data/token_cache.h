@@ -9,6 +9,7 @@
 #include <string>
 
 #include "torchtitan_cpp/data/dataset.h"
+#include "torchtitan_cpp/data/encode_file.h"
 #include "torchtitan_cpp/data/token_file.h"
 #include "torchtitan_cpp/data/token_options.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
@@ -35,6 +36,10 @@ class TokenCache {
 
   // Waits for the other, and takes over if it dies.
   std::shared_ptr<const TokenFile> open(const Dataset& dataset, const DataFile& file, const Work& work) const;
+
+  // Tokenizes a file of text afresh, with kNoToken after each document. An entry cannot tell where one ends
+  // if EOS or BOS is a marker.
+  void list_documents(const DataFile& file, int threads, const IdSink& sink) const;
 
   // Not token files, nor the small files of a corpus that has many: those take longer to look up than to
   // tokenize.

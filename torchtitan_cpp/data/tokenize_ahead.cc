@@ -24,11 +24,11 @@ void append_id(std::string& text, int32_t id, bool is_open, bool begins, bool en
   if (ends) text += "]\n";
 }
 
-// Returns the number of documents, and prints them unless `out` is null. One ends with EOS, or before BOS:
-// token files may have either alone, and the two may be one id.
-int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, bool adds_bos, std::FILE* out) {
+// Of a token file: returns the number of documents, and prints them unless `out` is null. One ends with EOS,
+// or before BOS: token files may have either alone, and the two may be one id.
+int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, std::FILE* out) {
   constexpr int64_t kBlockTokens = int64_t{1} << 16;
-  const int32_t bos = adds_bos || !tokens.text() ? tokenizer.bos() : kNoToken;
+  const int32_t bos = tokenizer.bos();
   const int32_t eos = tokenizer.eos();
   int64_t documents = 0;
   bool is_open = false;
@@ -50,6 +50,22 @@ int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, bool
     check(std::fwrite(text.data(), 1, text.size(), out) == text.size(), "cannot write the token ids");
   }
   return documents;
+}
+
+void print_text(const TokenCache& cache, const DataFile& file, std::FILE* out) {
+  bool is_open = false;
+  cache.list_documents(file, usable_cores(), [&](std::span<const int32_t> ids, double) {
+    std::string text;
+    for (const int32_t id : ids) {
+      if (id == kNoToken) {
+        text += "]\n";
+      } else {
+        append_id(text, id, false, !is_open, false);
+      }
+      is_open = id != kNoToken;
+    }
+    check(std::fwrite(text.data(), 1, text.size(), out) == text.size(), "cannot write the token ids");
+  });
 }
 
 // The totals and the progress bar, for several threads.
@@ -136,9 +152,7 @@ DatasetTotals tokenize_ahead(const Dataset& dataset, const TokenOptions& options
           dataset, dataset.files[i], {threads, stop, [&](double fraction) { tally.advance(i, fraction); }});
       if (!tokens) return;
       const std::optional<TextCounts>& text = tokens->text();
-      tally.finish(
-          i, *tokens,
-          text ? text->documents : scan_documents(*tokens, tokenizer, options.rules.adds_bos, nullptr));
+      tally.finish(i, *tokens, text ? text->documents : scan_documents(*tokens, tokenizer, nullptr));
       is_done[i] = 1;
     });
   }
@@ -153,7 +167,9 @@ DatasetTotals print_documents(const Dataset& dataset, const TokenOptions& option
     const auto tokens =
         cache.open(dataset, dataset.files[i],
                    {usable_cores(), {}, [&](double fraction) { tally.advance(i, fraction); }});
-    tally.finish(i, *tokens, scan_documents(*tokens, tokenizer, options.rules.adds_bos, out));
+    const std::optional<TextCounts>& text = tokens->text();
+    if (text) print_text(cache, dataset.files[i], out);
+    tally.finish(i, *tokens, text ? text->documents : scan_documents(*tokens, tokenizer, out));
   }
   check(std::fflush(out) == 0, "cannot write the token ids");
   return tally.totals();

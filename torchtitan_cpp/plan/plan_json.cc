@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/json.h"
 
 namespace titan {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr int kPlanVersion = 1;
 constexpr int kProfileVersion = 1;
@@ -44,12 +44,12 @@ constexpr std::array<ProfileField, 18> kProfileFields = {{
 }};
 
 // A path or a device's name need not be UTF-8.
-std::string text_of(const Json& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+std::string text_of(const OrderedJson& json) {
+  return json.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
 }
 
-Json json_of(const HardwareProfile& profile) {
-  Json json;
+OrderedJson json_of(const HardwareProfile& profile) {
+  OrderedJson json;
   json["version"] = kProfileVersion;
   json["name"] = profile.name;
   json["device"] = profile.kind == DeviceKind::kCpu ? "cpu" : "cuda";
@@ -58,24 +58,25 @@ Json json_of(const HardwareProfile& profile) {
 }
 
 // With a base, the file need list only what differs from that built-in profile.
-Json with_base(Json json) {
+OrderedJson with_base(OrderedJson json) {
   if (!json.contains("base")) return json;
   const auto base =
       json["base"].is_string() ? builtin_profile(json["base"].get<std::string>()) : std::nullopt;
   if (!base) refuse("its base is {}, but must be A100, H100, H200 or B200", json["base"].dump());
   json.erase("base");
-  Json whole = json_of(*base);
+  OrderedJson whole = json_of(*base);
   whole.update(json);
   return whole;
 }
 
 HardwareProfile parse_profile(const std::string& text) {
-  Json json = Json::parse(text, nullptr, false);
+  refuse_deep_json(text, "it");
+  OrderedJson json = OrderedJson::parse(text, nullptr, false);
   if (!json.is_object()) refuse("it is not a JSON object");
   if (json["version"] != kProfileVersion)
     refuse("its version is {}, and this build reads {}", json["version"].dump(), kProfileVersion);
   json = with_base(std::move(json));
-  const Json known = json_of(HardwareProfile());
+  const OrderedJson known = json_of(HardwareProfile());
   for (const auto& item : json.items()) {
     if (!known.contains(item.key())) refuse("it has the unknown key \"{}\"", item.key());
   }
@@ -84,7 +85,7 @@ HardwareProfile parse_profile(const std::string& text) {
   HardwareProfile profile{json["name"].get<std::string>(),
                           json["device"] == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda};
   for (const auto& [key, member, least, most] : kProfileFields) {
-    const Json& value = json[key];
+    const OrderedJson& value = json[key];
     if (!value.is_number() || value.get<double>() < least || value.get<double>() > most)
       refuse("{} must be a number from {:g} to {:g}, not {}", key, least, most,
              value.is_null() ? "missing" : value.dump());
@@ -93,13 +94,13 @@ HardwareProfile parse_profile(const std::string& text) {
   return profile;
 }
 
-Json json_of(const RankTime& time) {
-  Json json;
+OrderedJson json_of(const RankTime& time) {
+  OrderedJson json;
   json["compute"] = time.compute;
   json["contention"] = time.contention;
   json["exposed_communication"] = time.all_exposed();
   json["bubble"] = time.bubble;
-  Json& by_dimension = json["exposed_by_dimension"] = Json::object();
+  OrderedJson& by_dimension = json["exposed_by_dimension"] = OrderedJson::object();
   for (int channel = 1; channel < kChannelCount; ++channel) {
     const std::string dimension(dimension_of(static_cast<Channel>(channel)));
     by_dimension[dimension] = by_dimension.value(dimension, 0.0) + time.exposed.at(channel);
@@ -107,38 +108,38 @@ Json json_of(const RankTime& time) {
   return json;
 }
 
-Json json_of(const RankForecast& rank, bool has_estimate) {
-  Json json;
+OrderedJson json_of(const RankForecast& rank, bool has_estimate) {
+  OrderedJson json;
   json["units"] = rank.units;
   json["peak_memory_bytes"] = rank.memory.total();
   for (int kind = 0; kind < kMemoryKindCount; ++kind)
     json["memory_bytes"][std::string(name_of(static_cast<MemoryKind>(kind)))] = rank.memory.bytes.at(kind);
   json["library_allowance_bytes"] = rank.library_bytes;
   json["flops"] = rank.flops;
-  json["communication"] = Json::array();
+  json["communication"] = OrderedJson::array();
   for (const Flow& flow : rank.traffic) {
-    Json& entry = json["communication"].emplace_back();
+    OrderedJson& entry = json["communication"].emplace_back();
     entry["dimension"] = dimension_of(flow.channel);
     entry["collective"] = traffic_name(flow.kind);
     entry["bytes"] = flow.bytes;
     entry["calls"] = flow.calls;
   }
-  json["estimated_seconds"] = has_estimate ? json_of(rank.time) : Json();
+  json["estimated_seconds"] = has_estimate ? json_of(rank.time) : OrderedJson();
   return json;
 }
 
-Json estimate_of(const Forecast& forecast) {
-  Json json;
+OrderedJson estimate_of(const Forecast& forecast) {
+  OrderedJson json;
   if (!forecast.has_estimate()) return json;
   json["step_seconds"] = forecast.step_seconds;
   json["tokens_per_second"] = forecast.tokens_per_second();
-  json["mfu"] = forecast.mfu() > 0 ? Json(forecast.mfu()) : Json();
+  json["mfu"] = forecast.mfu() > 0 ? OrderedJson(forecast.mfu()) : OrderedJson();
   json["seconds"] = json_of(forecast.mean_time());
   return json;
 }
 
-Json mesh_of(const ParallelDims& dims) {
-  Json json;
+OrderedJson mesh_of(const ParallelDims& dims) {
+  OrderedJson json;
   json["pp"] = dims.pp;
   json["dp_replicate"] = dims.dp_replicate;
   json["dp_shard"] = dims.dp_shard;
@@ -152,7 +153,7 @@ Json mesh_of(const ParallelDims& dims) {
 HardwareProfile load_profile(const std::string& name_or_path) {
   if (const auto builtin = builtin_profile(name_or_path)) return *builtin;
   try {
-    return parse_profile(read_file(name_or_path));
+    return parse_profile(decode_text(read_small_file(name_or_path), name_or_path));
   } catch (const Refusal& cause) {
     refuse(
         "memory_estimation.hardware = \"{}\" is not A100, H100, H200, B200 or a profile such as `titan "
@@ -165,7 +166,7 @@ HardwareProfile load_profile(const std::string& name_or_path) {
 std::string to_json(const HardwareProfile& profile) { return text_of(json_of(profile)); }
 
 std::string to_json(const Forecast& forecast, const PlanExtras& extras) {
-  Json json;
+  OrderedJson json;
   json["version"] = kPlanVersion;
   json["parameters"] = forecast.parameters;
   json["peak_memory_bytes"] = forecast.peak_memory_bytes();
@@ -184,7 +185,7 @@ std::string to_json(const Forecast& forecast, const PlanExtras& extras) {
   for (const RankForecast& rank : forecast.ranks)
     json["pipeline_ranks"].push_back(json_of(rank, forecast.has_estimate()));
   for (const auto& [found, flags] : extras.layouts) {
-    Json& entry = json["layouts"].emplace_back();
+    OrderedJson& entry = json["layouts"].emplace_back();
     entry["flags"] = flags;
     entry["mesh"] = mesh_of(found.dims);
     entry["peak_memory_bytes"] = found.peak_memory_bytes();

@@ -52,9 +52,9 @@ bool is_automatic_restart() {
 
 // The newest whose index and config can be read.
 std::optional<Checkpoint> newest_readable(const CheckpointFolder& folder, const std::vector<int64_t>& steps) {
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+  for (size_t i = steps.size(); i-- > 0;) {
     try {
-      Checkpoint checkpoint(folder.path_of(CheckpointFolder::name_of(*step)));
+      Checkpoint checkpoint(folder.path_of(CheckpointFolder::name_of(steps[i])));
       checkpoint.config();
       return checkpoint;
     } catch (const Damage&) {
@@ -195,8 +195,12 @@ void continue_run(Start& start) {
 
   if (options.create_seed_checkpoint)
     refuse("checkpoint.create_seed_checkpoint: {} exists; choose another job.dump_folder", folder);
-  if (!options.initial_load_path.empty())
-    log_info("The run has a checkpoint of its own, so checkpoint.initial_load_path has no effect");
+  if (!options.initial_load_path.empty()) {
+    log_info(
+        "The run has a checkpoint of its own, so checkpoint.initial_load_path has no effect: it is \"{}\", "
+        "and the run began with \"{}\"",
+        options.initial_load_path, saved.checkpoint.initial_load_path);
+  }
   options.initial_load_path = saved.checkpoint.initial_load_path;
   options.initial_load_model_only = saved.checkpoint.initial_load_model_only;
   if (saved.debug.seed != start.config.debug.seed && start.checkpoint->index().progress.step > 0 &&

@@ -174,8 +174,12 @@ SourceFiles gather_source_files(const JobConfig& config, const ModelOrigin& orig
 
 TokenOptions JobModel::token_options(const JobConfig& config) const {
   const JobConfig::Training& training = config.training;
-  return {training.text_field, training.token_cache_dir, args.vocab_size, rules,
-          training.token_dtype.value_or("")};
+  return {training.text_field,
+          training.token_cache_dir,
+          args.vocab_size,
+          rules,
+          training.token_dtype.value_or(""),
+          training.document_masking};
 }
 
 JobConfig locate_models(JobConfig config, std::optional<ModelPart> weights) {

@@ -45,8 +45,7 @@ void move_or_refuse(const fs::path& from, const fs::path& to) {
 RunFolder::RunFolder(const JobConfig& config)
     : root_(config.job.dump_folder),
       checkpoint_folder_(config.checkpoint.folder),
-      checkpoints_(root_ / checkpoint_folder_, disk()),
-      record_{"metrics.jsonl", "run.json"} {
+      checkpoints_(root_ / checkpoint_folder_, disk()) {
   for (const JobConfig& each : {JobConfig(), config}) {
     for (const std::string& name : {each.metrics.save_tb_folder, each.profiling.save_traces_folder,
                                     each.profiling.save_memory_snapshot_folder, each.comm.save_traces_folder,
@@ -56,6 +55,8 @@ RunFolder::RunFolder(const JobConfig& config)
       if (stays_inside(path) && !holds_checkpoints) record_.push_back(path);
     }
   }
+  // Last, so that a move that is cut short is taken up again.
+  record_.insert(record_.end(), {"metrics.jsonl", "run.json"});
 }
 
 void RunFolder::lock() {
@@ -77,8 +78,8 @@ fs::path RunFolder::unused_subfolder() const {
 }
 
 void RunFolder::move_record(const fs::path& from, const fs::path& to) const {
-  for (auto name = record_.rbegin(); name != record_.rend(); ++name) {
-    if (is_there(from / *name) && !is_there(to / *name)) move_or_refuse(from / *name, to / *name);
+  for (const fs::path& name : record_) {
+    if (is_there(from / name) && !is_there(to / name)) move_or_refuse(from / name, to / name);
   }
 }
 
