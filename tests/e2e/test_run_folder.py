@@ -91,6 +91,7 @@ def test_another_experiment_is_refused_until_it_is_allowed(workspace, change, wo
     assert f"add {word} to checkpoint.allow_changes" in result.stderr
     assert contents(workspace.folder / "run") == before
     train(workspace, *flags, f"--checkpoint.allow_changes={word}", "--training.steps=4")
+    (workspace.folder / "reversed.model").unlink()  # the checkpoint has a copy
     assert "Resumed from run/checkpoint/step-4" in train(workspace, *flags)
 
 

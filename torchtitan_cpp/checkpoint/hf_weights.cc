@@ -106,9 +106,7 @@ HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(fold
   } else {
     refuse(
         "{} has no model.safetensors, no model.safetensors.index.json and no pytorch_model.bin; name a "
-        "Hugging Face "
-        "folder, or "
-        "one step's checkpoint such as checkpoint/step-500",
+        "Hugging Face folder, or one step's checkpoint such as checkpoint/step-500",
         folder);
   }
   for (const auto& [path, file] : files_) {

@@ -222,8 +222,7 @@ std::map<std::string, TensorFile::Tensor> list_torch_tensors(const std::string& 
   } catch (const std::out_of_range&) {
     refuse(
         "{} is damaged, or is not a state dict of contiguous tensors from PyTorch 1.6 or later; copy it "
-        "again, or "
-        "save the model as safetensors",
+        "again, or save the model as safetensors",
         path);
   }
 }

@@ -119,8 +119,7 @@ class FileEncoder {
       if (ids[i] != marks.bos && (ids[i] != marks.eos || i + 1 == ids.size())) continue;
       refuse(
           "this document holds {}, at which training.document_masking would cut it in two; turn that off, or "
-          "set "
-          "training.special_tokens = false",
+          "set training.special_tokens = false",
           tokenizer_.special_tokens().at(ids[i]));
     }
   }

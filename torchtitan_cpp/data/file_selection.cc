@@ -166,8 +166,7 @@ class Selector {
     if (other == files_.end()) return;
     refuse(
         "{} is named like the train split of {}, but most of the data, such as {}, is in no split; name the "
-        "files "
-        "with a glob, or read them all with training.dataset_split = \"all\"",
+        "files with a glob, or read them all with training.dataset_split = \"all\"",
         named->name, source_, other->name);
   }
 

@@ -118,8 +118,7 @@ void refuse_inflation(int64_t bytes_on_disk, int64_t unpacked_bytes) {
   if (unpacked_bytes <= kAlwaysAllowed + kMostFactor * bytes_on_disk) return;
   refuse(
       "this file of {} unpacks to more than the limit, which is {} plus {} times its size; if it is real "
-      "data, "
-      "store it uncompressed",
+      "data, store it uncompressed",
       format_bytes(bytes_on_disk), format_bytes(kAlwaysAllowed), kMostFactor);
 }
 

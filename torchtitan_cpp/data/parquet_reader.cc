@@ -132,8 +132,8 @@ std::unique_ptr<RecordReader> open_parquet_or_arrow(const std::string& path, con
   if (access(parquet_helper().c_str(), X_OK) != 0) {
     refuse(
         "{} is Parquet or Arrow, which need {}. Run scripts/enable_parquet.sh in the source tree: it gets "
-        "Apache "
-        "Arrow from PyPI or conda-forge, or uses one that is installed. Or convert the file to JSON Lines",
+        "Apache Arrow from PyPI or conda-forge, or uses one that is installed. Or convert the file to JSON "
+        "Lines",
         path, parquet_helper());
   }
   return std::make_unique<ParquetReader>(path, column);

@@ -183,8 +183,7 @@ IdArray find_ids(const OpenFile& file, const std::string& dtype) {
   if (!dtype.empty()) return bare_ids(file, dtype);
   refuse(
       "{} has no header of llm.c's or NumPy's, and no {}.idx of Megatron's beside it; give the type of its "
-      "ids as "
-      "training.token_dtype",
+      "ids as training.token_dtype",
       file.path(), stem);
 }
 

@@ -104,8 +104,7 @@ bool applies_now(std::string_view option, bool is_repeated, const JobConfig& sav
   if (!changes.empty()) {
     refuse(
         "the run has already done what checkpoint.{0} says, but {1} is now another. Leave out checkpoint.{0} "
-        "to go on "
-        "from the newest checkpoint, or add {0} to checkpoint.allow_changes to do it again",
+        "to go on from the newest checkpoint, or add {0} to checkpoint.allow_changes to do it again",
         option, changes[0].option);
   }
   log_info("The run has already done what checkpoint.{} says, so it has no effect now", option);
@@ -131,8 +130,7 @@ std::vector<int64_t> steps_to_try(const CheckpointFolder& folder, const JobConfi
     if ((steps.empty() || foreign > steps.back()) && !std::filesystem::is_empty(path)) {
       refuse(
           "{} is not a checkpoint of this program, so the run there cannot be resumed. Convert it to a "
-          "Hugging Face folder "
-          "for checkpoint.initial_load_path, and choose another job.dump_folder",
+          "Hugging Face folder for checkpoint.initial_load_path, and choose another job.dump_folder",
           path);
     }
   }
@@ -207,8 +205,7 @@ void continue_run(Start& start) {
       !options.allows("seed")) {
     refuse(
         "the run in {} has debug.seed = {}, not {}. Give another experiment its own job.dump_folder, or add "
-        "seed to "
-        "checkpoint.allow_changes",
+        "seed to checkpoint.allow_changes",
         start.config.job.dump_folder, saved.debug.seed, start.config.debug.seed);
   }
   const bool is_repeated = saved.checkpoint.exclude_from_loading == start.excluded;

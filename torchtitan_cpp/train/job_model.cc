@@ -16,17 +16,19 @@ bool began_from_scratch(const ModelOrigin& origin) {
   return origin.run ? origin.run->checkpoint.initial_load_path.empty() : !origin.weights;
 }
 
-// Whether the job leaves the choice to its weights. A preset's path does, where there is nothing at it.
+// Whether the job leaves the choice to its weights. So does the run's own path or a preset's, with nothing at
+// it.
 bool names_no_tokenizer(const JobConfig& config, const ModelOrigin& origin) {
   const std::string& path = config.model.tokenizer_path;
-  if (origin.run && began_from_scratch(origin))
-    return path.empty() && origin.run->model.tokenizer_path.empty();
+  std::error_code ignored;
+  const bool is_missing = !std::filesystem::exists(path, ignored);
+  if (origin.run && is_missing && path == origin.run->model.tokenizer_path) return true;
+  if (origin.run && began_from_scratch(origin)) return false;
   if (path.empty()) return true;
   const bool is_flag = std::ranges::any_of(config.flag_keys, [](const std::string& key) {
     return key == "model.tokenizer_path" || key == "model.hf_assets_path";
   });
-  std::error_code ignored;
-  if (is_flag || config.job.config_file.empty() || std::filesystem::exists(path, ignored)) return false;
+  if (is_flag || config.job.config_file.empty() || !is_missing) return false;
   log_info("There is no {}, so the tokenizer is that of the weights", path);
   return true;
 }
@@ -87,9 +89,8 @@ std::vector<int32_t> template_markers(const JobModel& model, const SavedModel& w
   if (!conventions.chat_templates.empty() && conventions.largest_added_id >= tokenizer.vocab_size()) {
     refuse(
         "the tokenizer_config.json of {} adds tokens that its tokenizer lacks, so its chat markers would be "
-        "split. "
-        "Save the tokenizer with transformers, which writes a tokenizer.json, or set training.special_tokens "
-        "= false",
+        "split. Save the tokenizer with transformers, which writes a tokenizer.json, or set "
+        "training.special_tokens = false",
         weights.folder);
   }
   std::string templates = conventions.chat_templates;

@@ -30,8 +30,7 @@ void refuse_to_relabel(const Start& start, const JobConfig& saved, const JobMode
       continue;
     refuse(
         "the run in {} is finished, and had {} = {}, not {}. Give another experiment its own "
-        "job.dump_folder, or "
-        "raise training.steps to go on with this one",
+        "job.dump_folder, or raise training.steps to go on with this one",
         start.config.job.dump_folder, change.option, change.from, change.to);
   }
 }
