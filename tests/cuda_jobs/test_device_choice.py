@@ -27,7 +27,9 @@ def test_without_a_gpu_it_says_why_and_loads_no_plugin(host):
 
 def test_a_broken_driver_is_refused_unless_the_cpu_is_asked_for(host):
     assert_refused(host.launch(1, STAND_IN_DRIVER_ERROR=803), "803")
-    assert_trained(host.launch(1, ONE_STEP, "--job.device=cpu", STAND_IN_DRIVER_ERROR=803), "CPU")
+    assert_trained(
+        host.launch(1, ONE_STEP, "--job.device=cpu", STAND_IN_DRIVER_ERROR=803), "Training completed"
+    )
 
 
 def test_ranks_on_different_kinds_of_device_are_refused(host):

@@ -20,7 +20,7 @@ inline std::string random_text(std::mt19937& random, const std::vector<std::stri
 
 inline Ids framed(const Tokenizer& tokenizer, std::string_view text) {
   Ids ids = tokenizer.encode(text);
-  ids.insert(ids.begin(), tokenizer.bos());
+  if (tokenizer.bos() != kNoToken) ids.insert(ids.begin(), tokenizer.bos());
   ids.push_back(tokenizer.eos());
   return ids;
 }

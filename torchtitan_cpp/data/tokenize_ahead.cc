@@ -24,11 +24,12 @@ void append_id(std::string& text, int32_t id, bool is_open, bool begins, bool en
   if (ends) text += "]\n";
 }
 
-// Of a token file: returns the number of documents, and prints them unless `out` is null. One ends with EOS,
+// Returns the number of documents, and prints them unless `out` is null. One ends with EOS,
 // or before BOS: token files may have either alone, and the two may be one id.
-int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, std::FILE* out) {
+int64_t scan_documents(const TokenFile& tokens, const Tokenizer& tokenizer, const TextRules& rules,
+                       std::FILE* out) {
   constexpr int64_t kBlockTokens = int64_t{1} << 16;
-  const int32_t bos = tokenizer.bos();
+  const int32_t bos = rules.adds_bos || !tokens.text() ? tokenizer.bos() : kNoToken;
   const int32_t eos = tokenizer.eos();
   int64_t documents = 0;
   bool is_open = false;
@@ -152,7 +153,8 @@ DatasetTotals tokenize_ahead(const Dataset& dataset, const TokenOptions& options
           dataset, dataset.files[i], {threads, stop, [&](double fraction) { tally.advance(i, fraction); }});
       if (!tokens) return;
       const std::optional<TextCounts>& text = tokens->text();
-      tally.finish(i, *tokens, text ? text->documents : scan_documents(*tokens, tokenizer, nullptr));
+      tally.finish(i, *tokens,
+                   text ? text->documents : scan_documents(*tokens, tokenizer, options.rules, nullptr));
       is_done[i] = 1;
     });
   }
@@ -168,8 +170,10 @@ DatasetTotals print_documents(const Dataset& dataset, const TokenOptions& option
         cache.open(dataset, dataset.files[i],
                    {usable_cores(), {}, [&](double fraction) { tally.advance(i, fraction); }});
     const std::optional<TextCounts>& text = tokens->text();
-    if (text) print_text(cache, dataset.files[i], out);
-    tally.finish(i, *tokens, text ? text->documents : scan_documents(*tokens, tokenizer, out));
+    const bool has_markers = text && !options.rules.markers.empty();
+    if (has_markers) print_text(cache, dataset.files[i], out);
+    tally.finish(i, *tokens,
+                 has_markers ? text->documents : scan_documents(*tokens, tokenizer, options.rules, out));
   }
   check(std::fflush(out) == 0, "cannot write the token ids");
   return tally.totals();
