@@ -1,4 +1,4 @@
-"""Trains one small Llama four ways from the same weights and tokens, and draws the loss curves.
+"""Trains one small Llama in several ways from the same weights and tokens, and draws the loss curves.
 
     python benchmarks/convergence.py TEXT [--steps 1000] [--picture convergence.svg]
 
@@ -29,10 +29,12 @@ REFERENCE = "PyTorch, float32"
 RUNS = {
     "float32": (1, 1, "--training.mixed_precision_param=float32"),
     "bfloat16": (1, 1, "--training.mixed_precision_param=bfloat16"),
+    "bfloat16, reduced in bfloat16, FSDP 2": (2, 2, "--training.mixed_precision_reduce=bfloat16"),
+    "float8 with the output layer": (1, 1, "--float8.enable_float8_linear --float8.include_output"),
     "float8, FSDP 2 x TP 2 x PP 2": (
         8,
         2,
-        "--float8.enable_float8_linear --float8.enable_fsdp_float8_all_gather "
+        "--float8.enable_float8_linear "
         "--parallelism.tensor_parallel_degree=2 --parallelism.pipeline_parallel_degree=2",
     ),
 }

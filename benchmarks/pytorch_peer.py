@@ -1,7 +1,8 @@
 """Trains Llama 3 in PyTorch the way torchtitan does, to compare speed and memory with `titan train`.
 
 It uses FSDP2, fused AdamW, and with --training.compile torch.compile on each block and on the loss. Tokens
-are random and nothing is recomputed. The flags and metrics.jsonl are titan's, so one line serves both:
+are random and nothing is recomputed. Float8 follows torchao's tensorwise recipe, without its float8
+all-gather. The flags and metrics.jsonl are titan's, so one line serves both:
 
     python benchmarks/pytorch_peer.py --ranks=2 --job.device=cpu --model.flavor=debugmodel --training.compile
 """
@@ -56,20 +57,55 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.stack((even * cos - odd * sin, even * sin + odd * cos), -1).flatten(-2).type_as(x)
 
 
+def quantize(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The 8-bit values, and the factor that restores them."""
+    largest = torch.finfo(dtype).max
+    scale = (largest / x.abs().max().double().clamp(min=1e-12)).float()
+    return (x.float() * scale).clamp(-largest, largest).to(dtype), scale.reciprocal()
+
+
+def scaled_product(a: Tensor, a_dtype: torch.dtype, b: Tensor, fast: bool = False) -> Tensor:
+    """a @ b, with both made contiguous along the inner dimension. The compiler merges repeated casts."""
+    (a8, a_factor), (b8, b_factor) = quantize(a, a_dtype), quantize(b, torch.float8_e4m3fn)
+    a8, b8 = a8.contiguous(), b8.t().contiguous().t()
+    return torch._scaled_mm(a8, b8, a_factor, b_factor, out_dtype=a.dtype, use_fast_accum=fast)
+
+
+class Float8Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return scaled_product(x, torch.float8_e4m3fn, weight.t(), fast=True)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        (x, weight), (gradient,) = ctx.saved_tensors, gradients
+        return (
+            scaled_product(gradient, torch.float8_e5m2, weight),
+            scaled_product(gradient.t(), torch.float8_e5m2, x),
+        )
+
+
+class Float8Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        product: Callable[[Tensor, Tensor], Tensor] = Float8Product.apply
+        return product(x.flatten(0, -2), self.weight).view(*x.shape[:-1], -1)
+
+
 class Block(nn.Module):
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: Shape, linear: type[nn.Linear]):
         super().__init__()
         self.head_dim = shape.head_dim
         kv_dim = shape.n_kv_heads * shape.head_dim
         self.attention_norm = nn.RMSNorm(shape.dim, NORM_EPS)
-        self.wq = nn.Linear(shape.dim, shape.dim, bias=False)
-        self.wk = nn.Linear(shape.dim, kv_dim, bias=False)
-        self.wv = nn.Linear(shape.dim, kv_dim, bias=False)
-        self.wo = nn.Linear(shape.dim, shape.dim, bias=False)
+        self.wq = linear(shape.dim, shape.dim, bias=False)
+        self.wk = linear(shape.dim, kv_dim, bias=False)
+        self.wv = linear(shape.dim, kv_dim, bias=False)
+        self.wo = linear(shape.dim, shape.dim, bias=False)
         self.ffn_norm = nn.RMSNorm(shape.dim, NORM_EPS)
-        self.w1 = nn.Linear(shape.dim, shape.ffn_dim, bias=False)
-        self.w2 = nn.Linear(shape.ffn_dim, shape.dim, bias=False)
-        self.w3 = nn.Linear(shape.dim, shape.ffn_dim, bias=False)
+        self.w1 = linear(shape.dim, shape.ffn_dim, bias=False)
+        self.w2 = linear(shape.ffn_dim, shape.dim, bias=False)
+        self.w3 = linear(shape.dim, shape.ffn_dim, bias=False)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         h = self.attention_norm(x)
@@ -83,10 +119,10 @@ class Block(nn.Module):
 
 
 class Llama(nn.Module):
-    def __init__(self, shape: Shape, seq_len: int):
+    def __init__(self, shape: Shape, seq_len: int, linear: type[nn.Linear]):
         super().__init__()
         self.embeddings = nn.Embedding(shape.vocab_size, shape.dim)
-        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.n_layers))
+        self.blocks = nn.ModuleList(Block(shape, linear) for _ in range(shape.n_layers))
         self.norm = nn.RMSNorm(shape.dim, NORM_EPS)
         self.output = nn.Linear(shape.dim, shape.vocab_size, bias=False)
         if shape.tie_embeddings:
@@ -110,10 +146,10 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 def build_model(options: dict[str, Any], device: torch.device) -> Llama:
     overrides = {size: options[f"model.{size}"] for size in SIZES if options[f"model.{size}"]}
     torch.manual_seed(0)
+    shape = dataclasses.replace(FLAVORS[options["model.flavor"]], **overrides)
+    linear = Float8Linear if options["float8.enable_float8_linear"] else nn.Linear
     with device:
-        model = Llama(
-            dataclasses.replace(FLAVORS[options["model.flavor"]], **overrides), options["training.seq_len"]
-        )
+        model = Llama(shape, options["training.seq_len"], linear)
     if options["training.compile"]:
         for block in model.blocks:
             block.compile(fullgraph=True)
@@ -138,19 +174,21 @@ def train(options: dict[str, Any], device: torch.device, log: Callable[[dict[str
     loss_of = torch.compile(cross_entropy) if options["training.compile"] else cross_entropy
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.95), weight_decay=0.1, fused=True)
     batch, seq_len, steps = (options[f"training.{name}"] for name in ("batch_size", "seq_len", "steps"))
+    passes = max(1, options["training.global_batch_size"] // (batch * options["ranks"]))
     torch.manual_seed(distributed.get_rank())
     logged_step, logged_time = 0, time.perf_counter()
     for step in range(1, steps + 1):
-        tokens = torch.randint(model.embeddings.num_embeddings, (batch, seq_len + 1), device=device)
-        loss = loss_of(model(tokens[:, :-1]), tokens[:, 1:])
-        torch.autograd.backward(loss)
+        for _ in range(passes):
+            tokens = torch.randint(model.embeddings.num_embeddings, (batch, seq_len + 1), device=device)
+            loss = loss_of(model(tokens[:, :-1]), tokens[:, 1:])
+            torch.autograd.backward(loss / passes)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         if step in (1, steps) or step % options["metrics.log_freq"] == 0:
             value = loss.item()  # waits for the whole step
             now = time.perf_counter()
-            rate = (step - logged_step) * options["ranks"] * batch * seq_len / (now - logged_time)
+            rate = (step - logged_step) * options["ranks"] * passes * batch * seq_len / (now - logged_time)
             memory = peak_memory_bytes(device)
             log({"step": step, "loss": value, "tokens_per_second": rate, "peak_memory_bytes": memory})
             logged_step, logged_time = step, now
@@ -187,12 +225,14 @@ def parse_options() -> dict[str, Any]:
     for size in SIZES:
         parser.add_argument(f"--model.{size}", type=int)
     parser.add_argument("--training.batch_size", type=int, default=8)
+    parser.add_argument("--training.global_batch_size", type=int, default=0)
     parser.add_argument("--training.seq_len", type=int, default=2048)
     parser.add_argument("--training.steps", type=int, default=20)
     parser.add_argument(
         "--training.mixed_precision_param", choices=("bfloat16", "float32"), default="bfloat16"
     )
     parser.add_argument("--training.compile", action="store_true")
+    parser.add_argument("--float8.enable_float8_linear", action="store_true")
     parser.add_argument("--metrics.log_freq", type=int, default=10)
     return vars(parser.parse_args())
 

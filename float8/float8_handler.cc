@@ -58,7 +58,7 @@ void Float8Handler::convert_to_float8_training(Model& model) {
 }
 
 bool Float8Handler::should_swap(const std::string& name, const Matrix& weight) {
-  bool filtered = name == "output";
+  bool filtered = name == "output" && !options_.include_output;
   for (const std::string& filter : options_.filter_fqns) {
     if (filter == kSmallLinears ? !is_small(weight, recipe_) : name.find(filter) == std::string::npos)
       continue;

@@ -15,8 +15,8 @@ class Float8Handler {
   // Refuses a GPU without float8, unless float8.emulate is on.
   Float8Handler(const JobConfig& config, const DeviceInfo& device);
 
-  // Swaps every linear but `output`, those that float8.filter_fqns names, and those whose sizes are no
-  // multiples of 16. Does nothing unless float8 is enabled.
+  // Swaps every linear but those that float8.filter_fqns names, those whose sizes are no multiples of 16,
+  // and `output` unless float8.include_output is on. Does nothing unless float8 is enabled.
   void convert_to_float8_training(Model& model);
 
   const Float8Recipe& recipe() const { return recipe_; }

@@ -17,7 +17,7 @@ const char* product_name(LinearProduct product) {
   return kNames.at(static_cast<size_t>(product));
 }
 
-// An operand as a scaled matmul takes it: contiguous along the product's inner dimension.
+// An operand as a scaled matmul takes it.
 struct Quantized {
   Tensor data;
   Tensor inverse_scale;
@@ -51,6 +51,7 @@ class Lowerer {
 
   Tensor lower(const Float8Linear& op, Tensor first, Tensor second) {
     using enum Float8Operand;
+    if (lowering_.any_layout && !recipe_.rowwise) return lower_without_transposes(op, first, second);
     MatmulOptions options{.transpose_b = true,
                           .out_dtype = op.options().out_dtype,
                           .scaling = recipe_.rowwise ? MatmulScaling::kRowwise : MatmulScaling::kTensorwise};
@@ -77,6 +78,19 @@ class Lowerer {
   }
 
  private:
+  // Each tensor has one cast, which merging leaves in the first phase that needs it.
+  Tensor lower_without_transposes(const Float8Linear& op, Tensor first, Tensor second) {
+    using enum Float8Operand;
+    const bool is_output = op.product() == LinearProduct::kOutput;
+    MatmulOptions options = op.options();
+    options.scaling = MatmulScaling::kTensorwise;
+    options.fast_accumulation = is_output;
+    const Quantized a = quantize(first, is_output ? kInput : kGradOutput, false);
+    const Quantized b =
+        quantize(second, op.product() == LinearProduct::kWeightGradient ? kInput : kWeight, false);
+    return apply_op<Matmul>({a.data, b.data, a.inverse_scale, b.inverse_scale}, options, op.name())[0];
+  }
+
   // Cast during the forward pass, with the other cast of `x`, so that one byte per element is saved.
   Quantized quantize_saved_input(Tensor x) {
     x.graph->phase = Phase::kForward;
@@ -179,6 +193,15 @@ Graph lower_float8_linears(const Graph& graph, const Float8Lowering& lowering) {
                       }});
   merge_equal_nodes(lowered);
   return lowered;
+}
+
+void take_transposed_weights(Graph& graph) {
+  std::erase_if(graph.nodes, [&](const Node& node) {
+    const Port* weight = node.as<Transpose>() != nullptr ? graph.input_port(node.inputs[0]) : nullptr;
+    if (weight == nullptr || weight->role != Role::kParameter) return false;
+    graph.inputs.push_back(Port{Role::kTransposedParameter, weight->name, node.outputs[0]});
+    return true;
+  });
 }
 
 void drop_float8_observations(Graph& graph) {

@@ -25,10 +25,14 @@ struct Float8Lowering {
   Float8Recipe recipe;
   bool weights_arrive_in_float8 = false;  // with their inverse scales as kScale inputs; tensorwise only
   bool first_step = false;  // delayed scaling has no history yet, so each tensor uses its own amax
+  bool any_layout = false;  // the device multiplies tensorwise operands as they lie, with no transposed copy
 };
 
 // Replaces each product by amaxes, scales, casts and a scaled matmul. Runs after differentiation.
 Graph lower_float8_linears(const Graph& graph, const Float8Lowering& lowering);
+
+// Makes the transposes of weights that arrive in float8 inputs of a lowered graph, so that they can be kept.
+void take_transposed_weights(Graph& graph);
 
 // Removes from a lowered graph the amaxes that only delayed scaling's history would have read.
 void drop_float8_observations(Graph& graph);

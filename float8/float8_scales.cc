@@ -3,10 +3,6 @@
 namespace titan {
 namespace {
 
-void copy(ProgramBuilder& builder, const Array& from, const Array& to) {
-  builder.rows("copy", {from}, {to}, [](RowBuilder& b) { b.store(b.input(0), b.dtype(0)); });
-}
-
 void column_max(ProgramBuilder& builder, const Array& from, const Array& to) {
   builder.rows("column_max", {from}, {to}, [](RowBuilder& b) { b.reduce_rows(b.input(0), Reduction::kMax); });
 }
@@ -49,9 +45,9 @@ void Float8Scales::emit_sync_amax_history(ProgramBuilder& builder) const {
   builder.set_label("float8 history");
   builder.all_reduce(Channel::kWorld, {step_amax_}, Reduction::kMax);
   const Array older = builder.temporary(Matrix{kHistorySteps - 1, history_.shape.cols});
-  copy(builder, history_.rows(0, kHistorySteps - 1), older);
-  copy(builder, older, history_.rows(1, kHistorySteps - 1));
-  copy(builder, step_amax_, history_.rows(0, 1));
+  builder.convert(history_.rows(0, kHistorySteps - 1), older);
+  builder.convert(older, history_.rows(1, kHistorySteps - 1));
+  builder.convert(step_amax_, history_.rows(0, 1));
   builder.zero(step_amax_);
 }
 
@@ -97,7 +93,7 @@ void Float8Scales::emit_dynamic_casts(ProgramBuilder& builder,
                                       const WeightCastOptions& options) const {
   // A copy, or this step's amaxes from other pipeline stages would enter the next step's all-reduce.
   const Array amaxes = builder.temporary(weight_amaxes_.shape);
-  copy(builder, weight_amaxes_, amaxes);
+  builder.convert(weight_amaxes_, amaxes);
   for (const auto& unit : units) {
     if (options.precompute) break;
     std::vector<Array> found;

@@ -17,7 +17,7 @@ Float8Recipe Float8Recipe::from(const JobConfig::Float8& options) {
       .high_precision_weight_gradient = options.recipe_name == "rowwise_with_gw_hp",
       .delayed = {options.scaling_type_input == "delayed", options.scaling_type_weight == "delayed",
                   options.scaling_type_grad_output == "delayed"}};
-  if (recipe.rowwise && options.enable_fsdp_float8_all_gather) {
+  if (recipe.rowwise && options.gathers_bytes()) {
     refuse(
         "float8.recipe_name = \"{}\" cannot use float8.enable_fsdp_float8_all_gather: forward and backward "
         "scale a "

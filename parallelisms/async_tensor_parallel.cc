@@ -33,6 +33,7 @@ bool works_row_by_row(const Node& node) {
 bool input_is_cut(const Node& node, size_t input) {
   if (const auto* program = kernel_as<RowProgram>(node.work)) return program->inputs[input].rows > 1;
   const auto* matmul = kernel_as<MatmulSpec>(node.work);
+  if (matmul != nullptr && matmul->has_addend && input + 1 == node.inputs.size()) return true;
   return input == 0 || (input == 2 && matmul != nullptr && matmul->scaling == MatmulScaling::kRowwise);
 }
 
@@ -60,8 +61,11 @@ Sites find_sites(const Graph& graph) {
   }
   // Up from each reduce-scatter, through the sums of partial products.
   for (int i = count; i-- > 0;) {
-    if (site[i] < 0 || !scatters(graph.nodes[site[i]]) || is_matmul(i)) continue;
-    for (const int value : graph.nodes[i].inputs) {
+    if (site[i] < 0 || !scatters(graph.nodes[site[i]])) continue;
+    std::span<const int> terms = graph.nodes[i].inputs;
+    if (const auto* matmul = kernel_as<MatmulSpec>(graph.nodes[i].work))
+      terms = terms.last(matmul->has_addend ? 1 : 0);
+    for (const int value : terms) {
       const int source = producers[value];
       if (source >= 0 && graph.nodes[source].phase == graph.nodes[i].phase &&
           works_row_by_row(graph.nodes[source])) {

@@ -74,6 +74,10 @@ void borrow_shards(const ParallelModel& owner, ParallelModel& borrower) {
   }
 }
 
+DType reduce_dtype(const JobConfig& config) {
+  return config.training.mixed_precision_reduce == "bfloat16" ? DType::kBFloat16 : DType::kFloat32;
+}
+
 std::vector<ShardArrays> allocate_shards(const ParallelModel& model, StateLayout& state) {
   std::vector<ShardArrays> arrays;
   for (const ParameterShard& shard : model.shards) {
@@ -91,8 +95,7 @@ void emit_mixed_precision_casts(const std::vector<ShardArrays>& arrays, ProgramB
   builder.set_label("bfloat16 weights");
   for (const ShardArrays& shard : arrays) {
     if (shard.compute.shape.dtype != DType::kBFloat16) continue;
-    builder.rows("weight_to_bfloat16", {shard.master}, {shard.compute},
-                 [](RowBuilder& b) { b.store(b.input(0), DType::kBFloat16); });
+    builder.convert(shard.master, shard.compute);
   }
 }
 

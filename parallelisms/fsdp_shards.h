@@ -22,6 +22,9 @@ struct ShardArrays {
   Array compute;   // in the type that is gathered; the master itself for float32
 };
 
+// The type in which gradients travel between data-parallel ranks.
+DType reduce_dtype(const JobConfig& config);
+
 // By shard.
 std::vector<ShardArrays> allocate_shards(const ParallelModel& model, StateLayout& state);
 

@@ -3,13 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 namespace titan {
 namespace {
 
 struct Grouping {
   bool UnitCall::* needs;
-  bool keep = false;
+  std::function<bool(const ParallelUnit&)> keeps;
   bool keep_across_head = false;
 };
 
@@ -25,8 +27,8 @@ std::vector<int> group_calls(std::span<const UnitCall> calls, const Grouping& gr
     if (!(call.*grouping.needs)) continue;
     const bool after_head =
         call.phase == Phase::kBackward && call.unit == recent[1] && recent[0]->kind == UnitKind::kHead;
-    if (!latest.contains(call.unit) ||
-        !(grouping.keep || call.unit == recent[0] || (grouping.keep_across_head && after_head))) {
+    if (!latest.contains(call.unit) || !(grouping.keeps(*call.unit) || call.unit == recent[0] ||
+                                         (grouping.keep_across_head && after_head))) {
       latest[call.unit] = static_cast<int>(residencies.size());
       residencies.push_back({call.unit, i});
     }
@@ -37,21 +39,24 @@ std::vector<int> group_calls(std::span<const UnitCall> calls, const Grouping& gr
   return residency_of;
 }
 
-// Room for every rank's shard of a weight or its gradient.
-Array whole_array(const Residency& residency, int shard, MemoryKind kind, const Array& own,
-                  const Round& round, ProgramBuilder& builder) {
-  const Matrix shape{1, own.shape.elements() * builder.catalog().ranks(Channel::kGather), own.shape.dtype};
+Array find_or_add(StateLayout& state, const std::string& key, const Matrix& shape) {
+  return state.arrays().contains(key) ? state.at(key) : state.add(key, shape);
+}
+
+// Room for every rank's shard of a weight or its gradient: in `carried`, or else a temporary.
+Array whole_array(const Residency& residency, int shard, MemoryKind kind, const Matrix& own,
+                  StateLayout* carried, ProgramBuilder& builder) {
+  const Matrix shape{1, own.elements() * builder.catalog().ranks(Channel::kGather), own.dtype};
   const ParallelUnit& unit = *residency.unit;
   const std::string& name =
       std::ranges::find_if(unit.shards, [&](const auto& entry) { return entry.second == shard; })->first;
   const bool is_gradient = kind == MemoryKind::kGradients;
-  if (round.carried == nullptr) {
-    const Array whole = builder.temporary(shape, kind);
-    builder.set_name(whole.region, unit.prefix + name + (is_gradient ? ", whole gradient" : ", gathered"));
-    return whole;
-  }
-  const std::string key = fmt::format("fsdp.{}.{}{}", unit.name, name, is_gradient ? ".grad" : "");
-  return round.carried->arrays().contains(key) ? round.carried->at(key) : round.carried->add(key, shape);
+  if (carried != nullptr)
+    return find_or_add(*carried, fmt::format("fsdp.{}.{}{}", unit.name, name, is_gradient ? ".grad" : ""),
+                       shape);
+  const Array whole = builder.temporary(shape, kind);
+  builder.set_name(whole.region, unit.prefix + name + (is_gradient ? ", whole gradient" : ", gathered"));
+  return whole;
 }
 
 // The arguments of a collective, from each segment's input and output.
@@ -78,14 +83,10 @@ class SegmentList {
 
 WeightGatherer::WeightGatherer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
                                const FsdpPolicy& policy, Round round, ProgramBuilder& builder)
-    : shards_(shards),
-      round_(round),
-      builder_(builder),
-      prefetch_(policy.prefetch),
-      residency_of_(calls.size(), -1) {
+    : shards_(shards), round_(round), builder_(builder), policy_(policy), residency_of_(calls.size(), -1) {
   if (builder.catalog().ranks(Channel::kGather) == 1) return;
-  residency_of_ = group_calls(calls, {&UnitCall::reads_weights, policy.keep_weights, policy.keep_last_block},
-                              residencies_);
+  const auto keeps = [&](const ParallelUnit& /*unit*/) { return policy.keep_weights; };
+  residency_of_ = group_calls(calls, {&UnitCall::reads_weights, keeps, policy.keep_last_block}, residencies_);
 }
 
 void WeightGatherer::before_call(size_t call) {
@@ -94,20 +95,22 @@ void WeightGatherer::before_call(size_t call) {
   // The first residency that has not begun.
   const auto upcoming =
       std::ranges::upper_bound(residencies_, call, {}, &Residency::first_call) - residencies_.begin();
-  const int64_t wanted = std::min(upcoming + (prefetch_ ? 1 : 0), std::ssize(residencies_));
+  const int64_t wanted = std::min(upcoming + (policy_.prefetch ? 1 : 0), std::ssize(residencies_));
   while (gathered_ < wanted) gather(residencies_[gathered_++]);
 }
 
 void WeightGatherer::gather(Residency& residency) {
   builder_.set_label(residency.unit->name + " weights");
+  StateLayout* carried = policy_.keep_weights ? round_.carried : nullptr;
   SegmentList list;
   for (const auto& [name, shard] : residency.unit->shards) {
     const Array& own = shards_[shard].compute;
-    const Array whole = whole_array(residency, shard, MemoryKind::kGatheredWeights, own, round_, builder_);
+    const Array whole =
+        whole_array(residency, shard, MemoryKind::kGatheredWeights, own.shape, carried, builder_);
     residency.arrays[shard] = whole;
     list.add(own, own.region, whole.region);
   }
-  if (round_.first || round_.carried == nullptr)
+  if (round_.first || carried == nullptr)
     std::move(list).emit(builder_, Channel::kGather, CollectiveKind::kAllGather);
 }
 
@@ -116,20 +119,44 @@ Region WeightGatherer::weight(int shard, const Matrix& shape) const {
   return residencies_.at(current_).arrays.at(shard).region.part(0, shape.bytes());
 }
 
+Region WeightGatherer::transposed_weight(int shard, const Matrix& shape) {
+  if (const auto known = transposes_.find(shard); known != transposes_.end()) return known->second;
+  const Array transposed = round_.carried != nullptr
+                               ? find_or_add(*round_.carried, fmt::format("fsdp.transposed.{}", shard), shape)
+                               : builder_.temporary(shape, MemoryKind::kGatheredWeights);
+  if (round_.first) {
+    const Matrix stored{shape.cols, shape.rows, shape.dtype};
+    builder_.rows("transpose", {{weight(shard, stored), stored}}, {transposed}, [&](RowBuilder& b) {
+      if (shape.rows == 1 || shape.cols == 1) return b.store(b.input(0), shape.dtype);
+      b.store_transposed(b.input(0), shape.dtype);
+    });
+  }
+  return transposes_[shard] = transposed.region;
+}
+
 GradientReducer::GradientReducer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
                                  const FsdpPolicy& policy, Round round, ProgramBuilder& builder)
     : calls_(calls),
       shards_(shards),
       round_(round),
       builder_(builder),
+      policy_(policy),
       sharded_(builder.catalog().ranks(Channel::kReduce) > 1),
-      started_(shards.size(), !round.first && round.carried == nullptr),
+      started_(shards.size()),
       final_call_(shards.size()) {
-  residency_of_ = group_calls(calls, {&UnitCall::writes_gradients, policy.keep_gradients}, residencies_);
+  const auto keeps = [&](const ParallelUnit& unit) { return policy.keeps_gradients_of(unit); };
+  residency_of_ = group_calls(calls, {&UnitCall::writes_gradients, keeps}, residencies_);
   for (const Residency& residency : residencies_) {
-    for (const auto& [name, shard] : residency.unit->shards)
+    for (const auto& [name, shard] : residency.unit->shards) {
       final_call_[shard] = std::max(final_call_[shard], residency.last_call);
+      if (!round.first && carrier_of(residency) == nullptr) started_[shard] = true;
+    }
   }
+}
+
+// Null unless its whole gradients pass from round to round.
+StateLayout* GradientReducer::carrier_of(const Residency& residency) const {
+  return sharded_ && policy_.keeps_gradients_of(*residency.unit) ? round_.carried : nullptr;
 }
 
 void GradientReducer::before_call(size_t call) { current_ = residency_of_[call]; }
@@ -142,10 +169,14 @@ Binding GradientReducer::gradient(int shard, const Matrix& shape) {
     return binding;
   }
   Residency& residency = residencies_.at(current_);
+  StateLayout* carried = carrier_of(residency);
   const auto [found, is_new] = residency.arrays.try_emplace(shard);
   Array& whole = found->second;
-  if (is_new) whole = whole_array(residency, shard, MemoryKind::kGradients, own, round_, builder_);
-  const bool starts = is_new && (round_.first || round_.carried == nullptr);
+  if (is_new) {
+    whole = whole_array(residency, shard, MemoryKind::kGradients,
+                        {own.shape.rows, own.shape.cols, shape.dtype}, carried, builder_);
+  }
+  const bool starts = is_new && (round_.first || carried == nullptr);
   if (starts) builder_.zero(whole.elements(shape.elements(), whole.shape.elements() - shape.elements()));
   return {whole.region.part(0, shape.bytes()), !starts};
 }
@@ -154,7 +185,7 @@ void GradientReducer::after_call(size_t call) {
   if (!calls_[call].writes_gradients) return;
   complete();
   const Residency& residency = residencies_[residency_of_[call]];
-  if (call != residency.last_call || (round_.carried != nullptr && !round_.last)) return;
+  if (call != residency.last_call || (carrier_of(residency) != nullptr && !round_.last)) return;
   if (sharded_) {
     reduce_scatter(residency);
   } else {
@@ -162,40 +193,64 @@ void GradientReducer::after_call(size_t call) {
   }
 }
 
-void GradientReducer::finish() { complete(); }
+void GradientReducer::finish() {
+  while (!in_flight_.empty()) complete();
+}
+
+Array GradientReducer::to_send(const Array& gradient) {
+  if (gradient.shape.dtype == policy_.reduce_dtype) return gradient;
+  const Array narrow = builder_.temporary(
+      Matrix{gradient.shape.rows, gradient.shape.cols, policy_.reduce_dtype}, MemoryKind::kGradients);
+  builder_.convert(gradient, narrow);
+  return narrow;
+}
 
 void GradientReducer::reduce_scatter(const Residency& residency) {
   builder_.set_label(residency.unit->name + " gradients");
-  InFlight& flight = in_flight_.emplace_back(InFlight{&residency});
+  InFlight& flight = in_flight_.emplace_back(InFlight{&residency, true});
   SegmentList list;
   for (const auto& [shard, whole] : residency.arrays) {
-    Array result = shards_[shard].gradient;
-    if (started_[shard])
-      result = flight.terms[shard] = builder_.temporary(result.shape, MemoryKind::kGradients);
+    const Array& own = shards_[shard].gradient;
+    Array result = own;
+    if (started_[shard] || own.shape.dtype != policy_.reduce_dtype) {
+      result = builder_.temporary(Matrix{own.shape.rows, own.shape.cols, policy_.reduce_dtype},
+                                  MemoryKind::kGradients);
+      flight.terms.push_back({own, result, !started_[shard]});
+    }
     started_[shard] = true;
-    list.add(result, whole.region, result.region);
+    list.add(result, flight.inputs.emplace_back(to_send(whole).region), result.region);
   }
   std::move(list).emit(builder_, Channel::kReduce, CollectiveKind::kReduceScatter);
 }
 
 void GradientReducer::complete() {
-  for (const auto& [residency, terms] : in_flight_) {
-    builder_.set_label(residency->unit->name + " gradients");
-    for (const auto& [shard, whole] : residency->arrays) builder_.keep_alive(whole.region);
-    for (const auto& [shard, term] : terms) builder_.add_into(shards_[shard].gradient, term);
-    reduce_replicas(*residency);
+  for (const InFlight& flight : std::exchange(in_flight_, {})) {
+    builder_.set_label(flight.residency->unit->name + " gradients");
+    for (const Region& input : flight.inputs) builder_.keep_alive(input);
+    for (const auto& [gradient, value, replaces] : flight.terms) {
+      if (replaces) {
+        builder_.convert(value, gradient);
+      } else {
+        builder_.add_into(gradient, value);
+      }
+    }
+    if (flight.is_reduce_scatter) reduce_replicas(*flight.residency);
   }
-  in_flight_.clear();
 }
 
 void GradientReducer::reduce_replicas(const Residency& residency) {
-  if (!round_.last) return;
+  if (!round_.last || builder_.catalog().ranks(Channel::kReplica) == 1) return;
   builder_.set_label(residency.unit->name + " gradients");
+  InFlight flight{&residency, false};
   std::vector<Array> bucket;
   for (const auto& [name, shard] : residency.unit->shards) {
-    if (final_call_[shard] == residency.last_call) bucket.push_back(shards_[shard].gradient);
+    if (final_call_[shard] != residency.last_call) continue;
+    const Array& own = shards_[shard].gradient;
+    const Array& sent = bucket.emplace_back(to_send(own));
+    if (sent.shape != own.shape) flight.terms.push_back({own, sent, true});
   }
   builder_.all_reduce(Channel::kReplica, bucket, Reduction::kSum);
+  if (!flight.terms.empty()) in_flight_.push_back(std::move(flight));
 }
 
 }  // namespace titan

@@ -20,20 +20,26 @@ struct UnitCall {
   bool writes_gradients = false;
 };
 
+// What is kept lasts for the whole step, however many rounds it has.
 struct FsdpPolicy {
   bool prefetch = true;
-  bool keep_weights = false;  // gathered once per program
-  bool keep_last_block =
-      false;                    // from its forward pass to its backward pass, when only the head lies between
-  bool keep_gradients = false;  // reduced once per program
+  bool keep_weights = false;
+  // From its forward pass to its backward pass, when only the head lies between.
+  bool keep_last_block = false;
+  bool keep_gradients = false;
+  bool keep_embedding_gradient = false;
+  DType reduce_dtype = DType::kFloat32;
+
+  bool keeps_gradients_of(const ParallelUnit& unit) const {
+    return keep_gradients || (keep_embedding_gradient && unit.kind == UnitKind::kEmbedding);
+  }
 };
 
 // A step is one or more rounds of microbatches, each a program.
 struct Round {
   bool first = true;  // the gradients start here
   bool last = true;   // and replicas add theirs up here
-  // Unless null, whole weights and gradients lie here and pass from round to round, so that a step gathers
-  // and reduces them once. Needs a policy that keeps both.
+  // Where what is kept passes from round to round. Null if a step has one round.
   StateLayout* carried = nullptr;
 };
 
@@ -55,13 +61,17 @@ class WeightGatherer {
   void before_call(size_t call);
   Region weight(int shard, const Matrix& shape) const;  // for that call
 
+  // Likewise. It is made when the step first asks for it, and kept.
+  Region transposed_weight(int shard, const Matrix& shape);
+
  private:
   void gather(Residency& residency);
 
   const std::vector<ShardArrays>& shards_;
   Round round_;
   ProgramBuilder& builder_;
-  bool prefetch_;
+  FsdpPolicy policy_;
+  std::map<int, Region> transposes_;  // by shard
   std::vector<Residency> residencies_;
   std::vector<int> residency_of_;  // by call
   int current_ = -1;
@@ -81,12 +91,21 @@ class GradientReducer {
   void finish();
 
  private:
-  // A reduce-scatter under way.
+  // A collective's result, which is still to reach the gradient's shard.
+  struct Term {
+    Array gradient;
+    Array value;
+    bool replaces;  // or is added
+  };
   struct InFlight {
     const Residency* residency;
-    std::map<int, Array> terms;  // by shard, results still to be added to the gradient
+    bool is_reduce_scatter;  // or the replicas' all-reduce
+    std::vector<Region> inputs;
+    std::vector<Term> terms;
   };
 
+  StateLayout* carrier_of(const Residency& residency) const;
+  Array to_send(const Array& gradient);
   void reduce_scatter(const Residency& residency);
   void complete();
   void reduce_replicas(const Residency& residency);
@@ -95,6 +114,7 @@ class GradientReducer {
   const std::vector<ShardArrays>& shards_;
   Round round_;
   ProgramBuilder& builder_;
+  FsdpPolicy policy_;
   bool sharded_;
   std::vector<Residency> residencies_;
   std::vector<int> residency_of_;  // by call

@@ -10,6 +10,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/compile/epilogues.h"
 #include "torchtitan_cpp/compile/fuse.h"
 #include "torchtitan_cpp/graph/differentiate.h"
 #include "torchtitan_cpp/graph/rewrite.h"
@@ -53,7 +54,7 @@ Graph with_tokens(const Graph& graph, int64_t tokens) {
                  }});
 }
 
-enum class Passes : uint8_t { kForwardOnly, kForwardAndBackward, kForwardAndSplitBackward };
+enum class Passes : uint8_t { kForwardOnly, kForwardAndBackward };
 
 struct Recomputing {
   Recomputation mode = Recomputation::kNone;
@@ -65,12 +66,13 @@ struct Recomputing {
 class Parallelizer {
  public:
   Parallelizer(const Model& model, const DeviceMesh& mesh, const ParallelDims& dims, const JobConfig& config,
-               Passes passes)
+               Passes passes, PassOptions options)
       : model_(model),
         mesh_(mesh),
         dims_(dims),
         config_(config),
         passes_(passes),
+        options_(options),
         plan_(llama_plan(config.parallelism.enable_loss_parallel)),
         context_(model.microbatch, dims.cp, mesh.cp_rank(), config),
         tokens_(model.microbatch.tokens() / dims.cp),
@@ -78,13 +80,9 @@ class Parallelizer {
         result_{.tables = model.tables,
                 .token_layout = {model.microbatch, context_, dims.tp, mesh.tp_rank(), pieces_},
                 .hidden = {tokens_ / dims.tp, model.args.dim, model.microbatch.dtype},
+                .weights_in_float8 = has_float8_shards(config, dims),
                 .report = {.async_pieces = pieces_}} {
-    if (config.float8.enable_float8_linear) {
-      recipe_ = Float8Recipe::from(config.float8);
-      // A weight that is never gathered is also cast once per step, not once per microbatch.
-      result_.weights_in_float8 =
-          !recipe_.rowwise && (config.float8.enable_fsdp_float8_all_gather || dims.shards() == 1);
-    }
+    if (config.float8.enable_float8_linear) recipe_ = Float8Recipe::from(config.float8);
   }
 
   ParallelModel run() && {
@@ -116,7 +114,7 @@ class Parallelizer {
   }
 
   Recomputing recomputing(const Unit& block) const {
-    const Recomputation mode = recomputation_for(config_.activation_checkpoint, block.layer());
+    const Recomputation mode = recomputation_for(config_, model_.args.n_layers, block.layer());
     if (mode != Recomputation::kPerOp) return {mode};
     return {mode, always_recomputed(config_.activation_checkpoint, model_, block)};
   }
@@ -143,18 +141,35 @@ class Parallelizer {
     return graphs;
   }
 
+  Float8Lowering float8_lowering(const Unit& unit, bool first_step) const {
+    Float8Lowering lowering{recipe_, result_.weights_in_float8, first_step, options_.any_float8_layout};
+    if (unit.kind != UnitKind::kHead) return lowering;
+    // A history has one place for a microbatch, where the head has many chunks.
+    lowering.recipe.delayed = {};
+    if (model_.args.tie_embeddings) lowering.weights_arrive_in_float8 = false;  // the embedding reads it too
+    return lowering;
+  }
+
+  // Whether each pass's weight gradients go straight into a reduce-scatter, with nothing added to them first.
+  bool sends_gradients_at_once(const Unit& unit) const {
+    return unit.kind == UnitKind::kBlock && dims_.pp == 1 && dims_.shards() > 1;
+  }
+
   Graph finish(const Graph& differentiated, const Unit& unit, const Recomputing& recomputation,
                bool first_step, PassReport& report) const {
-    Graph graph = lower_float8_linears(differentiated, {recipe_, result_.weights_in_float8, first_step});
+    Graph graph = lower_float8_linears(differentiated, float8_lowering(unit, first_step));
     if (!trains()) drop_float8_observations(graph);
+    if (config_.compile.fold_adds) fold_adds_into_matmuls(graph);
+    if (sends_gradients_at_once(unit)) narrow_weight_gradients(graph, reduce_dtype(config_));
     apply_recomputation(graph, recomputation.mode, recomputation.always);
     if (unit.kind == UnitKind::kHead) {
       // Its gradients are made at once, so a chunk's logits are gone before the next chunk's exist.
       for (Node& node : graph.nodes) node.phase = Phase::kForward;
     } else {
       if (pieces_ > 1) report.async_sites += apply_async_tensor_parallel(graph, pieces_);
-      if (passes_ == Passes::kForwardAndSplitBackward) split_weight_gradients(graph);
+      if (options_.split_backward) split_weight_gradients(graph);
     }
+    if (config_.memory_use.keep_transposes) take_transposed_weights(graph);
     if (compiles(unit)) {
       ++report.compiled_graphs;
       report.kernels_before += count_kernels(graph);
@@ -169,6 +184,7 @@ class Parallelizer {
   const ParallelDims& dims_;
   const JobConfig& config_;
   Passes passes_;
+  PassOptions options_;
   TensorParallelPlan plan_;
   ContextLayout context_;
   int64_t tokens_;  // of a microbatch, on one context-parallel rank
@@ -181,17 +197,24 @@ class Parallelizer {
 }  // namespace
 
 ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
-                                const JobConfig& job_config, bool split_backward) {
-  const Passes passes = split_backward ? Passes::kForwardAndSplitBackward : Passes::kForwardAndBackward;
-  return Parallelizer(model, mesh, parallel_dims, job_config, passes).run();
+                                const JobConfig& job_config, PassOptions options) {
+  return Parallelizer(model, mesh, parallel_dims, job_config, Passes::kForwardAndBackward, options).run();
 }
 
 ParallelModel parallelize_llama_forward(const Model& model, const DeviceMesh& mesh,
                                         const ParallelDims& parallel_dims, const JobConfig& job_config,
                                         const ParallelModel& trained) {
-  ParallelModel forward = Parallelizer(model, mesh, parallel_dims, job_config, Passes::kForwardOnly).run();
+  ParallelModel forward =
+      Parallelizer(model, mesh, parallel_dims, job_config, Passes::kForwardOnly, {}).run();
   borrow_shards(trained, forward);
   return forward;
+}
+
+// A weight that is never gathered is also cast once per step, not once per microbatch.
+bool has_float8_shards(const JobConfig& config, const ParallelDims& dims) {
+  const JobConfig::Float8& float8 = config.float8;
+  return float8.enable_float8_linear && float8.recipe_name == "tensorwise" &&
+         (float8.gathers_bytes() || dims.shards() == 1);
 }
 
 bool is_compiled(const JobConfig& config, const ParallelDims& dims) {

@@ -6,16 +6,24 @@
 
 namespace titan {
 
-// In order: context and tensor parallelism, differentiation, float8, recomputation, async TP, fusion; then
-// FSDP's shards. `split_backward` makes weight gradients a phase of their own.
+struct PassOptions {
+  bool split_backward = false;     // weight gradients are a phase of their own
+  bool any_float8_layout = false;  // as in Float8Lowering
+};
+
+// In order: context and tensor parallelism, differentiation, float8, matmuls' epilogues, recomputation, async
+// TP, fusion; then FSDP's shards.
 ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
-                                const JobConfig& job_config, bool split_backward = false);
+                                const JobConfig& job_config, PassOptions options = {});
 
 // The forward pass alone, of the same model at other sizes. It reads the shards of `trained`, and delayed
 // float8 scaling's history, to which it adds nothing.
 ParallelModel parallelize_llama_forward(const Model& model, const DeviceMesh& mesh,
                                         const ParallelDims& parallel_dims, const JobConfig& job_config,
                                         const ParallelModel& trained);
+
+// Whether FSDP's shards are cast to float8 once a step, and reach the graphs in that type.
+bool has_float8_shards(const JobConfig& config, const ParallelDims& dims);
 
 // training.compile, which async TP also turns on.
 bool is_compiled(const JobConfig& config, const ParallelDims& dims);

@@ -22,7 +22,7 @@ std::vector<StageCost> estimate_unit_costs(const JobConfig& config, const LlamaA
   };
   std::vector<StageCost> units = {{}};  // the embedding only copies rows
   for (int64_t layer = 0; layer < model.n_layers; ++layer) {
-    const Recomputation recomputation = recomputation_for(config.activation_checkpoint, layer);
+    const Recomputation recomputation = recomputation_for(config, model.n_layers, layer);
     double repeated = 0;
     // No gradient needs a block's last product.
     if (recomputation == Recomputation::kFull) repeated = forward - down_projection;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/graph/ops/attention.h"
 #include "torchtitan_cpp/graph/ops/matmul.h"
 #include "torchtitan_cpp/graph/ops/redistribute.h"
@@ -80,7 +81,18 @@ class Recomputer {
 
 }  // namespace
 
-Recomputation recomputation_for(const JobConfig::ActivationCheckpoint& options, int64_t layer) {
+Recomputation recomputation_for(const JobConfig& config, int64_t layers, int64_t layer) {
+  const JobConfig::ActivationCheckpoint& options = config.activation_checkpoint;
+  if (options.is_fitted()) {
+    // Spread evenly, so that every pipeline stage has its share, and from the first block, since the last
+    // one's activations are needed again at once.
+    const auto is_among = [&](int64_t count) {
+      return ceil_div((layer + 1) * count, layers) > ceil_div(layer * count, layers);
+    };
+    const int64_t amount = config.memory_use.recomputation;
+    if (amount > layers) return is_among(amount - layers) ? Recomputation::kFull : Recomputation::kPerOp;
+    return is_among(amount) ? Recomputation::kPerOp : Recomputation::kNone;
+  }
   if (options.mode == "none") return Recomputation::kNone;
   if (options.mode == "full") return Recomputation::kFull;
   if (options.selective_ac_option == "op") return Recomputation::kPerOp;

@@ -18,7 +18,10 @@ enum class Recomputation : uint8_t {
   kPerOp,
 };
 
-Recomputation recomputation_for(const JobConfig::ActivationCheckpoint& options, int64_t layer);
+// JobConfig::MemoryUse::recomputation when every block is recomputed in full.
+constexpr int64_t most_recomputation(int64_t layers) { return 2 * layers; }
+
+Recomputation recomputation_for(const JobConfig& config, int64_t layers, int64_t layer);
 
 // The linears of a block that kPerOp repeats whatever their turn: those that the options name, and those with
 // a weight of the same shape. Refuses a name that matches no linear of the model.

@@ -69,8 +69,10 @@ class RoundBuilder::Emitter {
     for (const ParallelUnit* unit : units) {
       const UnitTemplate& tasks = template_of(unit->chunks.front());
       for (const Phase phase : phases_of(action.kind)) {
-        calls.push_back({unit, phase, action.microbatch, tasks.touches(phase, Role::kParameter),
-                         tasks.touches(phase, Role::kParameterGradient)});
+        const bool reads_weights =
+            tasks.touches(phase, Role::kParameter) || tasks.touches(phase, Role::kTransposedParameter);
+        calls.push_back(
+            {unit, phase, action.microbatch, reads_weights, tasks.touches(phase, Role::kParameterGradient)});
       }
     }
   }
@@ -120,6 +122,8 @@ class RoundBuilder::Emitter {
         return chunk_rows(traffic_.buffer({unit.position + (port.is_output ? 0 : 1), call.microbatch, true}));
       case Role::kParameter:
         return {weights_.weight(unit.shards.at(port.name), port.shape)};
+      case Role::kTransposedParameter:
+        return {weights_.transposed_weight(unit.shards.at(port.name), port.shape)};
       case Role::kParameterGradient:
         return gradients_.gradient(unit.shards.at(port.name), port.shape);
       case Role::kBatch:
@@ -194,9 +198,12 @@ FsdpPolicy fsdp_policy(const JobConfig& config, const ParallelDims& dims) {
   const std::string& reshard = config.parallelism.fsdp_reshard_after_forward;
   const bool keep_for_pipeline = dims.pp > 1 && reshard != "always";
   return {.prefetch = config.parallelism.fsdp_prefetch,
-          .keep_weights = reshard == "never" || keep_for_pipeline,
+          .keep_weights = reshard == "never" || keep_for_pipeline || config.memory_use.keep_weights,
           .keep_last_block = reshard == "default",
-          .keep_gradients = keep_for_pipeline};
+          .keep_gradients = keep_for_pipeline,
+          .keep_embedding_gradient = dims.pp == 1 && config.parallelism.fsdp_reduce_embedding_once.value_or(
+                                                         config.memory_use.keep_embedding_gradient),
+          .reduce_dtype = reduce_dtype(config)};
 }
 
 }  // namespace titan

@@ -17,12 +17,14 @@ die() {
 }
 have() { command -v "$1" >/dev/null; }
 
-# Runs a command while no other launch is changing build/. The command's children do not inherit the lock.
+# Runs a command while no other launch is changing build/. The command's children do not inherit the lock. On a file
+# system that has no locks, it just runs.
 with_build_lock() {
   mkdir -p "$build"
-  local lock
+  local lock taken=3 status=0
   exec {lock}>"$build/.lock"
-  if ! flock --nonblock "$lock"; then
+  flock --nonblock --conflict-exit-code "$taken" "$lock" 2>/dev/null || status=$?
+  if ((status == taken)); then
     say "Waiting for another launch to finish its set-up."
     flock "$lock"
   fi

@@ -101,7 +101,8 @@ void check_float8(const Problem& p) {
   require(settings().capability >= 89, "float8 needs compute capability 8.9");
   require(is_float8(dtype_of(b)) && (a.type != CUDA_R_8F_E5M2 || b.type != CUDA_R_8F_E5M2),
           "these float8 types do not combine");
-  require(p.transposed(0) && !p.transposed(1), "float8 needs A transposed and B not");
+  require((p.transposed(0) && !p.transposed(1)) || settings().capability / 10 == 10,
+          "float8 needs A transposed and B not, except on compute capability 10");
   require(p.m() % 16 == 0 && p.k() % 16 == 0 && a.ld % 16 == 0 && b.ld % 16 == 0 && d.ld % 16 == 0,
           "float8 needs multiples of 16 for m, k and the leading dimensions");
   const int64_t mode = p.operation[CUBLASLT_MATMUL_DESC_A_SCALE_MODE];

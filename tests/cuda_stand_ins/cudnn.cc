@@ -1,8 +1,11 @@
-// Replaces the backend's cudnn.cc. The real cudnn-frontend validates each graph; the arithmetic follows the
-// problem's dimensions and strides. Like cuDNN's, the backward trusts the output and stats that it is given.
+// Replaces the backend's cudnn.cc. The real cudnn-frontend validates each graph. The arithmetic follows that
+// graph's scale and mask, and the problem's dimensions and strides. Like cuDNN's, the backward trusts the
+// output and stats that it is given.
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "tests/cuda_stand_ins/machine.h"
@@ -23,15 +26,37 @@ void add(Row& sum, double factor, const Row& row) {
   for (size_t i = 0; i < row.size(); ++i) sum[i] += factor * row[i];
 }
 
+// What the graph says of the scores. It is all that the real cuDNN is told.
+struct Scoring {
+  explicit Scoring(const SdpaGraph& graph) {
+    const nlohmann::json node = nlohmann::json::parse(graph.to_json()).at("nodes").at(0);
+    const auto bound = [&](const char* key) {
+      return node.at(key).is_null() ? std::nullopt : std::optional(node.at(key).get<int64_t>());
+    };
+    scale = node.at("attn_scale_value").is_null() ? 1 : node.at("attn_scale_value").get<float>();
+    left_bound = bound("left_bound");
+    right_bound = bound("right_bound");
+    bottom_right = node.at("diagonal_alignment") == "BOTTOM_RIGHT";
+    reads_lengths = node.at("padding_mask");
+  }
+
+  double scale;
+  std::optional<int64_t> left_bound;  // counts the diagonal
+  std::optional<int64_t> right_bound;
+  bool bottom_right;
+  bool reads_lengths;
+};
+
 // One entry of the batch.
 class Sequence {
  public:
-  Sequence(const SdpaProblem& problem, const SdpaPointers& pointers, int64_t entry)
+  Sequence(const SdpaProblem& problem, const Scoring& scoring, const SdpaPointers& pointers, int64_t entry)
       : p_(problem),
+        scoring_(scoring),
         pointers_(pointers),
         entry_(entry),
-        queries_(p_.ragged ? listed<int32_t>(kQLengths, entry) : p_.q.dims[2]),
-        keys_(p_.ragged ? listed<int32_t>(kKvLengths, entry) : p_.kv.dims[2]) {
+        queries_(scoring.reads_lengths ? listed<int32_t>(kQLengths, entry) : p_.q.dims[2]),
+        keys_(scoring.reads_lengths ? listed<int32_t>(kKvLengths, entry) : p_.kv.dims[2]) {
     require(queries_ >= 0 && queries_ <= p_.q.dims[2] && queries_ <= keys_ && keys_ <= p_.kv.dims[2],
             "an entry has {} queries and {} keys", queries_, keys_);
     if (!p_.ragged) return;
@@ -66,8 +91,11 @@ class Sequence {
 
   void attend(int64_t head, int64_t query, Keys& keys) const {
     const Row q = read(kQ, head, query);
-    Row scores(1 + query + (p_.bottom_right ? keys_ - queries_ : 0));
-    for (size_t key = 0; key < scores.size(); ++key) scores[key] = p_.scale * dot(q, keys.k[key]);
+    const int64_t diagonal = query + (scoring_.bottom_right ? keys_ - queries_ : 0);
+    Row scores(std::min(diagonal + scoring_.right_bound.value_or(keys_) + 1, keys_), -HUGE_VAL);
+    for (int64_t key = std::max<int64_t>(diagonal + 1 - scoring_.left_bound.value_or(keys_), 0);
+         key < std::ssize(scores); ++key)
+      scores[key] = scoring_.scale * dot(q, keys.k[key]);
     Row result(q.size());
     if (!p_.backward) {
       const double top = std::ranges::max(scores);
@@ -84,7 +112,7 @@ class Sequence {
     const double log_sum = read(kStats, head, query)[0];
     for (size_t key = 0; key < scores.size(); ++key) {
       const double probability = std::exp(scores[key] - log_sum);
-      const double d_score = p_.scale * probability * (dot(d_out, keys.v[key]) - mean);
+      const double d_score = scoring_.scale * probability * (dot(d_out, keys.v[key]) - mean);
       add(result, d_score, keys.k[key]);
       add(keys.d_k[key], d_score, q);
       add(keys.d_v[key], probability, d_out);
@@ -135,6 +163,7 @@ class Sequence {
   }
 
   const SdpaProblem& p_;
+  const Scoring& scoring_;
   const SdpaPointers& pointers_;
   int64_t entry_;
   int64_t queries_;
@@ -157,29 +186,38 @@ std::string describe_gpu(int capability) {
 
 class Plan final : public SdpaPlan {
  public:
-  Plan(const SdpaProblem& problem, int64_t workspace_bytes)
-      : problem_(problem), workspace_bytes_(workspace_bytes) {}
+  Plan(const SdpaProblem& problem, const Scoring& scoring, int64_t workspace_bytes)
+      : problem_(problem), scoring_(scoring), workspace_bytes_(workspace_bytes) {}
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(cudaStream_t stream, SdpaPointers& pointers, void* workspace) override {
     ++counters().cudnn_launches;
     for (const auto& [port, pointer] : pointers) resolve(pointer, 1, 16);
-    enqueue(stream, [problem = problem_, pointers, bytes = workspace_bytes_,
+    enqueue(stream, [problem = problem_, scoring = scoring_, pointers, bytes = workspace_bytes_,
                      room = resolve(workspace, workspace_bytes_, 256)] {
+      if (problem.ragged && problem.backward && problem.capability == 90 &&
+          settings().cudnn_version < 91800) {
+        require(std::all_of(room, room + bytes, [](std::byte each) { return each == std::byte{0}; }),
+                "this cuDNN's ragged backward reads its workspace before writing it");
+      }
       poison(room, bytes);
-      for (int64_t entry = 0; entry < problem.q.dims[0]; ++entry) Sequence(problem, pointers, entry).run();
+      for (int64_t entry = 0; entry < problem.q.dims[0]; ++entry)
+        Sequence(problem, scoring, pointers, entry).run();
       return true;
     });
   }
 
  private:
   SdpaProblem problem_;
+  Scoring scoring_;
   int64_t workspace_bytes_;
 };
 
 class Library final : public Cudnn {
  public:
+  size_t version() const override { return settings().cudnn_version; }
+
   std::unique_ptr<SdpaPlan> plan(const SdpaProblem& problem, std::string& why_not) override {
     require_no_capture("building a cuDNN plan");
     ++counters().plans;
@@ -200,7 +238,8 @@ class Library final : public Cudnn {
     if (!(problem.backward ? settings().cudnn_backward : settings().cudnn_forward)) error = "no engine";
     why_not = error.value_or("");
     return error ? nullptr
-                 : std::make_unique<Plan>(problem, real ? graph.workspace_bytes() : kGraphWorkspace);
+                 : std::make_unique<Plan>(problem, Scoring(graph),
+                                          real ? graph.workspace_bytes() : kGraphWorkspace);
   }
 };
 

@@ -86,9 +86,12 @@ std::byte* resolve_pinned(const void* host, size_t bytes) {
 }  // namespace
 
 Settings& settings() {
-  static Settings current{.capability = from_environment("STAND_IN_CAPABILITY", 90),
-                          .sanitize = from_environment("STAND_IN_SANITIZE", 0) != 0,
-                          .every_architecture = from_environment("STAND_IN_EVERY_ARCHITECTURE", 0) != 0};
+  static Settings current{
+      .capability = from_environment("STAND_IN_CAPABILITY", 90),
+      .driver_version = from_environment("STAND_IN_DRIVER_VERSION", Settings().driver_version),
+      .nccl_version = from_environment("STAND_IN_NCCL_VERSION", 0),
+      .sanitize = from_environment("STAND_IN_SANITIZE", 0) != 0,
+      .every_architecture = from_environment("STAND_IN_EVERY_ARCHITECTURE", 0) != 0};
   return current;
 }
 
@@ -137,6 +140,11 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaDriverGetVersion(int* driverVersion) {
+  *driverVersion = settings().driver_version;
+  return cudaSuccess;
+}
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int /*device*/) {
   *prop = {.name = "CUDA stand-in"};

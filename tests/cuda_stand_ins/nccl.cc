@@ -239,7 +239,7 @@ void log_connection(int rank, int peer) {
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = settings().nccl_version != 0 ? settings().nccl_version : NCCL_VERSION_CODE;
   return ncclSuccess;
 }
 

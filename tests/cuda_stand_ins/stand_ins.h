@@ -9,8 +9,11 @@ namespace titan::stand_in {
 
 // Those with a variable's name start from the environment, for tests of whole programs.
 struct Settings {
-  int capability = 90;    // STAND_IN_CAPABILITY
-  bool sanitize = false;  // STAND_IN_SANITIZE: the process has AddressSanitizer, so kernels use it
+  int capability = 90;         // STAND_IN_CAPABILITY
+  int driver_version = 12090;  // STAND_IN_DRIVER_VERSION
+  int nccl_version = 0;        // STAND_IN_NCCL_VERSION; 0: that of the header
+  int cudnn_version = 91900;   // an older one's ragged backward needs a cleared workspace
+  bool sanitize = false;       // STAND_IN_SANITIZE: the process has AddressSanitizer, so kernels use it
   bool every_architecture =
       false;  // STAND_IN_EVERY_ARCHITECTURE: the real NVRTC compiles for all, not just one
   bool float8_algorithms = true;  // whether cuBLASLt finds any

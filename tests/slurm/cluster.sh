@@ -2,7 +2,8 @@
 # A SLURM cluster of two nodes on this machine, for tests. Needs root.
 #
 # Each node has its own network, host name, mounts and processes, so nothing listens on the machine's network and
-# stopping leaves nothing behind. One link between the nodes carries SLURM, and another, data0, carries MPI.
+# stopping leaves nothing behind. One link between the nodes carries SLURM, and MPI may use it or another, data0.
+# Both nodes have Docker's bridge, with the same address.
 set -euo pipefail
 
 usage() {
@@ -33,7 +34,7 @@ keeper_of() {
 on() {
   local pid
   pid=$(keeper_of "$1") || die "$1 is not running"
-  SLURM_CONF=$folder/slurm.conf OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=data0 \
+  SLURM_CONF=$folder/slurm.conf OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp \
     nsenter --target "$pid" --net --uts --mount --pid="/proc/$pid/ns/pid_for_children" env -C "$PWD" "${@:2}"
 }
 
@@ -116,6 +117,10 @@ start() {
   link control0 192.0.2
   link data0 198.51.100
   for node in node1 node2; do
+    on "$node" ip link add docker0 type veth peer name container0
+    on "$node" ip address add 172.17.0.1/16 dev docker0
+    on "$node" ip link set docker0 up
+    on "$node" ip link set container0 up
     on "$node" munged --force --key-file="$folder/munge.key" --socket=/run/munge.socket --pid-file=/run/munge.pid \
       --seed-file=/run/munge.seed --log-file="$folder/$node/munged.log" 2>>"$folder/$node/node.log"
   done

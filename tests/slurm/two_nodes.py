@@ -155,7 +155,8 @@ def test_a_launch_that_fails_is_a_crash_whatever_srun_says(cluster, workspace):
 
 def test_a_cut_link_ends_in_a_timeout_and_its_restart_fails_too(cluster, workspace):
     timeouts = ("--comm.train_timeout_seconds=5", "--comm.init_timeout_seconds=15")
-    job = Job(cluster, workspace, TWO_RANKS, "--training.steps=1000000", *timeouts, MAX_RESTARTS=1)
+    variables = {"MAX_RESTARTS": 1, "OMPI_MCA_btl_tcp_if_include": "data0"}
+    job = Job(cluster, workspace, TWO_RANKS, "--training.steps=1000000", *timeouts, **variables)
     job.train_a_little()
     cluster.run("ip", "link", "set", "data0", "down", node="node2")
     assert job.end().startswith("FAILED"), job.log

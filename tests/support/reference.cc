@@ -30,6 +30,7 @@ Outputs compute(const MatmulSpec& s, const KernelArguments& arguments) {
         sum.add(a[s.transpose_a ? p * s.m + i : i * s.k + p] * b[s.transpose_b ? j * s.k + p : p * s.n + j]);
       }
       out[i * s.n + j].add(sum, factor(2, i) * factor(3, j));
+      if (s.has_addend) out[i * s.n + j].add(arguments.inputs.back().get(i * s.n + j));
     }
   }
   return {out};

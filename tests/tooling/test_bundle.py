@@ -24,7 +24,7 @@ echo '{"step": 1, "loss": '$loss', "grad_norm": 1, "lr": 1}' >"$folder/metrics.j
 def report_of(bundle, *options):
     folder = bundle.parent / "report"
     variables = {"PYTHON": "false", "XDG_CACHE_HOME": bundle.parent / "cache"}
-    result = run(bundle / "gpu_report.sh", "--tiny", "--cpu", "--seconds=2000", *options, folder, **variables)
+    result = run(bundle / "gpu_report.sh", "--tiny", "--cpu", "--seconds=8000", *options, folder, **variables)
     assert (folder / "report.txt").read_text() == result.stdout, result.stderr
     return result
 
@@ -39,8 +39,9 @@ def test_the_bundle_runs_on_its_own_libraries_and_reports_failures(tmp_path):
     sound = report_of(bundle)
     assert sound.returncode == 0, sound.stdout
     assert re.search(rf"MPI +Open MPI \S+ +{re.escape(str(bundle))}/lib/", sound.stdout)
-    assert len(re.findall(r"^ok +\S+ +loss within", sound.stdout, re.MULTILINE)) == 12
-    assert len(re.findall(r"^(1B|8B-8-blocks) +\w+ +\d+ +[\d.]+$", sound.stdout, re.MULTILINE)) == 6
+    assert len(re.findall(r"^ok +\S+ +loss within", sound.stdout, re.MULTILINE)) == 16
+    assert len(re.findall(r"^[18]B\S* +\S+ +\d+ +[\d.]+$", sound.stdout, re.MULTILINE)) == 8 + 4 + 5
+    assert sound.stdout.count("ms per block and sequence") == 2
     assert sound.stdout.count("Time per kernel class") == 4
 
     (bundle / "bin" / "titan").write_text(BROKEN_TITAN)

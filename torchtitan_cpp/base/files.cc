@@ -71,16 +71,33 @@ void create_folder(const std::string& path) {
   if (error) refuse("cannot create the folder {}: {}", path, error.message());
 }
 
-void write_file_atomically(const std::string& path, std::string_view content) {
+namespace {
+
+void publish(const std::string& path, std::string_view content, bool replaces) {
   std::random_device random;
   const std::string draft = fmt::format("{}.{:08x}{:08x}.tmp", path, random(), random());
   try {
     write_and_sync(draft, content);
-    if (rename(draft.c_str(), path.c_str()) != 0) fail("cannot create {}: {}", path, last_error());
+    // A file system without hard links gets the rename.
+    if (!replaces && (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST)) {
+      unlink(draft.c_str());
+    } else if (rename(draft.c_str(), path.c_str()) != 0) {
+      fail("cannot create {}: {}", path, last_error());
+    }
   } catch (const Error&) {
     unlink(draft.c_str());
     throw;
   }
+}
+
+}  // namespace
+
+void write_file_atomically(const std::string& path, std::string_view content) {
+  publish(path, content, true);
+}
+
+void write_file_unless_present(const std::string& path, std::string_view content) {
+  publish(path, content, false);
 }
 
 MappedFile::MappedFile(const std::string& path) {

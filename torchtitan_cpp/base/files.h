@@ -19,6 +19,9 @@ void create_folder(const std::string& path);
 // write the same path.
 void write_file_atomically(const std::string& path, std::string_view content);
 
+// The same, but a file that is already there stays. Replacing one can fail its readers on other NFS clients.
+void write_file_unless_present(const std::string& path, std::string_view content);
+
 // A read-only mapping of a whole file.
 class MappedFile {
  public:

@@ -97,6 +97,8 @@ JobConfig Checkpoint::config() const {
   if (index_.version == 1) {
     config.training.dataset_split = "all";
     config.training.special_tokens = false;
+    config.compile.fold_adds = false;
+    config.parallelism.fsdp_reduce_embedding_once = false;
   }
   return config;
 }

@@ -88,7 +88,7 @@ int plan_job(JobConfig config, int ranks, int ranks_per_node, const DeviceOpener
   const LlamaArgs model = planned_llama_args(config);
   std::unique_ptr<Device> device;
   if (config.memory_estimation.disable_fake_mode) {
-    device = open_device(config.job.device, {.deterministic = config.debug.deterministic,
+    device = open_device(config.job.device, {.deterministic = config.debug.is_deterministic(),
                                              .emulate_float8 = config.float8.emulate});
     config.job.device = device->info().kind == DeviceKind::kCpu ? "cpu" : "cuda";
   }

@@ -113,6 +113,9 @@ class BodyWriter {
         const Matrix& input = program_.inputs[instruction.input];
         out_.line("const float v{} = load_one<{}>(in{}, {});", index, name_of(input.dtype), instruction.input,
                   row_start(input, program_.rows));
+      } else if (instruction.opcode == Opcode::kRowSum) {
+        out_.line("const float v{0} = across_lanes<{1}>(reduce{0}.shifted_by({2}));", index, layout_.lanes,
+                  value(exponential_sum(program_, index).shift));
       } else if (instruction.opcode != Opcode::kConstant) {
         out_.line("const float v{} = {};", index, expression(index));
       }
@@ -149,6 +152,7 @@ class BodyWriter {
     for (const int index : pass.reductions) {
       out_.line("{} reduce{};", reducer_of(reduction_of(program_.instructions[index].opcode)), index);
     }
+    for (const int index : pass.exponential_sums) out_.line("ExponentialSum reduce{};", index);
     if (!layout_.resident) {
       out_.open("TITAN_NO_UNROLL for (Index first = 0; first < {}; first += {})", layout_.chunks,
                 layout_.batch);
@@ -165,6 +169,8 @@ class BodyWriter {
       out_.line("if (col_inside) reduce{}.add(fold<{}>(v{}));", index,
                 reducer_of(reduction_of(instruction.opcode)), instruction.operands[0]);
     }
+    for (const int index : pass.exponential_sums)
+      out_.line("if (col_inside) reduce{}.add(v{});", index, exponential_sum(program_, index).terms);
     for (const int index : pass.outputs) write_output(index);
     out_.close();
     if (!layout_.resident) out_.close();

@@ -379,6 +379,20 @@ TITAN_DEVICE float fold(Floats x) {
   }
 }
 
+// A thread's sum of exp(x - shift), kept against the largest x so far. That starts finite, so that a term of
+// -infinity adds zero.
+struct ExponentialSum {
+  float largest = -3e38F;
+  double sum = 0;
+
+  TITAN_DEVICE void add(Floats x) {
+    const float top = max(largest, fold<Max>(x));
+    sum = sum * exp(largest - top) + fold<Sum>(exp(x - top));
+    largest = top;
+  }
+  TITAN_DEVICE Sum shifted_by(float shift) const { return {sum == 0 ? 0 : sum * exp(largest - shift)}; }
+};
+
 // Over each group of kLanes adjacent threads, all of which get the result. The whole block takes part.
 template <int kLanes, typename Reducer>
 TITAN_DEVICE float across_lanes(Reducer reducer) {

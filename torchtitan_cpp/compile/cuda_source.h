@@ -28,6 +28,10 @@ struct CudaSource {
   int64_t workspace_bytes = 0;       // with undefined content
 };
 
+// What the program's launches read and write. A row that registers do not hold counts once for each pass over
+// it; an input that rows share stays in the cache, and counts once.
+int64_t cuda_bytes_moved(const RowProgram& program);
+
 // `name` is an identifier that the entries' names start with.
 CudaSource generate_cuda_source(const RowProgram& program, const std::string& name);
 

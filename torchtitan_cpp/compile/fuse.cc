@@ -4,8 +4,8 @@
 #include <map>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/compile/split_rows.h"
 #include "torchtitan_cpp/graph/rewrite.h"
-#include "torchtitan_cpp/graph/row_builder.h"
 
 namespace titan {
 namespace {
@@ -84,20 +84,11 @@ bool is_read_elsewhere(const Graph& graph, int value, const Node& except) {
 void inline_node(const Graph& graph, const Node& node, const Node& last, RowBuilder& builder,
                  std::map<int, Expr>& known, std::vector<int>& stored) {
   const RowProgram& program = program_of(node);
-  std::vector<Expr> results;
-  for (const Instruction& instruction : program.instructions) {
-    if (instruction.opcode == Opcode::kLoad) {
-      results.push_back(known.at(node.inputs[instruction.input]));
-    } else if (instruction.opcode == Opcode::kConstant) {
-      results.push_back(builder.constant(instruction.constant));
-    } else {
-      std::vector<Expr> operands;
-      operands.reserve(instruction.operands.size());
-      for (int i = 0; i < operand_count(instruction.opcode); ++i)
-        operands.push_back(results[instruction.operands.at(i)]);
-      results.push_back(RowBuilder::apply(instruction.opcode, operands, instruction.dtype));
-    }
-  }
+  const std::vector<Expr> results = replay_rows(program, builder, [&](int index) {
+    const Instruction& instruction = program.instructions[index];
+    return instruction.opcode == Opcode::kLoad ? std::optional(known.at(node.inputs[instruction.input]))
+                                               : std::nullopt;
+  });
   for (size_t i = 0; i < program.outputs.size(); ++i) {
     const RowOutput& output = program.outputs[i];
     known.emplace(node.outputs[i], round_to(output.dtype, results[output.value]));
@@ -129,23 +120,82 @@ Node merge(const Graph& graph, const Node& first, const Node& second) {
   return merged;
 }
 
+bool has_too_many_arguments(const Node& node) {
+  return node.inputs.size() + node.outputs.size() > kMaxArguments;
+}
+
 // Merges node `second` into the nearest earlier node that takes it.
 bool merge_upwards(Graph& graph, size_t second) {
   const Node& b = graph.nodes[second];
   if (kernel_as<RowProgram>(b.work) == nullptr) return false;
-  for (size_t first = second; first-- > 0;) {
-    const Node& a = graph.nodes[first];
-    if (a.phase != b.phase) break;
-    if (kernel_as<RowProgram>(a.work) == nullptr || !worth_merging(a, b) || has_detour(graph, first, second))
-      continue;
-    Node merged = merge(graph, a, b);
-    if (merged.inputs.size() + merged.outputs.size() > kMaxArguments) continue;
-    graph.nodes[first] = std::move(merged);
-    graph.nodes.erase(graph.nodes.begin() + static_cast<int64_t>(second));
-    sort_nodes(graph);
-    return true;
+  // One that feeds it comes before one that only reads the same: the loss's total reads what its gradient
+  // does, but would keep that out of the kernel that has the logits.
+  for (const bool feeds : {true, false}) {
+    for (size_t first = second; first-- > 0 && graph.nodes[first].phase == b.phase;) {
+      const Node& a = graph.nodes[first];
+      if (kernel_as<RowProgram>(a.work) == nullptr ||
+          feeds != (std::ranges::find_first_of(b.inputs, a.outputs) != b.inputs.end()) ||
+          !worth_merging(a, b) || has_detour(graph, first, second)) {
+        continue;
+      }
+      Node merged = merge(graph, a, b);
+      if (has_too_many_arguments(merged)) continue;
+      graph.nodes[first] = std::move(merged);
+      graph.nodes.erase(graph.nodes.begin() + static_cast<int64_t>(second));
+      sort_nodes(graph);
+      return true;
+    }
   }
   return false;
+}
+
+int64_t argument_bytes(const Graph& graph, const Node& node) {
+  int64_t bytes = 0;
+  for (const int value : node.inputs) bytes += graph.types[value].shape.bytes();
+  for (const int value : node.outputs) bytes += graph.types[value].shape.bytes();
+  return bytes;
+}
+
+// Where two nodes cannot be one, the second may still compute an output of the first itself, if that moves
+// fewer bytes than storing it. A cast must wait for the amax of a norm's result, but can normalise again.
+void compute_in_reader(Graph& graph, Node& first, size_t output) {
+  const int value = first.outputs[output];
+  const auto reader =
+      std::ranges::find_if(graph.nodes, [&](const Node& node) { return contains(node.inputs, value); });
+  if (reader == graph.nodes.end() || reader->phase != first.phase ||
+      kernel_as<RowProgram>(reader->work) == nullptr || is_read_elsewhere(graph, value, *reader)) {
+    return;
+  }
+  const std::optional<RowSplit> split = split_off_output(program_of(first), output);
+  if (!split) return;
+
+  const size_t known_values = graph.types.size();
+  Node head = first;
+  head.work = KernelSpec(split->head);
+  std::erase(head.outputs, value);
+  std::vector<int> available = first.inputs;
+  while (head.outputs.size() < split->head.outputs.size()) {
+    available.push_back(static_cast<int>(graph.types.size()));
+    graph.types.push_back({split->head.shape_of(split->head.outputs[head.outputs.size()])});
+    head.outputs.push_back(available.back());
+  }
+  Node tail = first;
+  tail.work = KernelSpec(split->tail);
+  tail.outputs = {value};
+  tail.inputs.clear();
+  for (const int input : split->tail_inputs) tail.inputs.push_back(available[input]);
+
+  if (worth_merging(tail, *reader)) {
+    Node merged = merge(graph, tail, *reader);
+    if (!has_too_many_arguments(head) && !has_too_many_arguments(merged) &&
+        argument_bytes(graph, head) + argument_bytes(graph, merged) <
+            argument_bytes(graph, first) + argument_bytes(graph, *reader)) {
+      first = std::move(head);
+      *reader = std::move(merged);
+      return;
+    }
+  }
+  graph.types.resize(known_values);
 }
 
 }  // namespace
@@ -158,6 +208,10 @@ void fuse(Graph& graph) {
     for (size_t i = 0; i < graph.nodes.size(); ++i) {
       while (i < graph.nodes.size() && merge_upwards(graph, i)) changed = true;
     }
+  }
+  for (Node& node : graph.nodes) {
+    if (kernel_as<RowProgram>(node.work) == nullptr) continue;
+    for (size_t output = node.outputs.size(); output-- > 0;) compute_in_reader(graph, node, output);
   }
 }
 

@@ -15,7 +15,7 @@
 namespace titan {
 namespace {
 
-// Only saves duplicate work: entries appear by rename, so a file system without locks is still safe.
+// Only saves duplicate work: entries appear whole, so a file system without locks is still safe.
 class BestEffortLock {
  public:
   explicit BestEffortLock(const std::string& path)
@@ -70,8 +70,11 @@ std::string KernelCache::find_or_build(std::string_view key, std::string_view ex
   if (!path.empty()) return path;
   const std::string content = build();
   path = entry_path(stem, checksum_of(content), extension);
-  write_file_atomically(path, content);
-  write_file_atomically(stem + ".index", checksum_of(content));
+  write_file_unless_present(path, content);
+  write_file_unless_present(stem + ".index", checksum_of(content));
+  // Another host may be reading them, so only what is damaged is replaced.
+  if (read_file(path) != content) write_file_atomically(path, content);
+  if (find_intact(stem, extension).empty()) write_file_atomically(stem + ".index", checksum_of(content));
   return path;
 }
 

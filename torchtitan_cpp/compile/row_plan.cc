@@ -28,11 +28,21 @@ std::vector<bool> needed_for(const RowProgram& program, std::span<const int> out
   return needed;
 }
 
+bool is_exponential_sum(const RowProgram& program, int instruction) {
+  const std::vector<Instruction>& all = program.instructions;
+  for (const Opcode opcode : {Opcode::kRowSum, Opcode::kExp}) {
+    if (all[instruction].opcode != opcode) return false;
+    instruction = all[instruction].operands[0];
+  }
+  return all[instruction].opcode == Opcode::kSubtract && !all[all[instruction].operands[1]].extent.cols;
+}
+
 // Collects what the pass's reductions and outputs need.
 void fill_body(const RowProgram& program, RowPass& pass) {
   const std::vector<Instruction>& all = program.instructions;
   std::vector<bool> needed(all.size());
   for (const int reduction : pass.reductions) needed[all[reduction].operands[0]] = true;
+  for (const int sum : pass.exponential_sums) needed[exponential_sum(program, sum).terms] = true;
   for (const int output : pass.outputs) needed[program.outputs[output].value] = true;
   for (size_t i = all.size(); i-- > 0;) {
     if (!needed[i] || !all[i].extent.cols) continue;
@@ -43,15 +53,7 @@ void fill_body(const RowProgram& program, RowPass& pass) {
   }
 }
 
-}  // namespace
-
-RowPlan plan_rows(const RowProgram& program) {
-  std::vector<int> outputs(program.outputs.size());
-  std::iota(outputs.begin(), outputs.end(), 0);
-  return plan_rows(program, outputs);
-}
-
-RowPlan plan_rows(const RowProgram& program, std::span<const int> outputs) {
+RowPlan make_plan(const RowProgram& program, std::span<const int> outputs, bool runs_sums) {
   check(!program.has_row_reduction() || !has_output(program, OutputKind::kTransposed),
         "a program with a row reduction cannot store transposed");
   RowPlan plan{.program = program};
@@ -67,6 +69,13 @@ RowPlan plan_rows(const RowProgram& program, std::span<const int> outputs) {
     if (!needed[i]) continue;
     const Instruction& instruction = program.instructions[i];
     size_t& before = passes_before[i];
+    if (runs_sums && is_exponential_sum(program, i)) {
+      const auto [terms, shift] = exponential_sum(program, i);
+      pass(passes_before[terms]).exponential_sums.push_back(i);
+      before = std::max(passes_before[terms] + 1, passes_before[shift]);
+      pass(before - 1).after.push_back(i);
+      continue;
+    }
     for (const int operand : operands_of(instruction)) before = std::max(before, passes_before.at(operand));
     if (is_row_reduction(instruction.opcode)) {
       pass(before++).reductions.push_back(i);
@@ -81,6 +90,24 @@ RowPlan plan_rows(const RowProgram& program, std::span<const int> outputs) {
   }
   for (RowPass& each : plan.passes) fill_body(plan.program, each);
   return plan;
+}
+
+}  // namespace
+
+ExponentialSum exponential_sum(const RowProgram& program, int instruction) {
+  const std::vector<Instruction>& all = program.instructions;
+  const Instruction& difference = all.at(all.at(all.at(instruction).operands[0]).operands[0]);
+  return {difference.operands[0], difference.operands[1]};
+}
+
+RowPlan plan_rows(const RowProgram& program) {
+  std::vector<int> outputs(program.outputs.size());
+  std::iota(outputs.begin(), outputs.end(), 0);
+  return make_plan(program, outputs, false);
+}
+
+RowPlan plan_fewest_passes(const RowProgram& program, std::span<const int> outputs) {
+  return make_plan(program, outputs, true);
 }
 
 OutputKind kind_of(const RowOutput& output) {

@@ -15,9 +15,10 @@ namespace titan {
 struct RowPass {
   std::vector<int> body;      // instructions that vary by column; those of earlier passes are computed again
   std::vector<int> uniforms;  // the uniform instructions that `body` reads
-  std::vector<int> reductions;  // row reductions of values in `body`
-  std::vector<int> outputs;     // the outputs of values in `body`
-  std::vector<int> after;       // uniform instructions that waited for `reductions`
+  std::vector<int> reductions;        // row reductions of values in `body`
+  std::vector<int> exponential_sums;  // see ExponentialSum; each is finished in some pass's `after`
+  std::vector<int> outputs;           // the outputs of values in `body`
+  std::vector<int> after;             // uniform instructions that waited for `reductions`
 };
 
 struct RowPlan {
@@ -26,13 +27,26 @@ struct RowPlan {
   std::vector<RowPass> passes;
   std::vector<int> uniform_outputs;  // can be written after the last pass
 
-  bool reduces_rows() const { return !passes.empty() && !passes.front().reductions.empty(); }
+  bool reduces_rows() const {
+    return !passes.empty() && passes.front().reductions.size() + passes.front().exponential_sums.size() > 0;
+  }
 };
 
+// row_sum(exp(terms - shift)), where the shift is uniform. It can be taken against a running maximum before
+// the shift is known, which saves a softmax one pass over the row.
+struct ExponentialSum {
+  int terms = -1;
+  int shift = -1;
+};
+
+// For one of RowPass::exponential_sums.
+ExponentialSum exponential_sum(const RowProgram& program, int instruction);
+
+// For a CPU, whose cache holds the row. It has no exponential_sums.
 RowPlan plan_rows(const RowProgram& program);
 
-// Leaves out what only the other outputs need.
-RowPlan plan_rows(const RowProgram& program, std::span<const int> outputs);
+// For a GPU, where a pass over a long row reads it again. Leaves out what only the other outputs need.
+RowPlan plan_fewest_passes(const RowProgram& program, std::span<const int> outputs);
 
 // What becomes of an output's value.
 enum class OutputKind : uint8_t {

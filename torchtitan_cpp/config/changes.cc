@@ -74,8 +74,10 @@ void keep_saved_defaults(JobConfig& config, const JobConfig& saved) {
     option.set(value);
   };
   for (const std::string& name : std::set(config.set_by_dialect)) keep(name);
-  for (const char* name : {"lr_scheduler.warmup_formula", "model.rope_scaling", "training.special_tokens"})
+  for (const char* name : {"lr_scheduler.warmup_formula", "model.rope_scaling", "training.special_tokens",
+                           "compile.fold_adds", "parallelism.fsdp_reduce_embedding_once"}) {
     keep(name);
+  }
   const JobConfig::Training& training = config.training;
   const bool has_same_data = training.dataset_path == saved.training.dataset_path &&
                              training.dataset_mixture == saved.training.dataset_mixture;

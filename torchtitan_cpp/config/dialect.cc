@@ -78,9 +78,11 @@ List describe_dialect(const JobConfig& config) {
   const auto names_output = [](const std::string& filter) {
     return std::string_view("output").find(filter) != std::string_view::npos;
   };
-  if (config.float8.enable_float8_linear && std::ranges::none_of(config.float8.filter_fqns, names_output)) {
-    notes.push_back(
-        subject + ", which runs the output layer in float8 unless filter_fqns names it; this run never does");
+  if (config.float8.enable_float8_linear && !config.float8.include_output &&
+      std::ranges::none_of(config.float8.filter_fqns, names_output)) {
+    notes.push_back(subject +
+                    ", which runs the output layer in float8 unless filter_fqns names it; to match it, set "
+                    "float8.include_output");
   }
   return notes;
 }

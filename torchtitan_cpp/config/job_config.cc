@@ -108,6 +108,8 @@ void apply_implications(JobConfig& config) {
       (flavor.find("_flex") != std::string::npos || flavor.find("_varlen") != std::string::npos)) {
     config.training.document_masking = true;
   }
+  if (!given("activation_checkpoint.mode") && given("activation_checkpoint.selective_ac_option"))
+    config.activation_checkpoint.mode = "selective";
   if (!given("validation.seq_len")) config.validation.seq_len = config.training.seq_len;
   JobConfig::Checkpoint& checkpoint = config.checkpoint;
   if (!checkpoint.enable_checkpoint.has_value()) {

@@ -92,7 +92,7 @@ struct JobConfig {
     int64_t warmup_steps = 200;
     double max_norm = 1.0;                           // positive; infinity turns clipping off
     std::string mixed_precision_param = "bfloat16";  // bfloat16, float32
-    std::string mixed_precision_reduce = "float32";  // float32
+    std::string mixed_precision_reduce = "float32";  // float32, bfloat16
     std::string dtype = "float32";                   // float32, bfloat16
     bool compile = false;
     int64_t loss_chunk_tokens = 0;  // 0: automatic
@@ -109,6 +109,7 @@ struct JobConfig {
     int64_t data_parallel_replicate_degree = 1;  // likewise; never both
     bool fsdp_prefetch = true;
     std::string fsdp_reshard_after_forward = "default";  // default, always, never
+    std::optional<bool> fsdp_reduce_embedding_once;
     int64_t tensor_parallel_degree = 1;
     bool enable_loss_parallel = true;
     bool enable_async_tensor_parallel = false;
@@ -132,7 +133,7 @@ struct JobConfig {
   } parallelism;
 
   struct ActivationCheckpoint {
-    std::string mode = "selective";         // none, full, selective, memory_budget
+    std::string mode = "auto";              // auto, none, full, selective, memory_budget
     std::string selective_ac_option = "2";  // "op", or a positive number in decimal
     std::vector<std::string> per_op_sac_force_recompute_mm_shapes_by_fqns = {"moe.router.gate"};
     bool early_stop = false;
@@ -141,6 +142,8 @@ struct JobConfig {
     bool preserve_rng_state = true;
     std::string determinism_check = "default";
     bool debug = false;
+
+    bool is_fitted() const { return mode == "auto" || mode == "memory_budget"; }
   } activation_checkpoint;
 
   struct Compile {
@@ -149,12 +152,14 @@ struct JobConfig {
     std::string cache_dir;
     bool dump_source = false;
     bool fall_back = false;
+    bool fold_adds = true;
   } compile;
 
   struct Float8 {
     bool enable_float8_linear = false;
-    bool enable_fsdp_float8_all_gather = false;
-    bool precompute_float8_dynamic_scale_for_fsdp = false;
+    bool include_output = false;
+    std::optional<bool> enable_fsdp_float8_all_gather;
+    std::optional<bool> precompute_float8_dynamic_scale_for_fsdp;
     std::string recipe_name = "tensorwise";      // tensorwise, rowwise, rowwise_with_gw_hp
     std::string scaling_type_input = "dynamic";  // dynamic, delayed; so are the next two
     std::string scaling_type_weight = "dynamic";
@@ -162,6 +167,9 @@ struct JobConfig {
     std::vector<std::string> filter_fqns;
     bool emulate = false;
     bool force_recompute_fp8_weight_in_bwd = false;
+
+    bool gathers_bytes() const { return enable_fsdp_float8_all_gather.value_or(recipe_name == "tensorwise"); }
+    bool precomputes_scales() const { return precompute_float8_dynamic_scale_for_fsdp.value_or(true); }
   } float8;
 
   struct Mx {
@@ -250,12 +258,26 @@ struct JobConfig {
     bool deterministic_warn_only = false;
     bool dump_programs = false;
     bool check_kernel_access = false;
+
+    bool is_deterministic() const { return deterministic || check_kernel_access; }
   } debug;
 
   struct Experimental {
     std::string custom_import;
     bool torch_spmd = false;
   } experimental;
+
+  // Not options: how fit_to_memory() spends the devices' memory, where the options leave that open.
+  struct MemoryUse {
+    // Up to the number of blocks, so many are recomputed by operation. Each one beyond that makes one of them
+    // recomputed in full.
+    int64_t recomputation = 0;
+    bool keep_weights = false;
+    bool keep_transposes = false;
+    bool keep_embedding_gradient = true;
+
+    auto operator<=>(const MemoryUse&) const = default;
+  } memory_use;
 
   // The keys that were given, as they were spelled.
   std::vector<std::string> file_keys;

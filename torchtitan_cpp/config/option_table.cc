@@ -149,8 +149,8 @@ void add_training(Table& table, JobConfig& c) {
      kPositiveOrInfinite},
     {MEMBER(training.mixed_precision_param), kWorks,
      "The type of weights and activations in forward and backward, under every layout.", one_of("bfloat16 float32")},
-    {MEMBER(training.mixed_precision_reduce), kWorks, "The type in which data-parallel gradients are summed.",
-     one_of("float32")},
+    {MEMBER(training.mixed_precision_reduce), kWorks, "The type in which data-parallel gradients travel. Each "
+     "rank adds them to its shards in float32.", one_of("float32 bfloat16")},
     {MEMBER(training.dtype), kRefused, "The master weights and the optimizer state are always float32.",
      one_of("float32 bfloat16")},
     {MEMBER(training.compile), kWorks, "Fuse each block into generated kernels.", kAny, "compile.enable"},
@@ -180,8 +180,10 @@ void add_parallelism(Table& table, JobConfig& c) {
      "training.data_parallel_replicate_degree"},
     {MEMBER(parallelism.fsdp_prefetch), kWorks, "Gather the next block's weights while this one computes."},
     {MEMBER(parallelism.fsdp_reshard_after_forward), kWorks,
-     "Whether gathered weights are freed between forward and backward.", one_of("default always never"),
-     "training.fsdp_reshard_after_forward"},
+     "Whether gathered weights are freed after each pass. never gathers them once a step, and so does default where "
+     "memory allows.", one_of("default always never"), "training.fsdp_reshard_after_forward"},
+    {MEMBER(parallelism.fsdp_reduce_embedding_once), kWorks, "Under accumulation, keep the embedding's whole gradient "
+     "and reduce it once a step. Unset: yes, unless the job fits in no other way."},
     {MEMBER(parallelism.tensor_parallel_degree), kWorks, "Ranks that split each layer.", kCount,
      "training.tensor_parallel_degree training.sequence_parallel_degree"},
     {MEMBER(parallelism.context_parallel_degree), kWorks, "Ranks that split each sequence.", kCount,
@@ -233,15 +235,16 @@ void add_parallelism(Table& table, JobConfig& c) {
 void add_activation_checkpoint(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(activation_checkpoint.mode), kWorks,
-     "What the backward pass recomputes instead of keeping; memory_budget is refused.",
-     one_of("none full selective memory_budget")},
+     "What the backward pass recomputes instead of keeping. auto is the least that fits the device. Giving "
+     "selective_ac_option alone means selective.", one_of("auto none full selective memory_budget")},
     {MEMBER(activation_checkpoint.selective_ac_option), kWorks,
      "In selective mode: op decides operation by operation, and a number N recomputes every Nth block.", kOpOrCount},
     {MEMBER(activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns), kWorks, "Under op, always "
      "recompute the linear layers whose names contain one of these, and those of the same shape in their block."},
-    {MEMBER(activation_checkpoint.memory_budget), kNoEffect, "It tunes the unsupported memory_budget mode.", kFraction},
+    {MEMBER(activation_checkpoint.memory_budget), kWorks, "In memory_budget mode: the activation memory to use, from "
+     "0, that of full, to 1, that of none.", kFraction},
     {MEMBER(activation_checkpoint.visualize_memory_budget_pareto), kNoEffect,
-     "It draws a chart for the unsupported memory_budget mode."},
+     "titan plan shows the memory and time of any budget."},
     {MEMBER(activation_checkpoint.early_stop), kNoEffect, "Only what the backward pass needs is recomputed."},
     {MEMBER(activation_checkpoint.preserve_rng_state), kNoEffect, "A step draws no random numbers."},
     {MEMBER(activation_checkpoint.determinism_check), kNoEffect, "Recomputed values are always bit-identical."},
@@ -261,6 +264,8 @@ void add_compile(Table& table, JobConfig& c) {
   });
   table.add({
     {MEMBER(compile.cache_dir), kWorks, "The cache of generated kernels. Empty: under XDG_CACHE_HOME.", kPath},
+    {MEMBER(compile.fold_adds), kWorks, "Add residuals and gradients inside the matmul that makes a term, which "
+     "rounds once less. It applies to eager jobs too."},
   });
 }
 
@@ -270,10 +275,12 @@ void add_float8(Table& table, JobConfig& c) {
      "training.enable_float8_linear training.enable_fp8_linear"},
   });
   table.add_under("float8.enable_float8_linear", {
-    {MEMBER(float8.enable_fsdp_float8_all_gather), kWorks, "Gather weights as one byte each.", kAny,
+    {MEMBER(float8.include_output), kWorks, "Run the output layer in float8 too, at some risk to the model's quality."},
+    {MEMBER(float8.enable_fsdp_float8_all_gather), kWorks,
+     "Gather weights as one byte each. Unset: yes, with tensorwise scaling.", kAny,
      "training.enable_fsdp_float8_all_gather training.enable_fsdp_fp8_all_gather"},
     {MEMBER(float8.precompute_float8_dynamic_scale_for_fsdp), kWorks,
-     "Make all weight scales with one all-reduce after each step.", kAny,
+     "Make all weight scales with one all-reduce after each step. Unset: yes.", kAny,
      "training.precompute_float8_dynamic_scale_for_fsdp"},
     {MEMBER(float8.recipe_name), kWorks, "One scale per tensor, or per row.",
      one_of("tensorwise rowwise rowwise_with_gw_hp")},

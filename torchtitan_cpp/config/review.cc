@@ -47,9 +47,11 @@ void note_unknown_keys(const JobConfig& config, List& notes) {
 // Options whose fate depends on the value of another.
 void review_combinations(const JobConfig& config, List& notes, List& refusals) {
   const auto& recompute = config.activation_checkpoint;
-  if (recompute.mode == "memory_budget") {
-    refusals.emplace_back(
-        "activation_checkpoint.mode = \"memory_budget\" is not supported; use selective or full");
+  if (recompute.mode != "memory_budget" &&
+      recompute.memory_budget != JobConfig::ActivationCheckpoint().memory_budget) {
+    notes.push_back(fmt::format(
+        "no effect while activation_checkpoint.mode = \"{}\": activation_checkpoint.memory_budget",
+        recompute.mode));
   }
   if (recompute.mode != "selective" &&
       recompute.selective_ac_option != JobConfig::ActivationCheckpoint().selective_ac_option) {
@@ -57,7 +59,7 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
         "no effect while activation_checkpoint.mode = \"{}\": activation_checkpoint.selective_ac_option",
         recompute.mode));
   }
-  if ((recompute.mode != "selective" || recompute.selective_ac_option != "op") &&
+  if (!recompute.is_fitted() && (recompute.mode != "selective" || recompute.selective_ac_option != "op") &&
       recompute.per_op_sac_force_recompute_mm_shapes_by_fqns !=
           JobConfig::ActivationCheckpoint().per_op_sac_force_recompute_mm_shapes_by_fqns) {
     notes.emplace_back(
@@ -73,8 +75,7 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
         "parallelism.context_parallel_load_balancer = \"ptrr\" is not supported; headtail is used, which "
         "gives the same loss");
   }
-  if (config.float8.precompute_float8_dynamic_scale_for_fsdp &&
-      !config.float8.enable_fsdp_float8_all_gather) {
+  if (config.float8.precompute_float8_dynamic_scale_for_fsdp == true && !config.float8.gathers_bytes()) {
     notes.emplace_back(
         "no effect while float8.enable_fsdp_float8_all_gather = false: "
         "float8.precompute_float8_dynamic_scale_for_fsdp");

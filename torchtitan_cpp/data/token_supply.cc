@@ -12,6 +12,11 @@ namespace {
 constexpr int kMostThreadsPerFile = 16;  // one thread at a time reads, so more would wait
 constexpr int64_t kMostTokensKept = int64_t{1} << 23;
 
+// A rank that is bound to a NUMA node already sees only that node's cores, so those are not divided again.
+int cores_per_rank(int local_ranks) {
+  return std::min(usable_cores(), static_cast<int>(std::thread::hardware_concurrency()) / local_ranks);
+}
+
 }  // namespace
 
 TokenSupply::TokenSupply(TokenOptions options, const Tokenizer& tokenizer, int local_ranks)
@@ -65,7 +70,7 @@ std::shared_ptr<const TokenFile> TokenSupply::open(const Dataset& dataset, const
 }
 
 void TokenSupply::work_ahead(const std::stop_token& stop) {
-  const TokenCache::Work work{std::clamp(usable_cores() / local_ranks_, 1, kMostThreadsPerFile), stop};
+  const TokenCache::Work work{std::clamp(cores_per_rank(local_ranks_), 1, kMostThreadsPerFile), stop};
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return may_work_ahead_ && !expected_.empty(); }) &&
          !stop.stop_requested()) {

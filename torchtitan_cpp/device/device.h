@@ -31,6 +31,7 @@ struct DeviceInfo {
   int64_t available_bytes = 0;  // what this rank may allocate
   double peak_flops = 0;        // dense bfloat16; 0 when unknown
   bool has_float8 = false;      // in hardware
+  int capability = 0;           // a GPU's compute capability: 90 for 9.0
 };
 
 enum class StreamRole : uint8_t { kCompute, kCommunication };

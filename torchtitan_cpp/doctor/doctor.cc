@@ -119,6 +119,12 @@ void report_transports(const NcclLog& log, ProcessGroup& world, Report& report) 
   for (const Remark& transport : transports) {
     const std::string ranks = describe_ranks(transport.ranks);
     report.note(fmt::format("NCCL connects {} by {}", ranks, transport.text));
+    if (transport.text == "SHM") {
+      report.warn(fmt::format(
+          "NCCL goes through host memory on {}. If these GPUs have NVLink, it is not in use; each rank must "
+          "see all the GPUs of its host",
+          ranks));
+    }
     if (transport.text != "NET/Socket") continue;
     report.warn(
         fmt::format("NCCL has fallen back to TCP sockets on {}, which is many times slower than NVLink or "

@@ -86,7 +86,7 @@ class RateMeter {
   // Bytes per second. Call it first: the other rates leave out the time that memory takes.
   double measure_bandwidth() {
     const Specs specs = large_enough([](int64_t rows) { return pointwise_kernel(rows, 0); }, 65536);
-    bandwidth_ = bytes_touched(specs[0]) / seconds(specs, true, kSampleSeconds);
+    bandwidth_ = bytes_touched(specs[0], device_.info().kind) / seconds(specs, true, kSampleSeconds);
     return bandwidth_;
   }
 
@@ -99,7 +99,7 @@ class RateMeter {
     double moving = 0;
     for (const KernelSpec& spec : specs) {
       arithmetic += arithmetic_of(spec);
-      moving += bytes_touched(spec) / bandwidth_;
+      moving += bytes_touched(spec, device_.info().kind) / bandwidth_;
     }
     moving = std::min(moving, all / 2);
     const bool on_cpu = device_.info().kind == DeviceKind::kCpu;
@@ -159,6 +159,7 @@ HardwareProfile measure_profile(Device& device, ProcessGroup& world, const Compi
       .memory_bytes = least(static_cast<double>(info.available_bytes) * (on_cpu ? world.local_size() : 1)),
       .devices_per_node = least(threads * world.local_size()),
       .peak_flops = info.peak_flops,
+      .compute_capability = static_cast<double>(info.capability),
       .collective_share = on_cpu ? 1 : builtin_profile("H100")->collective_share};
 
   RateMeter meter(device, world, compile);

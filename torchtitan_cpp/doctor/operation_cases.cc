@@ -15,12 +15,12 @@ using enum DType;
 
 void add_matmul(Cases& cases, const MatmulSpec& s) {
   constexpr std::array kScalings = {"", "_tensorwise", "_rowwise"};
-  cases.push_back(
-      {fmt::format("matmul_{}x{}x{}_{}{}_{}{}_{}_{}{}{}", s.m, s.n, s.k, name_of(s.a_dtype),
-                   s.transpose_a ? "T" : "", name_of(s.b_dtype), s.transpose_b ? "T" : "",
-                   s.accumulate ? "onto" : "to", name_of(s.out_dtype),
-                   kScalings.at(static_cast<size_t>(s.scaling)), s.fast_accumulation ? "_fast" : ""),
-       s});
+  cases.push_back({fmt::format("matmul_{}x{}x{}_{}{}_{}{}_{}_{}{}{}{}", s.m, s.n, s.k, name_of(s.a_dtype),
+                               s.transpose_a ? "T" : "", name_of(s.b_dtype), s.transpose_b ? "T" : "",
+                               s.accumulate ? "onto" : "to", name_of(s.out_dtype),
+                               kScalings.at(static_cast<size_t>(s.scaling)),
+                               s.fast_accumulation ? "_fast" : "", s.has_addend ? "_plus" : ""),
+                   s});
 }
 
 void add_matmul_outputs(Cases& cases, MatmulSpec spec) {
@@ -47,7 +47,18 @@ void add_matmuls(Cases& cases, int64_t m, int64_t n, int64_t k) {
       add_matmul_outputs(cases, {m, n, k, a, b, kFloat32, false, true, scaling});
     }
     add_matmul(cases, {m, n, k, kFloat8E4M3, kFloat8E4M3, kBFloat16, false, true, scaling, true});
+    for (const bool fast : {false, true})
+      add_matmul(cases,
+                 {m, n, k, kFloat8E4M3, kFloat8E4M3, kBFloat16, false, true, scaling, fast, false, true});
   }
+  for (const DType dtype : {kFloat32, kBFloat16}) {
+    for (const bool transpose_b : {false, true})
+      add_matmul(cases, {m, n, k, dtype, dtype, dtype, false, transpose_b, MatmulScaling::kNone, false, false,
+                         true});
+  }
+  // The two gradients of a float8 linear that makes no transposed copies.
+  add_matmul(cases, {m, n, k, kFloat8E5M2, kFloat8E4M3, kBFloat16, false, false, MatmulScaling::kTensorwise});
+  add_matmul(cases, {m, n, k, kFloat8E5M2, kFloat8E4M3, kFloat32, true, false, MatmulScaling::kTensorwise});
 }
 
 void add_attentions(Cases& cases) {

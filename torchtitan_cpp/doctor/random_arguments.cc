@@ -24,7 +24,8 @@ class Generator {
 
   void operator()(const MatmulSpec& spec) {
     std::uniform_real_distribution<float> factor(0.25F, 3);
-    for (HostMatrix& factors : std::span(arguments_.inputs).subspan(2)) {
+    const size_t scales = spec.scaling == MatmulScaling::kNone ? 0 : 2;
+    for (HostMatrix& factors : std::span(arguments_.inputs).subspan(2, scales)) {
       for (int64_t i = 0; i < factors.shape.elements(); ++i) factors.set(i, factor(engine_));
     }
     if (spec.accumulate) fill_normal(arguments_.outputs[0]);

@@ -17,10 +17,15 @@ std::vector<Type> types_of(const Tensors& tensors) {
 }
 
 std::string describe(const Port& port) {
-  constexpr std::array kRoles = {"activation", "activation_gradient",
-                                 "parameter",  "parameter_gradient",
-                                 "batch",      "table",
-                                 "scale",      "amax",
+  constexpr std::array kRoles = {"activation",
+                                 "activation_gradient",
+                                 "parameter",
+                                 "transposed_parameter",
+                                 "parameter_gradient",
+                                 "batch",
+                                 "table",
+                                 "scale",
+                                 "amax",
                                  "loss"};
   return fmt::format("{} {} v{}", kRoles.at(static_cast<size_t>(port.role)), port.name, port.value);
 }

@@ -37,15 +37,16 @@ inline constexpr int kPhaseCount = 3;
 
 // What a graph's input or output is connected to.
 enum class Role : uint8_t {
-  kActivation,          // from the previous unit, or to the next
-  kActivationGradient,  // the reverse
-  kParameter,           // named within the unit
-  kParameterGradient,   // float32, under the parameter's name
-  kBatch,               // a row per token of the microbatch
-  kTable,               // a constant that all units share
-  kScale,               // a float8 scalar that is kept between steps, named within the unit
-  kAmax,                // an observation for delayed float8 scaling, named within the unit
-  kLoss,                // summed over the tokens
+  kActivation,           // from the previous unit, or to the next
+  kActivationGradient,   // the reverse
+  kParameter,            // named within the unit
+  kTransposedParameter,  // under the parameter's name
+  kParameterGradient,    // likewise; float32, unless it leaves the rank at once
+  kBatch,                // a row per token of the microbatch
+  kTable,                // a constant that all units share
+  kScale,                // a float8 scalar that is kept between steps, named within the unit
+  kAmax,                 // an observation for delayed float8 scaling, named within the unit
+  kLoss,                 // summed over the tokens
 };
 
 struct Port {

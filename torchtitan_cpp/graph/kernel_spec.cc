@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "torchtitan_cpp/base/error.h"
+
 namespace titan {
 namespace {
 
@@ -22,6 +24,8 @@ Signature signature(const MatmulSpec& s) {
     result.inputs.push_back({rowwise ? s.m : 1, 1});
     result.inputs.push_back({rowwise ? s.n : 1, 1});
   }
+  check(!s.has_addend || !s.accumulate, "a matmul with an addend cannot also accumulate");
+  if (s.has_addend) result.inputs.push_back(result.outputs[0]);
   return result;
 }
 
@@ -51,10 +55,10 @@ std::string text(const RowProgram& program) { return describe(program); }
 std::string text(const MatmulSpec& s) {
   constexpr std::array kScalings = {"", " tensorwise", " rowwise"};
   const Signature shapes = signature(s);
-  return fmt::format("matmul {} {}= {}{} {}{}{}{}", describe(shapes.outputs[0]), s.accumulate ? "+" : "",
+  return fmt::format("matmul {} {}= {}{} {}{}{}{}{}", describe(shapes.outputs[0]), s.accumulate ? "+" : "",
                      describe(shapes.inputs[0]), s.transpose_a ? "^T" : "", describe(shapes.inputs[1]),
                      s.transpose_b ? "^T" : "", kScalings.at(static_cast<size_t>(s.scaling)),
-                     s.fast_accumulation ? " fast" : "");
+                     s.fast_accumulation ? " fast" : "", s.has_addend ? " plus" : "");
 }
 
 std::string text(const AttentionSpec& s) {

@@ -17,10 +17,9 @@ enum class MatmulScaling : uint8_t { kNone, kTensorwise, kRowwise };
 
 // out[m,n] = a[m,k] b[k,n], summed in float32 and rounded once.
 //
-// Unscaled, `a` and `b` are both float32 or both bfloat16. Scaled, they are float8 (not both e5m2) and
-// contiguous along k, so `b` alone is transposed, and two float32 inputs follow them: the factors that
-// dequantise `a` and `b`. Those are scalars, or rowwise m and n values. Any sizes are valid; a backend pads
-// if its library needs that.
+// Unscaled, `a` and `b` are both float32 or both bfloat16. Scaled, they are float8 (not both e5m2), and two
+// float32 inputs follow them: the factors that dequantise `a` and `b`. Those are scalars, or rowwise m and n
+// values. Any sizes and layouts are valid; a backend copies what its library does not take.
 struct MatmulSpec {
   int64_t m = 0;
   int64_t n = 0;
@@ -33,6 +32,7 @@ struct MatmulSpec {
   MatmulScaling scaling = MatmulScaling::kNone;
   bool fast_accumulation = false;  // permits float8 tensor cores to skip promoting partial sums
   bool accumulate = false;         // adds to a float32 `out`
+  bool has_addend = false;         // or else: a last input, shaped like `out`, is added before the rounding
 
   bool operator==(const MatmulSpec&) const = default;
 };

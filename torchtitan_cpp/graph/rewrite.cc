@@ -98,6 +98,12 @@ void sort_nodes(Graph& graph, std::vector<int64_t> priority) {
   graph.nodes = std::move(sorted);
 }
 
+int64_t count_readers(const Graph& graph, int value) {
+  int64_t count = std::ranges::count(graph.outputs, value, &Port::value);
+  for (const Node& node : graph.nodes) count += std::ranges::count(node.inputs, value);
+  return count;
+}
+
 std::vector<int> producer_indices(const Graph& graph) {
   std::vector<int> producers(graph.types.size(), -1);
   for (size_t i = 0; i < graph.nodes.size(); ++i) {

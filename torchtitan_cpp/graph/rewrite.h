@@ -33,6 +33,9 @@ void merge_equal_nodes(Graph& graph);
 // With no priorities the present order is kept where it can be.
 void sort_nodes(Graph& graph, std::vector<int64_t> priority = {});
 
+// How many inputs of nodes, and outputs of the graph, are this value.
+int64_t count_readers(const Graph& graph, int value);
+
 // By value, the index of the node that makes it; -1 for an input.
 std::vector<int> producer_indices(const Graph& graph);
 

@@ -24,6 +24,7 @@ constexpr double kFirstPauseSeconds = 0.25;
 constexpr double kLongestPauseSeconds = 60;
 constexpr int64_t kLongestAskedPauseSeconds = 600;
 constexpr size_t kLargestAnswer = size_t{64} << 20;
+constexpr int64_t kLargestPlainDownload = 50'000'000'000;
 constexpr size_t kSha256Digits = 64;
 constexpr size_t kGitDigits = 40;
 
@@ -35,6 +36,10 @@ std::string variable(const char* name, const std::string& otherwise = "") {
 
 std::string path_variable(const char* name, const std::string& otherwise) {
   return expand_home(variable(name, otherwise));
+}
+
+bool is_on(const std::string& value) {
+  return value.find_first_of("1TtYy") == 0 || value == "on" || value == "ON";
 }
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
@@ -129,16 +134,13 @@ bool is_hash(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-bool is_hub_offline() {
-  const std::string offline = variable("HF_HUB_OFFLINE", "0");
-  return offline.find_first_of("1TtYy") == 0 || offline == "on" || offline == "ON";
-}
+bool is_hub_offline() { return is_on(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE"))); }
 
 Hub::Hub()
     : endpoint_(variable("HF_ENDPOINT", "https://huggingface.co")),
       home_(path_variable("HF_HOME",
                           variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache") + "/huggingface")),
-      cache_(path_variable("HF_HUB_CACHE", home_ + "/hub")) {
+      cache_(path_variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", home_ + "/hub"))) {
   if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://")) {
     refuse("HF_ENDPOINT is \"{}\"; it must begin with https:// or http://", endpoint_);
   }
@@ -146,7 +148,8 @@ Hub::Hub()
 }
 
 std::string Hub::token() const {
-  std::string token = variable("HF_TOKEN");
+  if (is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
+  std::string token = variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN"));
   const std::string file = path_variable("HF_TOKEN_PATH", home_ + "/token");
   if (token.empty() && access(file.c_str(), R_OK) == 0) token = read_file(file);
   token.erase(token.find_last_not_of(" \t\r\n") + 1);
@@ -159,7 +162,8 @@ std::string Hub::token() const {
 
 HttpResponse Hub::send(const std::string& route, HttpRequest request) {
   request.url = endpoint_ + route;
-  if (is_hub_offline()) refuse("{} is needed, but HF_HUB_OFFLINE is set", request.url);
+  if (is_hub_offline())
+    refuse("{} is needed, but HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set", request.url);
   request.token = token();
   request.on_start = [this, start = std::move(request.on_start)](const HttpResponse& response) {
     is_reachable_ = true;
@@ -178,11 +182,19 @@ HttpResponse Hub::send(const std::string& route, HttpRequest request) {
   }
   if (status == 408 || (status >= 500 && status != 501))
     throw TransferError(reason, response.retry_after_seconds);
+  if (number_after(response.redirect_header("x-linked-size"), "") > kLargestPlainDownload) {
+    refuse(
+        "cannot download {}: {}. The hub serves files over 50 GB only through Xet; fetch it with `hf "
+        "download`, "
+        "which fills the same cache",
+        request.url, reason);
+  }
   if (status == 401 || status == 403) {
     refuse("cannot download {}: {}. Check the name. A gated or private repository needs {}", request.url,
            reason,
-           request.token.empty() ? "an access token in HF_TOKEN, and none is set"
-                                 : "a valid HF_TOKEN, of an account that has been granted access");
+           request.token.empty()
+               ? "an access token in HF_TOKEN, and none is set or HF_HUB_DISABLE_IMPLICIT_TOKEN withholds it"
+               : "a valid HF_TOKEN, of an account that has been granted access");
   }
   refuse("cannot download {}: {}{}", request.url, reason, status == 404 ? " (not found)" : "");
 }

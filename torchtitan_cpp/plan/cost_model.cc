@@ -6,6 +6,7 @@
 
 #include "parallelisms/device_mesh.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/compile/cuda_source.h"
 
 namespace titan {
 namespace {
@@ -66,7 +67,9 @@ double arithmetic_of(const KernelSpec& spec) {
          (1 + kAttentionTile / static_cast<double>(2 * attention->kv_len - attention->q_len));
 }
 
-double bytes_touched(const KernelSpec& spec) {
+double bytes_touched(const KernelSpec& spec, DeviceKind device) {
+  if (const auto* program = std::get_if<RowProgram>(&spec); program != nullptr && device == DeviceKind::kCuda)
+    return static_cast<double>(cuda_bytes_moved(*program));
   const Signature signature = signature_of(spec);
   int64_t bytes = 0;
   for (const Matrix& output : signature.outputs) bytes += output.bytes();
@@ -105,7 +108,7 @@ double CostModel::demand_of(double devices) const {
 // A GPU computes while it waits for memory, though not perfectly. A core mostly does one and then the other.
 Cost CostModel::of(const KernelSpec& spec, bool generated) const {
   const double computing = arithmetic_of(spec) / arithmetic_rate(hardware_, spec, generated);
-  const double moving = bytes_touched(spec) / hardware_.memory_bandwidth;
+  const double moving = bytes_touched(spec, hardware_.kind) / hardware_.memory_bandwidth;
   const double seconds = cluster_.is_cpu() ? computing + moving : std::hypot(computing, moving);
   return {hardware_.launch_seconds + seconds / devices_per_rank_, demand_of(devices_per_rank_)};
 }

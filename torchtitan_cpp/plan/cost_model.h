@@ -23,7 +23,8 @@ struct Cost {
 // program, its operations, of which a division or an exponential counts as several.
 double arithmetic_of(const KernelSpec& spec);
 
-double bytes_touched(const KernelSpec& spec);
+// Read from memory and written to it. A GPU reads a long row once for each pass; a CPU's cache holds it.
+double bytes_touched(const KernelSpec& spec, DeviceKind device);
 
 class CostModel {
  public:

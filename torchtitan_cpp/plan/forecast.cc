@@ -5,18 +5,21 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <numeric>
 
 #include "parallelisms/pipeline_split.h"
+#include "torchtitan_cpp/backends/cpu/cpu_device.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/checkpoint/hub_models.h"
 #include "torchtitan_cpp/checkpoint/saved_model.h"
 #include "torchtitan_cpp/models/llama.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
-#include "torchtitan_cpp/plan/workspace.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
+#include "torchtitan_cpp/train/fit_memory.h"
 #include "torchtitan_cpp/train/job_report.h"
 #include "torchtitan_cpp/train/verify_job.h"
+#include "torchtitan_cpp/train/workspace.h"
 
 namespace titan {
 namespace {
@@ -71,12 +74,28 @@ std::string units_of(const JobPlan& plan) {
   return text;
 }
 
+// Row programs are interpreted here, which needs a few kilobytes more than generated code does.
+Workspace cpu_workspace_of(const JobPlan& plan, int ranks_per_node) {
+  std::vector<KernelRequest> requests;
+  for (const CatalogEntry& entry : plan.catalog().entries()) {
+    if (const auto* spec = std::get_if<KernelSpec>(&entry.work)) requests.push_back({*spec, entry.name});
+  }
+  const auto device = cpu::create_device({.local_size = ranks_per_node});
+  CompileReport report;
+  int64_t bytes = 0;
+  for (const auto& kernel : device->prepare(requests, {}, report))
+    bytes = std::max(bytes, kernel->workspace_bytes());
+  return {bytes};
+}
+
 RankForecast forecast_memory(const JobPlan& plan, const Cluster& cluster, int rank) {
-  const Workspace workspace = workspace_of(plan, cluster);
+  const Workspace workspace = cluster.is_cpu() ? cpu_workspace_of(plan, cluster.ranks_per_node)
+                                               : cuda_workspace_of(plan, cluster.device());
   return {.rank = rank,
           .units = units_of(plan),
           .memory = memory_breakdown(plan, workspace.own_bytes),
-          .library_bytes = workspace.library_bytes + std::llround(cluster.hardware.reserved_bytes)};
+          .library_bytes = workspace.library_bytes + communicator_bytes(plan) +
+                           std::llround(cluster.hardware.reserved_bytes)};
 }
 
 // Empty if there is none.
@@ -188,14 +207,21 @@ Forecast forecast_job(const JobConfig& config, const LlamaArgs& model, const Clu
   const int per_stage = context_ranks == ContextRanks::kAll ? dims.cp : 1;
   Plans plans(dims.pp);
   std::vector<std::vector<RankForecast>> planned(dims.pp, std::vector<RankForecast>(per_stage));
-  in_parallel(plans.size() * per_stage, [&](size_t index) {
-    const int stage = static_cast<int>(index) / per_stage;
-    const int from_last = static_cast<int>(index) % per_stage;
-    const int rank = stage * (cluster.ranks / dims.pp) + (dims.cp - 1 - from_last) * dims.tp;
-    auto plan = std::make_unique<JobPlan>(config, model, cluster.device(), rank, cluster.ranks);
-    planned[stage][from_last] = forecast_memory(*plan, cluster, rank);
-    if (config.debug.dump_programs && plan->mesh().leads_stage()) dump_programs(*plan);
-    if (from_last == 0) plans[stage] = std::move(plan);
+  const DeviceInfo device = cluster.device();
+  fit_to_memory(config, model, dims, device.capability, [&](const JobConfig& tried) {
+    std::vector<MemoryNeeds> needs(plans.size() * per_stage);
+    for (auto& plan : plans) plan.reset();
+    in_parallel(needs.size(), [&](size_t index) {
+      const int stage = static_cast<int>(index) / per_stage;
+      const int from_last = static_cast<int>(index) % per_stage;
+      const int rank = stage * (cluster.ranks / dims.pp) + (dims.cp - 1 - from_last) * dims.tp;
+      auto plan = std::make_unique<JobPlan>(tried, model, device, rank, cluster.ranks);
+      needs[index] = memory_needs(*plan, device);
+      planned[stage][from_last] = forecast_memory(*plan, cluster, rank);
+      if (config.debug.dump_programs && plan->mesh().leads_stage()) dump_programs(*plan);
+      if (from_last == 0) plans[stage] = std::move(plan);
+    });
+    return std::accumulate(needs.begin(), needs.end(), needs.front(), worst_of);
   });
   for (int stage = 0; stage < dims.pp; ++stage) {
     const RankForecast& fullest = *std::ranges::max_element(
@@ -210,6 +236,13 @@ Forecast forecast_job(const JobConfig& config, const LlamaArgs& model, const Clu
   forecast.stages = first.pipeline().schedule.stages();
   forecast.model_flops = flops_per_token(model, config.training.seq_len) *
                          static_cast<double>(first.global_batch() * config.training.seq_len);
+  forecast.config = first.config();
+  forecast.recomputation = describe_recomputation(forecast.config, model.n_layers);
+  forecast.kept = describe_kept(first);
+  for (const auto& plan : plans) {
+    if (!forecast.block_bytes) forecast.block_bytes = mean_bytes(*plan, UnitKind::kBlock);
+    if (!forecast.head_bytes) forecast.head_bytes = mean_bytes(*plan, UnitKind::kHead);
+  }
   forecast.notes = first.float8().notes();
   for (const std::string& note : first.pipeline().notes) {
     if (note.starts_with("no effect")) forecast.notes.push_back(note);

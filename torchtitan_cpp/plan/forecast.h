@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "torchtitan_cpp/plan/simulation.h"
+#include "torchtitan_cpp/plan/unit_bytes.h"
 #include "torchtitan_cpp/train/memory_breakdown.h"
 
 namespace titan {
@@ -32,7 +33,7 @@ struct RankForecast {
 };
 
 struct Forecast {
-  JobConfig config;
+  JobConfig config;  // fitted to the cluster's memory
   Cluster cluster;
   ParallelDims dims;
   int64_t parameters = 0;
@@ -40,7 +41,11 @@ struct Forecast {
   int64_t rounds = 0;
   int microbatches = 1;
   int stages = 1;
-  double model_flops = 0;  // of a step, as MFU counts them
+  double model_flops = 0;     // of a step, as MFU counts them
+  std::string recomputation;  // for people
+  std::string kept;
+  std::optional<UnitBytes> block_bytes;
+  std::optional<UnitBytes> head_bytes;
   std::vector<std::string> notes;
   std::vector<RankForecast> ranks;  // by pipeline coordinate
   std::string fault;                // that the verifier found; there is then no time

@@ -12,60 +12,76 @@
 namespace titan {
 namespace {
 
+// Of their peaks, what matmuls, attention and other kernels sustain in training. docs/planning.md says where
+// each comes from.
+struct SustainedShares {
+  double bfloat16;
+  double float8;
+  double attention;
+  double memory;
+  std::string_view source;
+};
+
+constexpr SustainedShares kA100 = {0.63, 0, 0.44, 0.8,
+                                   "fitted to torchtitan's published runs; none is measured"};
+constexpr SustainedShares kH100 = {
+    0.765, 0.68, 0.45, 0.865,
+    "matmuls, attention and memory are measured on one H100 at 700 W; links are assumed"};
+constexpr SustainedShares kLikeH100 = {kH100.bfloat16, kH100.float8, kH100.attention, kH100.memory,
+                                       "assumed to be the H100's shares of the peaks; none is measured"};
+
 // An SXM card in a node of eight, each with a network adapter of its own.
 struct GpuSheet {
   std::string_view name;
+  double capability;
   double memory_mib;  // as nvidia-smi shows it
   double memory_bandwidth;
   double float32_peak;
   double nvlink_bandwidth;  // each way
   double network_bits;
-  // Of their peaks, what the best shape of matmul has been measured to reach. The B200's are assumed.
-  double best_bfloat16_share;
-  double best_float8_share;
+  SustainedShares shares;
 };
 
 // clang-format off
 constexpr std::array<GpuSheet, 4> kSheets = {{
-    {"A100",  81920, 2.039e12, 19.5e12, 300e9, 200e9, 0.87, 0},
-    {"H100",  81559, 3.35e12,  67e12,   450e9, 400e9, 0.80, 0.71},
-    {"H200", 143771, 4.8e12,   67e12,   450e9, 400e9, 0.80, 0.71},
-    {"B200", 183359, 7.7e12,   75e12,   900e9, 400e9, 0.80, 0.71},
+    {"A100",  80,  81920, 2.039e12, 19.5e12, 300e9, 200e9, kA100},
+    {"H100",  90,  81559, 3.35e12,  67e12,   450e9, 400e9, kH100},
+    {"H200",  90, 143771, 4.8e12,   67e12,   450e9, 400e9, kLikeH100},
+    {"B200", 100, 183359, 7.7e12,   75e12,   900e9, 400e9, kLikeH100},
 }};
 // clang-format on
 
-// docs/planning.md says where each of these comes from.
-constexpr double kSustainedOfBest = 0.72;
-constexpr double kAttentionOfMatmul = 0.7;
-constexpr double kBandwidthOfPeak = 0.8;
+constexpr double kLinkOfPeak = 0.8;
 constexpr double kMib = 1 << 20;
 
 std::string driver_name(const GpuSheet& sheet) { return fmt::format("NVIDIA {}", sheet.name); }
 
 HardwareProfile profile_of(const GpuSheet& sheet) {
   const double peak = peak_flops_of(driver_name(sheet));
-  const double bfloat16 = peak * sheet.best_bfloat16_share * kSustainedOfBest;
-  const double float32 = sheet.float32_peak * sheet.best_bfloat16_share * kSustainedOfBest;
+  const SustainedShares& shares = sheet.shares;
+  const double float32 = sheet.float32_peak * shares.bfloat16;
   return {
       .name = std::string(sheet.name),
       .memory_bytes = sheet.memory_mib * kMib,
       .reserved_bytes = 2048 * kMib,  // half for the driver and its context, half left free by the backend
       .devices_per_node = 8,
       .peak_flops = peak,
+      .compute_capability = sheet.capability,
       .float32_flops = float32,
-      .bfloat16_flops = bfloat16,
-      .float8_flops = 2 * peak * sheet.best_float8_share * kSustainedOfBest,
-      .float32_attention_flops = float32 * kAttentionOfMatmul,
-      .bfloat16_attention_flops = bfloat16 * kAttentionOfMatmul,
+      .bfloat16_flops = peak * shares.bfloat16,
+      .float8_flops = 2 * peak * shares.float8,
+      .float32_attention_flops = sheet.float32_peak * shares.attention,
+      .bfloat16_attention_flops = peak * shares.attention,
       .generated_operations = float32 / 2,  // no multiply-add is contracted
       .interpreted_operations = float32 / 2,
-      .memory_bandwidth = sheet.memory_bandwidth * kBandwidthOfPeak,
+      .memory_bandwidth = sheet.memory_bandwidth * shares.memory,
       .launch_seconds = 4e-6,
-      .node_bandwidth = sheet.nvlink_bandwidth * kBandwidthOfPeak,
+      .node_bandwidth = sheet.nvlink_bandwidth * kLinkOfPeak,
       .node_latency = 2e-6,
-      .network_bandwidth = sheet.network_bits / 8 * kBandwidthOfPeak,
+      .network_bandwidth = sheet.network_bits / 8 * kLinkOfPeak,
       .network_latency = 10e-6,
-      .collective_share = 0.15};
+      .collective_share = 0.15,
+      .source = std::string(shares.source)};
 }
 
 // Where the cluster needs a link that was never measured, gives it a placeholder.
@@ -101,7 +117,8 @@ DeviceInfo Cluster::device() const {
           .name = hardware.name,
           .available_bytes = memory_per_rank() - std::llround(hardware.reserved_bytes),
           .peak_flops = hardware.peak_flops,
-          .has_float8 = !is_cpu() && hardware.float8_flops > 0};
+          .has_float8 = !is_cpu() && hardware.float8_flops > 0,
+          .capability = static_cast<int>(hardware.compute_capability)};
 }
 
 Cluster resolve_cluster(const JobConfig& config, int ranks, int ranks_per_node) {
@@ -136,6 +153,7 @@ Cluster cluster_of(const DeviceInfo& device, int ranks, int ranks_per_node) {
       static_cast<double>(device.available_bytes) * (cluster.is_cpu() ? cluster.ranks_per_node : 1);
   hardware.reserved_bytes = 0;
   hardware.peak_flops = device.peak_flops;
+  hardware.compute_capability = device.capability;
   hardware.devices_per_node = cluster.ranks_per_node;
   if (!cluster.is_cpu() && !device.has_float8) hardware.float8_flops = 0;
   if (known != kSheets.end()) return cluster;

@@ -14,11 +14,12 @@ namespace titan {
 struct HardwareProfile {
   std::string name;
   DeviceKind kind = DeviceKind::kCuda;
-  double memory_bytes = 0;      // of a GPU, or of a CPU host
-  double reserved_bytes = 0;    // of those, for the driver and the libraries
-  double devices_per_node = 0;  // GPUs, or cores
-  double peak_flops = 0;        // for MFU; 0 when unknown
-  double float32_flops = 0;     // of a large matmul
+  double memory_bytes = 0;        // of a GPU, or of a CPU host
+  double reserved_bytes = 0;      // of those, for the driver and the libraries
+  double devices_per_node = 0;    // GPUs, or cores
+  double peak_flops = 0;          // for MFU; 0 when unknown
+  double compute_capability = 0;  // of a GPU: 90 for 9.0
+  double float32_flops = 0;       // of a large matmul
   double bfloat16_flops = 0;
   double float8_flops = 0;  // 0 on a GPU that has no float8
   double float32_attention_flops = 0;
@@ -32,6 +33,7 @@ struct HardwareProfile {
   double network_bandwidth = 0;  // likewise, between nodes
   double network_latency = 0;
   double collective_share = 0;  // of a GPU or a core, which a running collective takes from the kernels
+  std::string source;           // of a built-in profile: which of its rates are measured
 };
 
 // A100, H100, H200 or B200, in either case.

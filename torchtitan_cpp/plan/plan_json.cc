@@ -22,11 +22,12 @@ struct ProfileField {
   double most;
 };
 
-constexpr std::array<ProfileField, 18> kProfileFields = {{
+constexpr std::array<ProfileField, 19> kProfileFields = {{
     {"memory_bytes", &HardwareProfile::memory_bytes, 1, 1e18},
     {"reserved_bytes", &HardwareProfile::reserved_bytes, 0, 1e18},
     {"devices_per_node", &HardwareProfile::devices_per_node, 1, 1e5},
     {"peak_flops", &HardwareProfile::peak_flops, 0, 1e20},
+    {"compute_capability", &HardwareProfile::compute_capability, 0, 1000},
     {"float32_flops", &HardwareProfile::float32_flops, 1, 1e20},
     {"bfloat16_flops", &HardwareProfile::bfloat16_flops, 1, 1e20},
     {"float8_flops", &HardwareProfile::float8_flops, 0, 1e20},
@@ -76,6 +77,9 @@ HardwareProfile parse_profile(const std::string& text) {
   if (json["version"] != kProfileVersion)
     refuse("its version is {}, and this build reads {}", json["version"].dump(), kProfileVersion);
   json = with_base(std::move(json));
+  // Left out, it is an H100's, or without float8 an A100's.
+  const bool has_float8 = json.contains("float8_flops") && json["float8_flops"] != 0;
+  json.emplace("compute_capability", json["device"] == "cpu" ? 0 : 80 + (has_float8 ? 10 : 0));
   const OrderedJson known = json_of(HardwareProfile());
   for (const auto& item : json.items()) {
     if (!known.contains(item.key())) refuse("it has the unknown key \"{}\"", item.key());
@@ -126,6 +130,11 @@ OrderedJson json_of(const RankForecast& rank, bool has_estimate) {
   }
   json["estimated_seconds"] = has_estimate ? json_of(rank.time) : OrderedJson();
   return json;
+}
+
+OrderedJson json_of(const std::optional<UnitBytes>& bytes) {
+  if (!bytes) return {};
+  return {{"other", bytes->other}, {"other_kernels", bytes->other_kernels}, {"total", bytes->total}};
 }
 
 OrderedJson estimate_of(const Forecast& forecast) {
@@ -181,6 +190,8 @@ std::string to_json(const Forecast& forecast, const PlanExtras& extras) {
   json["global_batch_size"] = forecast.global_batch;
   json["flops"] = forecast.flops();
   json["model_flops"] = forecast.model_flops;
+  json["recomputation"] = forecast.recomputation;
+  json["bytes_moved"] = {{"block", json_of(forecast.block_bytes)}, {"head", json_of(forecast.head_bytes)}};
   json["estimate"] = estimate_of(forecast);
   for (const RankForecast& rank : forecast.ranks)
     json["pipeline_ranks"].push_back(json_of(rank, forecast.has_estimate()));

@@ -88,7 +88,8 @@ std::string job_section(const Forecast& forecast) {
                                             config.training.batch_size / forecast.microbatches)});
   }
   rows.push_back(
-      {"Compute", fmt::format("{}; recomputation: {}", techniques_of(forecast), recomputation_of(config))});
+      {"Compute", fmt::format("{}; recomputation: {}", techniques_of(forecast), forecast.recomputation)});
+  if (!forecast.kept.empty()) rows.push_back({"Kept", forecast.kept + ", for a whole step"});
   rows.push_back({"FLOPs", fmt::format("{:.3e} executed in a step; {:.3e} as MFU counts them",
                                        forecast.flops(), forecast.model_flops)});
   rows.push_back({"Verifier", forecast.fault.empty() ? "passed: no races, matching collectives, no deadlock"
@@ -139,6 +140,17 @@ std::string traffic_section(const Forecast& forecast) {
   return "\nCommunication in a step (what the busiest rank passes in)\n" + tabulate(rows, "<><>>");
 }
 
+std::string bytes_section(const Forecast& forecast) {
+  std::vector<Row> rows = {{"", "outside matmuls and attention", "in kernels", "in all"}};
+  for (const auto& [name, bytes] :
+       {std::pair{"a block", forecast.block_bytes}, {"the head", forecast.head_bytes}}) {
+    if (bytes)
+      rows.push_back({name, rounded(bytes->other / 1e6), format_count(bytes->other_kernels),
+                      rounded(bytes->total / 1e6)});
+  }
+  return "\nMB that kernels read and write for a microbatch, forward and backward\n" + tabulate(rows, "<>>>");
+}
+
 // Leaves out what would round to nothing.
 std::string exposed_by_dimension(const RankTime& time, double seconds) {
   std::map<std::string_view, double> exposed;
@@ -171,16 +183,18 @@ std::string time_section(const Forecast& forecast) {
   const int64_t steps = forecast.config.training.steps;
   const double run_seconds = seconds * static_cast<double>(steps);
   const int ranks = forecast.cluster.ranks;
+  const std::string& source = forecast.cluster.hardware.source;
   return fmt::format(
       "\nTime (an ESTIMATE, from simulating the streams)\n{}  {} tokens/s, {} per rank{}\n  {} would take "
-      "{}{}\n",
+      "{}{}\n{}",
       tabulate(rows, "<>><"), rounded(forecast.tokens_per_second()),
       rounded(forecast.tokens_per_second() / ranks),
       forecast.mfu() > 0 ? "; MFU " + percent(forecast.mfu()) : "", counted(steps, "step"),
       duration(run_seconds),
       forecast.cluster.is_cpu()
           ? ""
-          : fmt::format(", or {} GPU-hours", rounded(std::ceil(run_seconds * ranks / 3600))));
+          : fmt::format(", or {} GPU-hours", rounded(std::ceil(run_seconds * ranks / 3600))),
+      source.empty() ? "" : fmt::format("  Rates: {}\n", source));
 }
 
 }  // namespace
@@ -199,7 +213,7 @@ std::string describe_mesh(const ParallelDims& dims) {
 
 std::string describe(const Forecast& forecast) {
   return job_section(forecast) + "\n" + memory_section(forecast) + traffic_section(forecast) +
-         time_section(forecast);
+         bytes_section(forecast) + time_section(forecast);
 }
 
 std::string describe(const SearchResult& result) {

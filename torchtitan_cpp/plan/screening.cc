@@ -7,6 +7,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "parallelisms/parallelize_llama.h"
 #include "parallelisms/round_builder.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/plan/simulation.h"
@@ -174,11 +175,7 @@ class Screen {
   }
 
   DType gathered_type(const ParallelDims& dims) const {
-    const JobConfig::Float8& float8 = config_.float8;
-    if (float8.enable_float8_linear && float8.recipe_name == "tensorwise" &&
-        (float8.enable_fsdp_float8_all_gather || dims.shards() == 1))
-      return DType::kFloat8E4M3;
-    return compute_type();
+    return has_float8_shards(config_, dims) ? DType::kFloat8E4M3 : compute_type();
   }
 
   // Shards, and whole weights and gradients. `tables` counts the embedding and the output.
@@ -229,9 +226,9 @@ class Screen {
     const double gather =
         seconds_of(Channel::kGather, CollectiveKind::kAllGather, gathered_type(dims), dims.shards());
     const double reduce =
-        seconds_of(Channel::kReduce, CollectiveKind::kReduceScatter, DType::kFloat32, dims.shards());
+        seconds_of(Channel::kReduce, CollectiveKind::kReduceScatter, reduce_dtype(config_), dims.shards());
     const double replicas =
-        seconds_of(Channel::kReplica, CollectiveKind::kAllReduce, DType::kFloat32, dims.dp_replicate);
+        seconds_of(Channel::kReplica, CollectiveKind::kAllReduce, reduce_dtype(config_), dims.dp_replicate);
 
     // What traffic adds to the part of a block that it runs beside.
     const auto delay = [&](double traffic, double share_of_block) {

@@ -67,6 +67,11 @@ void ProgramBuilder::zero(const Array& array) {
     add(catalog_.add(KernelSpec(ZeroSpec{array.shape}), "zero", false), {array.region});
 }
 
+void ProgramBuilder::convert(const Array& from, const Array& to) {
+  rows(from.shape.dtype == to.shape.dtype ? "copy" : fmt::format("to_{}", name_of(to.shape.dtype)), {from},
+       {to}, [&](RowBuilder& b) { b.store(b.input(0), to.shape.dtype); });
+}
+
 void ProgramBuilder::add_into(const Array& sum, const Array& term) {
   rows("add_into", {sum, term}, {sum}, [](RowBuilder& b) { b.store(b.input(0) + b.input(1), b.dtype(0)); });
 }

@@ -40,6 +40,7 @@ class ProgramBuilder {
   void rows(const std::string& name, const std::vector<Array>& inputs, const std::vector<Array>& outputs,
             const std::function<void(RowBuilder&)>& body);
   void zero(const Array& array);
+  void convert(const Array& from, const Array& to);  // copies, rounding to the type of `to`
   void add_into(const Array& sum, const Array& term);
   void collective(Channel channel, const CollectiveSpec& spec, const std::vector<Region>& arguments);
 

@@ -6,6 +6,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/optim/lr_schedule.h"
+#include "torchtitan_cpp/train/workspace.h"
 
 namespace titan {
 namespace {
@@ -23,19 +24,20 @@ ExecutorOptions executor_options(const JobPlan& plan) {
 }  // namespace
 
 void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes) {
-  const int64_t scratch = plan.scratch_bytes() + workspace_bytes;
+  const int64_t scratch = plan.scratch_bytes() + workspace_bytes + communicator_bytes(plan);
   if (plan.state().bytes() + scratch <= device.available_bytes) return;
   const bool for_validation =
       plan.validation() && plan.validation_program().scratch_bytes == plan.scratch_bytes();
+  const bool could_recompute = !for_validation && !plan.config().activation_checkpoint.is_fitted() &&
+                               plan.config().activation_checkpoint.mode != "full";
   refuse(
       "not enough memory: each rank needs {} for weights and optimizer state and {} for activations and "
-      "buffers, and has {} on {}. For the first, use more ranks; for the second, lower {}",
+      "buffers, and has {} on {}. For the first, use more ranks; for the second, lower {}{}",
       format_bytes(plan.state().bytes()), format_bytes(scratch), format_bytes(device.available_bytes),
       device.name,
-      for_validation
-          ? "validation.local_batch_size or validation.seq_len"
-          : "training.batch_size (training.global_batch_size makes up for it) or training.seq_len, "
-            "or set activation_checkpoint.mode = \"full\"");
+      for_validation ? "validation.local_batch_size or validation.seq_len"
+                     : "training.batch_size (training.global_batch_size makes up for it) or training.seq_len",
+      could_recompute ? ", or set activation_checkpoint.mode = \"auto\"" : "");
 }
 
 Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)

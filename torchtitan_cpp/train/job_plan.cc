@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "parallelisms/parallelize_llama.h"
+#include "torchtitan_cpp/compile/cuda_choice.h"
 #include "torchtitan_cpp/graph/differentiate.h"
 #include "torchtitan_cpp/models/llama.h"
 
@@ -73,7 +74,9 @@ JobPlan::JobPlan(JobConfig config, const LlamaArgs& args, const DeviceInfo& devi
       float8_(config_, device),
       model_(build_model(config_, args, dims_, float8_)),
       pipeline_(pipeline_llama(model_, mesh_, dims_, config_)),
-      parallel_(parallelize_llama(model_, mesh_, dims_, config_, pipeline_.schedule.splits_backward())),
+      parallel_(parallelize_llama(
+          model_, mesh_, dims_, config_,
+          {pipeline_.schedule.splits_backward(), takes_any_float8_layout(device.capability)})),
       shards_(allocate_shards(parallel_, state_)),
       tables_(allocate_tables()),
       float8_scales_(float8_.recipe(), float8_.linears(), pipeline_.schedule.microbatches, state_),
@@ -105,7 +108,7 @@ std::map<std::string, Table> JobPlan::allocate_tables() {
 void JobPlan::build_programs() {
   const FsdpPolicy policy = fsdp_policy(config_, dims_);
   RoundBuilder round_builder(parallel_, pipeline_, mesh_.pp_rank(), shards_, policy);
-  const bool carries = policy.keep_weights && policy.keep_gradients && dims_.shards() > 1 && rounds() > 1;
+  StateLayout* carried = rounds() > 1 ? &state_ : nullptr;
   const StateBinder binder = [this](Role role, const std::string& name, int microbatch) {
     return bind(role, name, microbatch);
   };
@@ -119,7 +122,7 @@ void JobPlan::build_programs() {
     });
     // The rounds between the first and the last are all alike.
     for (const int64_t index : {int64_t{0}, rounds() / 2, rounds() - 1}) {
-      const Round round{index == 0, index == rounds() - 1, carries ? &state_ : nullptr};
+      const Round round{index == 0, index == rounds() - 1, carried};
       const Program*& program = rounds_[{round.first, round.last, first_step}];
       if (program != nullptr) continue;
       const char* which = round.last ? "last_" : "middle_";
@@ -137,9 +140,8 @@ void JobPlan::build_programs() {
     emit_float8_refresh(false, builder);
   });
   if (validation_) {
-    validate_ = add_program("validation", [&](ProgramBuilder& builder) {
-      validation_->emit(policy, carries ? &state_ : nullptr, binder, builder);
-    });
+    validate_ = add_program(
+        "validation", [&](ProgramBuilder& builder) { validation_->emit(policy, carried, binder, builder); });
   }
   // Last, because the rounds may have added to the state.
   clear_ = add_program("clear", [&](ProgramBuilder& builder) {
@@ -184,9 +186,8 @@ std::vector<std::vector<Float8Weight>> JobPlan::float8_weights() const {
 }
 
 void JobPlan::emit_float8_refresh(bool first_step, ProgramBuilder& builder) const {
-  float8_scales_.emit_refresh(
-      builder, float8_weights(),
-      {model_.microbatch.dtype, config_.float8.precompute_float8_dynamic_scale_for_fsdp, first_step});
+  float8_scales_.emit_refresh(builder, float8_weights(),
+                              {model_.microbatch.dtype, config_.float8.precomputes_scales(), first_step});
 }
 
 const Program& JobPlan::refresh_program(bool first_step) const {

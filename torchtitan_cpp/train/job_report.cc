@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/config/json.h"
+#include "torchtitan_cpp/train/fit_memory.h"
 
 namespace titan {
 namespace {
@@ -49,6 +50,17 @@ void log_plan(const JobPlan& plan, const DeviceInfo& device) {
       "in {}",
       plan.global_batch(), config.training.seq_len, config.training.batch_size, dims.dp(), plan.rounds(),
       config.training.mixed_precision_param);
+  const std::string kept = describe_kept(plan);
+  log_info("Recomputation: {}{}{}", describe_recomputation(config, args.n_layers),
+           kept.empty() ? "" : "; kept for a whole step: ", kept);
+  if (!config.memory_use.keep_embedding_gradient) {
+    log_warning(
+        "There is no room to keep the embedding's gradient, so it is reduced after every pass, which rounds "
+        "differently. parallelism.fsdp_reduce_embedding_once settles this, whatever the memory");
+  }
+  if (reduce_dtype(config) != DType::kFloat32 && dims.dp() * dims.cp == 1)
+    log_warning(
+        "training.mixed_precision_reduce has no effect, since no gradients travel between these ranks");
   for (const std::string& note : plan.pipeline().notes) log_info("{}", note);
   for (const std::string& note : plan.float8().notes()) log_info("{}", note);
   log_async_tensor_parallel(plan);

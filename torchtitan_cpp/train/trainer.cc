@@ -14,6 +14,7 @@
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
 #include "torchtitan_cpp/train/batch_buffer.h"
+#include "torchtitan_cpp/train/fit_memory.h"
 #include "torchtitan_cpp/train/job_report.h"
 #include "torchtitan_cpp/train/memory_snapshot.h"
 #include "torchtitan_cpp/train/run_record.h"
@@ -52,8 +53,9 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
   config_ = start.config;
   const JobConfig located = fetch_models(start);
   agree_patiently(world_, [&] { model_ = resolve_job_model(located, origin_of(start, located)); });
-  agree(world_, [&] { plan(open_device); });
+  agree(world_, [&] { open(open_device); });
   refuse_mixed_devices(world_, device_->info().kind);
+  plan();
 
   const bool trains = !config_.checkpoint.create_seed_checkpoint && !start.is_finished();
   Resumption resumption;
@@ -105,28 +107,47 @@ JobConfig Trainer::fetch_models(const Start& start) {
   return located;
 }
 
-// Everything about the layout that can be refused without allocating.
-void Trainer::plan(const DeviceOpener& open_device) {
+void Trainer::open(const DeviceOpener& open_device) {
   for (const std::string& note : review_options(config_)) log_warning("{}", note);
   if (config_.job.print_config) log_info("Config:\n{}", to_toml(config_));
-  device_ = open_device(config_.job.device,
-                        {.local_rank = world_.local_rank(),
-                         .local_size = world_.local_size(),
-                         .deterministic = config_.debug.deterministic || config_.debug.check_kernel_access,
-                         .emulate_float8 = config_.float8.emulate});
+  device_ = open_device(config_.job.device, {.local_rank = world_.local_rank(),
+                                             .local_size = world_.local_size(),
+                                             .deterministic = config_.debug.is_deterministic(),
+                                             .emulate_float8 = config_.float8.emulate});
   device_->set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
-  plan_ = std::make_unique<JobPlan>(config_, model_.args, device_->info(), world_.rank(), world_.size());
-  log_plan(*plan_, device_->info());
-  available_bytes_ = device_->info().available_bytes;
-  try {
-    refuse_unless_fits(*plan_, device_->info());
-  } catch (const Refusal&) {
-    // It helps to explain the refusal.
-    if (config_.profiling.enable_memory_snapshot && !folder_.has_record())
-      write_memory_snapshot(*plan_, world_.rank());
-    throw;
-  }
-  if (config_.debug.dump_programs && plan_->mesh().leads_stage()) dump_programs(*plan_);
+}
+
+// Everything about the layout that can be refused without allocating.
+void Trainer::plan() {
+  DeviceInfo device = device_->info();
+  available_bytes_ = device.available_bytes;
+  // The programs depend on it, and must be alike on a mix of GPUs.
+  device.capability = static_cast<int>(-largest_over_ranks(world_, -device.capability));
+  ParallelDims dims;
+  agree(world_, [&] { dims = resolve_parallel_dims(config_, model_.args, world_.size()); });
+  fit_to_memory(config_, model_.args, dims, device.capability, [&](const JobConfig& config) {
+    MemoryNeeds own;
+    agree(world_, [&] {
+      plan_.reset();
+      plan_ = std::make_unique<JobPlan>(config, model_.args, device, world_.rank(), world_.size());
+      own = memory_needs(*plan_, device);
+    });
+    return MemoryNeeds{-largest_over_ranks(world_, -own.spare_bytes),
+                       -largest_over_ranks(world_, -own.surplus_bytes),
+                       largest_over_ranks(world_, own.scratch_bytes)};
+  });
+  agree(world_, [&] {
+    log_plan(*plan_, device);
+    try {
+      refuse_unless_fits(*plan_, device);
+    } catch (const Refusal&) {
+      // It helps to explain the refusal.
+      if (config_.profiling.enable_memory_snapshot && !folder_.has_record())
+        write_memory_snapshot(*plan_, world_.rank());
+      throw;
+    }
+    if (config_.debug.dump_programs && plan_->mesh().leads_stage()) dump_programs(*plan_);
+  });
 }
 
 void Trainer::open_data(std::vector<Dataset> corpora) {

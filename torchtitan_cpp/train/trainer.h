@@ -28,7 +28,8 @@ class Trainer {
 
  private:
   JobConfig fetch_models(const Start& start);
-  void plan(const DeviceOpener& open_device);
+  void open(const DeviceOpener& open_device);
+  void plan();
   void open_data(std::vector<Dataset> corpora);
   bool await_first_batches();
   void load_state(const Start& start, StateParts parts, const std::string& weights);

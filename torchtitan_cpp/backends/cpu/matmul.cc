@@ -85,6 +85,7 @@ struct Arguments {
       : a(args[0], spec.m, spec.k, spec.a_dtype, spec.transpose_a),
         b(args[1], spec.k, spec.n, spec.b_dtype, spec.transpose_b),
         out{args.back(), spec.n, spec.out_dtype} {
+    if (spec.has_addend) addend = {args[args.size() - 2], spec.n, spec.out_dtype};
     if (spec.scaling == MatmulScaling::kNone) return;
     a_factors = static_cast<const float*>(args[2]);
     b_factors = static_cast<const float*>(args[3]);
@@ -93,6 +94,7 @@ struct Arguments {
   MatmulOperand a;
   MatmulOperand b;
   Block out;
+  Block addend;
   const float* a_factors = nullptr;
   const float* b_factors = nullptr;
 };
@@ -110,6 +112,9 @@ class DirectMatmul : public CpuKernel {
       gemm_float32({rows.size, cols.size, spec_.k, spec_.transpose_a, spec_.transpose_b, spec_.accumulate},
                    arguments.a.at(rows.start, 0), arguments.b.at(0, cols.start),
                    arguments.out.at(rows.start, cols.start));
+      if (!spec_.has_addend) return;
+      add_block(arguments.addend.at(rows.start, cols.start), arguments.out.at(rows.start, cols.start),
+                rows.size, cols.size);
     });
   }
 
@@ -202,6 +207,7 @@ class WideningMatmul : public CpuKernel {
       scale_block(sums, rows.size, cols.size, arguments.a_factors + (rowwise ? rows.start : 0),
                   arguments.b_factors + (rowwise ? cols.start : 0), rowwise);
     }
+    if (spec_.has_addend) add_block(arguments.addend.at(rows.start, cols.start), sums, rows.size, cols.size);
     const Block out = arguments.out.at(rows.start, cols.start);
     if (spec_.accumulate) {
       add_block(sums, out, rows.size, cols.size);

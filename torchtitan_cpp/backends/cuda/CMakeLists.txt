@@ -15,8 +15,7 @@ list(FILTER sources EXCLUDE REGEX "/cudnn.cc$")
 add_library(titan_cuda_objects OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.cc)
 target_link_libraries(titan_cuda_objects PUBLIC titan_compile titan_cuda_headers PRIVATE titan_warnings)
 target_include_directories(titan_cuda_objects SYSTEM PRIVATE ${TITAN_CUDNN_FRONTEND})
-set_source_files_properties(sdpa_graph.cc PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS
-                                                                         CUDNN_FRONTEND_SKIP_JSON_LIB)
+set_source_files_properties(sdpa_graph.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(titan_cuda MODULE cudnn.cc)
 target_link_libraries(titan_cuda PRIVATE titan_cuda_objects titan_warnings ${TITAN_CUDA_cudart} ${TITAN_CUDA_cublasLt}

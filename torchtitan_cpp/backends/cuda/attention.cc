@@ -18,10 +18,8 @@ namespace {
 
 constexpr int64_t kTensorAlignment = 16;
 constexpr int64_t kCudnnTile = 128;  // its backward may touch whole tiles of its workspace
-// On Hopper that workspace grows with the square of the sequence.
-constexpr int64_t kMostDeterministicBytes = int64_t{8} << 30;
-constexpr int64_t kLargestBatch = 65535;  // beyond it cuDNN builds a plan, which then fails to launch
-constexpr size_t kOldestCudnnForDocuments = 90600;  // the first with ragged stats
+// Before it, Hopper's ragged backward may read its workspace before writing it, and give NaN.
+constexpr size_t kFirstCudnnToClearWorkspace = 91800;
 
 SdpaLayout token_major(int64_t batch, int64_t heads, int64_t length, int64_t features) {
   return {{batch, heads, length, features}, {length * heads * features, features, heads * features, 1}};
@@ -48,31 +46,14 @@ SdpaProblem problem_of(const AttentionSpec& s, const Gpu& gpu) {
           .capability = gpu.capability()};
 }
 
-// Empty if cuDNN is worth asking.
-std::string why_not_cudnn(const AttentionSpec& spec, const Gpu& gpu) {
-  if (spec.dtype != DType::kBFloat16) return "cuDNN has no float32 attention";
-  if (spec.batch > kLargestBatch) return fmt::format("cuDNN takes at most {} sequences", kLargestBatch);
-  if (spec.max_documents == 0) return "";
-  if (spec.max_documents > kLargestBatch) {
-    return fmt::format(
-        "cuDNN takes at most {} documents; set training.max_documents_per_sequence to {} or less",
-        kLargestBatch, kLargestBatch / spec.batch);
-  }
-  if (cudnnGetVersion() < kOldestCudnnForDocuments) return "cuDNN packs documents only from version 9.6 on";
-  // In these cases cuDNN refuses packed stats, or sizes its workspace as if every document had full length.
-  const int generation = gpu.capability() / 10;
-  if (generation != 9 && generation != 10) return "cuDNN packs documents only on Hopper and B200-class GPUs";
-  if (spec.backward && spec.head_dim % 16 != 0)
-    return "cuDNN packs documents only if 16 divides the head size";
-  if (spec.backward && gpu.options().deterministic)
-    return "cuDNN's deterministic backward cannot pack documents";
-  return "";
-}
-
 class CudnnAttention final : public Kernel {
  public:
   CudnnAttention(const Toolbox& tools, const AttentionSpec& spec, std::unique_ptr<SdpaPlan> plan)
-      : spec_(spec), plan_(std::move(plan)), list_documents_(tools.handwritten.find("list_documents")) {
+      : spec_(spec),
+        plan_(std::move(plan)),
+        list_documents_(tools.handwritten.find("list_documents")),
+        clears_workspace_(spec.backward && tools.gpu.capability() / 10 == 9 &&
+                          tools.cudnn.version() < kFirstCudnnToClearWorkspace) {
     layout_.reserve(plan_->workspace_bytes());
     if (spec.max_documents == 0) return;
     for (const SdpaPort port : {kQLengths, kKvLengths, kQOffsets, kKvOffsets, kStatsOffsets}) {
@@ -109,6 +90,8 @@ class CudnnAttention final : public Kernel {
     list_documents_(stream, 1, first_keys, pointers_[kQLengths], pointers_[kKvLengths], pointers_[kQOffsets],
                     pointers_[kKvOffsets], pointers_[kStatsOffsets], s.batch, s.q_len, s.kv_len, s.heads,
                     s.kv_heads, s.head_dim, s.max_documents);
+    if (clears_workspace_)
+      check_cuda(cudaMemsetAsync(workspace, 0, plan_->workspace_bytes(), stream), "cudaMemsetAsync");
     if (!s.backward || s.q_len == s.kv_len) return;
     // Keys of documents that end before the first query are in no entry, so cuDNN leaves their gradients
     // alone.
@@ -121,6 +104,7 @@ class CudnnAttention final : public Kernel {
   AttentionSpec spec_;
   std::unique_ptr<SdpaPlan> plan_;
   Function list_documents_;
+  bool clears_workspace_;
   WorkspaceLayout layout_;
   std::vector<std::pair<SdpaPort, int64_t>> lists_;  // where each is in the workspace
   SdpaPointers pointers_;
@@ -129,15 +113,10 @@ class CudnnAttention final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const AttentionSpec& spec) {
-  std::string why_not = why_not_cudnn(spec, tools.gpu);
+  std::string why_not = why_not_cudnn(spec, tools.target());
   if (why_not.empty()) {
-    std::unique_ptr<SdpaPlan> plan = tools.cudnn.plan(problem_of(spec, tools.gpu), why_not);
-    if (plan && tools.gpu.options().deterministic && plan->workspace_bytes() > kMostDeterministicBytes) {
-      why_not =
-          fmt::format("cuDNN's deterministic backward would need {}", format_bytes(plan->workspace_bytes()));
-    } else if (plan) {
+    if (std::unique_ptr<SdpaPlan> plan = tools.cudnn.plan(problem_of(spec, tools.gpu), why_not))
       return std::make_unique<CudnnAttention>(tools, spec, std::move(plan));
-    }
   }
   log_warning("{} takes the exact but slow tiled path: {}", describe(spec), why_not);
   return make_tiled_attention(tools, spec);

@@ -1,6 +1,7 @@
 #include "torchtitan_cpp/backends/cuda/cuda_device.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "torchtitan_cpp/backends/cuda/cuda_stream.h"
 #include "torchtitan_cpp/backends/cuda/embedded.h"
@@ -15,7 +16,7 @@
 namespace titan::cuda {
 namespace {
 
-// Left free for what libraries take during the first step: their kernels, NCCL's buffers and graphs.
+// Left free for what libraries take during the first step: their kernels, and graphs.
 constexpr int64_t kReservedBytes = int64_t{1} << 30;
 
 class CudaDevice final : public Device {
@@ -31,7 +32,8 @@ class CudaDevice final : public Device {
             .name = gpu_.name(),
             .available_bytes = std::max<int64_t>(static_cast<int64_t>(free) - kReservedBytes, 0),
             .peak_flops = peak_flops_of(gpu_.name()),
-            .has_float8 = gpu_.has_float8()};
+            .has_float8 = gpu_.has_float8(),
+            .capability = gpu_.capability()};
   }
 
   std::unique_ptr<Memory> allocate(int64_t bytes) override { return allocate_on_device(gpu_, bytes); }
@@ -82,6 +84,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Communicator> connect(ProcessGroup& group) override {
     if (!float_order_) {
+      check_nccl_setup();
       const Source source{"float_order", std::string(kFloatOrderSource)};
       float_order_ = std::make_unique<Module>(gpu_, compile(source, gpu_.capability()));
     }
@@ -89,6 +92,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Replay> capture(Stream& origin, const std::function<void()>& enqueue) override {
+    if (float_order_ && !std::exchange(has_captured_, true)) warn_if_graphs_serialise_collectives();
     return capture_graph(gpu_, origin, enqueue);
   }
 
@@ -102,13 +106,14 @@ class CudaDevice final : public Device {
   Blas blas_;
   std::unique_ptr<Cudnn> cudnn_;
   std::unique_ptr<Module> handwritten_;
-  std::unique_ptr<Module> float_order_;
+  std::unique_ptr<Module> float_order_;  // once there is a communicator
+  bool has_captured_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Device> create_device(int gpu, const DeviceOptions& options) {
-  configure_nccl();
+  configure_nccl(options);
   return std::make_unique<CudaDevice>(gpu, options);
 }
 

@@ -32,6 +32,8 @@ class CudnnLibrary final : public Cudnn {
   CudnnLibrary() { check_cudnn(cudnnCreate(&handle_), "cudnnCreate"); }
   ~CudnnLibrary() override { cudnnDestroy(handle_); }
 
+  size_t version() const override { return cudnnGetVersion(); }
+
   std::unique_ptr<SdpaPlan> plan(const SdpaProblem& problem, std::string& why_not) override {
     auto graph = std::make_unique<SdpaGraph>(problem);
     if (const auto error = graph->build(handle_)) {

@@ -6,11 +6,10 @@
 
 #include "torchtitan_cpp/backends/cuda/cuda_stream.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/compile/cuda_choice.h"
 
 namespace titan::cuda {
 namespace {
-
-constexpr uint64_t kMostWorkspaceBytes = 32 << 20;  // NVIDIA's advice for Hopper
 
 void check_blas(cublasStatus_t status, std::string_view call) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasLtGetStatusString(status));
@@ -122,7 +121,7 @@ bool Gemm::choose_algorithm() {
   cublasLtMatmulPreference_t preference = nullptr;
   check_blas(cublasLtMatmulPreferenceCreate(&preference), "cublasLtMatmulPreferenceCreate");
   const Owned<cublasLtMatmulPreferenceOpaque_t> owner(preference, &cublasLtMatmulPreferenceDestroy);
-  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspaceBytes);
+  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostCublasWorkspace);
   // The other schemes round partial sums to the output's type.
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
@@ -156,8 +155,9 @@ void Gemm::launch(cudaStream_t stream, const GemmArguments& arguments) {
   set_scales(arguments.a_scale, arguments.b_scale);
   const float alpha = 1;
   const float beta = shape_.accumulate ? 1 : 0;
+  const void* addend = arguments.addend != nullptr ? arguments.addend : arguments.out;
   const cublasStatus_t status = cublasLtMatmul(
-      handle_, operation_.get(), &alpha, arguments.b, b_.get(), arguments.a, a_.get(), &beta, arguments.out,
+      handle_, operation_.get(), &alpha, arguments.b, b_.get(), arguments.a, a_.get(), &beta, addend,
       out_.get(), arguments.out, out_.get(), &choice_.algo,
       choice_.workspaceSize > 0 ? arguments.workspace : nullptr, choice_.workspaceSize, stream);
   if (status != CUBLAS_STATUS_SUCCESS) check_blas(status, "cublasLtMatmul with " + describe(shape_));

@@ -43,6 +43,7 @@ struct GemmArguments {
   const void* a_scale = nullptr;  // scales are aligned to 16 bytes
   const void* b_scale = nullptr;
   void* workspace = nullptr;
+  const void* addend = nullptr;  // what an accumulating product adds to, if that is not `out`
 };
 
 class Blas : public Handle {

@@ -68,20 +68,21 @@ struct Largest {
 
 // ---- Matmul ----
 
-// Scales, accumulates and rounds element (i, j). Null scales are 1.
+// Scales element (i, j), adds to it and rounds it. Null scales are 1, and a null addend is 0.
 __device__ inline void write_product(float sum, const float* a_scale, const float* b_scale, i64 scale_step,
-                                     void* out, i64 out_type, i64 accumulate, i64 i, i64 j, i64 n) {
+                                     void* out, i64 out_type, const void* addend, i64 i, i64 j, i64 n) {
   if (a_scale != nullptr) sum = sum * a_scale[i * scale_step] * b_scale[j * scale_step];
-  store(out, out_type, i * n + j, accumulate != 0 ? load(out, out_type, i * n + j) + sum : sum);
+  store(out, out_type, i * n + j, addend != nullptr ? load(addend, out_type, i * n + j) + sum : sum);
 }
 
 // Into a larger matrix of the same type or of bfloat16, which holds every float8 value exactly.
-extern "C" __global__ void pad_float8(const unsigned char* from, i64 type, i64 rows, i64 cols, void* to,
-                                      i64 to_type, i64 to_rows, i64 to_cols) {
+extern "C" __global__ void pad_float8(const unsigned char* from, i64 type, i64 rows, i64 cols, i64 transposed,
+                                      void* to, i64 to_type, i64 to_rows, i64 to_cols) {
   FOR_EACH(i, to_rows * to_cols) {
     const i64 row = i / to_cols;
     const i64 col = i % to_cols;
-    const unsigned char bits = row < rows && col < cols ? from[row * cols + col] : 0;
+    const i64 at = transposed != 0 ? col * rows + row : row * cols + col;
+    const unsigned char bits = row < rows && col < cols ? from[at] : 0;
     if (to_type == type) {
       static_cast<unsigned char*>(to)[i] = bits;
     } else {
@@ -92,19 +93,18 @@ extern "C" __global__ void pad_float8(const unsigned char* from, i64 type, i64 r
 
 extern "C" __global__ void finish_matmul(const float* product, i64 row_stride, const float* a_scale,
                                          const float* b_scale, i64 scale_step, void* out, i64 out_type,
-                                         i64 accumulate, i64 m, i64 n) {
+                                         const void* addend, i64 m, i64 n) {
   FOR_EACH(at, m * n) {
     const i64 i = at / n;
     const i64 j = at % n;
-    write_product(product[i * row_stride + j], a_scale, b_scale, scale_step, out, out_type, accumulate, i, j,
-                  n);
+    write_product(product[i * row_stride + j], a_scale, b_scale, scale_step, out, out_type, addend, i, j, n);
   }
 }
 
 extern "C" __global__ void plain_matmul(const void* a, i64 a_type, i64 a_step_i, i64 a_step_k, const void* b,
                                         i64 b_type, i64 b_step_j, i64 b_step_k, const float* a_scale,
                                         const float* b_scale, i64 scale_step, void* out, i64 out_type,
-                                        i64 accumulate, i64 m, i64 n, i64 k) {
+                                        const void* addend, i64 m, i64 n, i64 k) {
   FOR_EACH(at, m * n) {
     const i64 i = at / n;
     const i64 j = at % n;
@@ -113,7 +113,7 @@ extern "C" __global__ void plain_matmul(const void* a, i64 a_type, i64 a_step_i,
     for (i64 p = 0; p < k; ++p) {
       sum += load(a, a_type, i * a_step_i + p * a_step_k) * load(b, b_type, j * b_step_j + p * b_step_k);
     }
-    write_product(sum, a_scale, b_scale, scale_step, out, out_type, accumulate, i, j, n);
+    write_product(sum, a_scale, b_scale, scale_step, out, out_type, addend, i, j, n);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "torchtitan_cpp/backends/cuda/gemm.h"
 #include "torchtitan_cpp/backends/cuda/module.h"
 #include "torchtitan_cpp/backends/cuda/sdpa.h"
+#include "torchtitan_cpp/compile/cuda_choice.h"
 #include "torchtitan_cpp/compile/cuda_source.h"
 
 namespace titan::cuda {
@@ -16,6 +17,10 @@ struct Toolbox {
   const Blas& blas;
   Cudnn& cudnn;
   const Module& handwritten;  // kernels.cu
+
+  CudaTarget target() const {
+    return {gpu.capability(), gpu.options().deterministic, gpu.options().emulate_float8, cudnn.version()};
+  }
 };
 
 // How kernels.cu is told a type.

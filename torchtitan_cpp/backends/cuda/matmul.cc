@@ -11,17 +11,19 @@
 namespace titan::cuda {
 namespace {
 
-constexpr int64_t kFloat8Multiple = 16;  // of k and n, for float8 tensor cores
 constexpr int64_t kScaleAlignment = 16;
 
 struct Operands {
   Operands(const MatmulSpec& spec, std::span<void* const> args) : a(args[0]), b(args[1]), out(args.back()) {
     if (spec.scaling != MatmulScaling::kNone) scales = {args[2], args[3]};
+    if (spec.accumulate) addend = out;
+    if (spec.has_addend) addend = args[args.size() - 2];
   }
 
   void* a;
   void* b;
   void* out;
+  void* addend = nullptr;
   std::array<void*, 2> scales{};
 };
 
@@ -37,10 +39,11 @@ GemmShape direct_shape(const MatmulSpec& s) {
           .out = {s.out_dtype, s.n},
           .scaling = s.scaling,
           .fast_accumulation = s.fast_accumulation && is_float8(s.a_dtype),
-          .accumulate = s.accumulate};
+          .accumulate = s.accumulate || s.has_addend};
 }
 
-// The unscaled float32 product of float8 operands that are padded with zeros, and widened if `widen`.
+// The unscaled float32 product of float8 operands that are made contiguous along k, padded with zeros,
+// and widened if `widen`.
 GemmShape staged_shape(const MatmulSpec& s, bool widen) {
   const int64_t n = round_up(s.n, kFloat8Multiple);
   const int64_t k = round_up(s.k, kFloat8Multiple);
@@ -72,7 +75,8 @@ class DirectMatmul final : public Kernel {
     Operands operands(spec_, args);
     const GemmShape& shape = gemm_->shape();
     if (!is_aligned(operands.a, shape.a.alignment()) || !is_aligned(operands.b, shape.b.alignment()) ||
-        !is_aligned(operands.out, shape.out.alignment())) {
+        !is_aligned(operands.out, shape.out.alignment()) ||
+        !is_aligned(operands.addend, shape.out.alignment())) {
       launch_plain(native(stream), operands);
       return;
     }
@@ -84,8 +88,8 @@ class DirectMatmul final : public Kernel {
                  "copying a float8 scale");
       scale = copy;
     }
-    gemm_->launch(native(stream),
-                  {operands.a, operands.b, operands.out, operands.scales[0], operands.scales[1], workspace});
+    gemm_->launch(native(stream), {operands.a, operands.b, operands.out, operands.scales[0],
+                                   operands.scales[1], workspace, operands.addend});
   }
 
  private:
@@ -97,7 +101,7 @@ class DirectMatmul final : public Kernel {
     plain_(stream, blocks_for(s.m * s.n), operands.a, code_of(s.a_dtype), s.transpose_a ? 1 : s.k,
            s.transpose_a ? s.m : 1, operands.b, code_of(s.b_dtype), s.transpose_b ? s.k : 1,
            s.transpose_b ? 1 : s.n, operands.scales[0], operands.scales[1], scale_step(s), operands.out,
-           code_of(s.out_dtype), int64_t{s.accumulate}, s.m, s.n, s.k);
+           code_of(s.out_dtype), operands.addend, s.m, s.n, s.k);
   }
 
   MatmulSpec spec_;
@@ -128,24 +132,24 @@ class StagedMatmul final : public Kernel {
   void launch(Stream& stream, std::span<void* const> args, void* workspace) override {
     const Operands operands(spec_, args);
     const GemmShape& shape = gemm_->shape();
-    void* a = stage(native(stream), operands.a, {spec_.m, spec_.k, spec_.a_dtype}, advance(workspace, a_),
-                    {shape.m, shape.k, shape.a.dtype});
-    void* b = stage(native(stream), operands.b, {spec_.n, spec_.k, spec_.b_dtype}, advance(workspace, b_),
-                    {shape.n, shape.k, shape.b.dtype});
+    void* a = stage(native(stream), operands.a, {spec_.m, spec_.k, spec_.a_dtype}, spec_.transpose_a,
+                    advance(workspace, a_), {shape.m, shape.k, shape.a.dtype});
+    void* b = stage(native(stream), operands.b, {spec_.n, spec_.k, spec_.b_dtype}, !spec_.transpose_b,
+                    advance(workspace, b_), {shape.n, shape.k, shape.b.dtype});
     void* product = advance(workspace, product_);
     gemm_->launch(native(stream), {.a = a, .b = b, .out = product, .workspace = workspace});
     finish_(native(stream), blocks_for(spec_.m * spec_.n), product, shape.n, operands.scales[0],
-            operands.scales[1], scale_step(spec_), operands.out, code_of(spec_.out_dtype),
-            int64_t{spec_.accumulate}, spec_.m, spec_.n);
+            operands.scales[1], scale_step(spec_), operands.out, code_of(spec_.out_dtype), operands.addend,
+            spec_.m, spec_.n);
   }
 
  private:
-  // Where the operand is in the `wanted` form.
-  void* stage(cudaStream_t stream, void* operand, const Matrix& given, void* room,
+  // Where the operand is in the `wanted` form. Both shapes have k columns.
+  void* stage(cudaStream_t stream, void* operand, const Matrix& given, bool is_transposed, void* room,
               const Matrix& wanted) const {
-    if (given == wanted && is_aligned(operand, kFloat8Multiple)) return operand;
-    pad_(stream, blocks_for(wanted.elements()), operand, code_of(given.dtype), given.rows, given.cols, room,
-         code_of(wanted.dtype), wanted.rows, wanted.cols);
+    if (given == wanted && !is_transposed && is_aligned(operand, kFloat8Multiple)) return operand;
+    pad_(stream, blocks_for(wanted.elements()), operand, code_of(given.dtype), given.rows, given.cols,
+         int64_t{is_transposed}, room, code_of(wanted.dtype), wanted.rows, wanted.cols);
     return room;
   }
 
@@ -159,24 +163,18 @@ class StagedMatmul final : public Kernel {
   int64_t product_ = 0;
 };
 
-bool tensor_cores_take(const Gpu& gpu, const MatmulSpec& spec) {
-  return spec.k % kFloat8Multiple == 0 && spec.n % kFloat8Multiple == 0 &&
-         (spec.scaling != MatmulScaling::kRowwise || gpu.capability() == 90);
-}
-
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const MatmulSpec& spec) {
   if (spec.scaling == MatmulScaling::kNone) {
     return std::make_unique<DirectMatmul>(tools, spec, Gemm::plan(tools.blas, direct_shape(spec)));
   }
-  check(!spec.transpose_a && spec.transpose_b, "{} is not contiguous along k", describe(spec));
   if (!tools.gpu.options().emulate_float8) {
     if (!tools.gpu.has_float8()) {
       refuse("{} has no float8 hardware; set float8.emulate to study the numerics, or turn float8 off",
              tools.gpu.name());
     }
-    if (tensor_cores_take(tools.gpu, spec)) {
+    if (multiplies_directly(spec, tools.target())) {
       if (auto gemm = Gemm::try_plan(tools.blas, direct_shape(spec))) {
         return std::make_unique<DirectMatmul>(tools, spec, std::move(gemm));
       }

@@ -5,11 +5,27 @@
 
 #include "torchtitan_cpp/backends/cuda/cuda_stream.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/log.h"
 
 namespace titan::cuda {
 namespace {
 
-constexpr int kOldestNccl = NCCL_VERSION(2, 26, 0);  // the first with an implicit launch order
+// Communicators on different streams deadlock unless every rank starts their kernels in the same order.
+constexpr const char* kLaunchOrder = "NCCL_LAUNCH_ORDER_IMPLICIT";
+// Under that order, each of NCCL's kernels waits for the one before to end unless these are met.
+constexpr int kOldestNccl = NCCL_VERSION(2, 27, 3);
+constexpr int kOldestDriverToOverlap = 12030;
+constexpr int kOldestDriverToOverlapInGraphs = 12090;
+
+void warn_if_driver_is_below(int version, std::string_view where) {
+  int driver = 0;
+  check_cuda(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
+  if (driver >= version) return;
+  log_warning(
+      "This driver supports CUDA {}.{}, so NCCL runs one collective at a time{}, which is slower. They "
+      "overlap from {}.{} on",
+      driver / 1000, driver % 1000 / 10, where, version / 1000, version % 1000 / 10);
+}
 
 ncclDataType_t summed_type(DType dtype) {
   check(dtype == DType::kFloat32 || dtype == DType::kBFloat16, "NCCL cannot add up {}", name_of(dtype));
@@ -86,19 +102,30 @@ class NcclCommunicator final : public Communicator {
 
 }  // namespace
 
-void configure_nccl() {
-  // Communicators on different streams deadlock unless every rank starts their kernels in the same order.
-  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 1);
+void configure_nccl(const DeviceOptions& options) {
+  setenv(kLaunchOrder, "1", 0);
+  // An NVSwitch adds in an order that may differ from call to call.
+  if (options.deterministic) setenv("NCCL_NVLS_ENABLE", "0", 0);
+}
+
+void check_nccl_setup() {
+  int version = 0;
+  check_nccl(ncclGetVersion(&version), "ncclGetVersion");
+  if (version < kOldestNccl) {
+    refuse("NCCL {}.{}.{} is loaded; put 2.27.3 or later first on LD_LIBRARY_PATH", version / 10000,
+           version / 100 % 100, version % 100);
+  }
+  if (const char* order = std::getenv(kLaunchOrder); order == nullptr || std::string_view(order) != "1")
+    refuse("{} is not 1, so the job's communicators could deadlock; unset it", kLaunchOrder);
+  warn_if_driver_is_below(kOldestDriverToOverlap, "");
+}
+
+void warn_if_graphs_serialise_collectives() {
+  warn_if_driver_is_below(kOldestDriverToOverlapInGraphs, " inside CUDA graphs");
 }
 
 std::unique_ptr<Communicator> connect_nccl(Gpu& gpu, ProcessGroup& group, Function float_order) {
   gpu.check_usable();
-  int version = 0;
-  check_nccl(ncclGetVersion(&version), "ncclGetVersion");
-  if (version < kOldestNccl) {
-    refuse("NCCL {}.{} is loaded; put 2.26 or later first on LD_LIBRARY_PATH", version / 10000,
-           version / 100 % 100);
-  }
   ncclUniqueId id{};
   if (group.rank() == 0) check_nccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
   std::memcpy(id.internal, group.all_gather({id.internal, sizeof(id.internal)}).front().data(),

@@ -71,6 +71,7 @@ class SdpaGraph : public Handle {
   std::optional<std::string> execute(cudnnHandle_t handle, SdpaPointers& pointers, void* workspace) const;
 
   int64_t workspace_bytes() const;
+  std::string to_json() const;  // once it is validated
 
  private:
   struct Frontend;
@@ -85,6 +86,8 @@ class SdpaPlan : public Handle {
 
 class Cudnn : public Handle {
  public:
+  virtual size_t version() const = 0;  // 91800 for 9.18.0
+
   // Null, with the reason in `why_not`, if cuDNN has no plan.
   virtual std::unique_ptr<SdpaPlan> plan(const SdpaProblem& problem, std::string& why_not) = 0;
 };

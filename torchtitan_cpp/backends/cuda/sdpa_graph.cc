@@ -143,4 +143,6 @@ std::optional<std::string> SdpaGraph::execute(cudnnHandle_t handle, SdpaPointers
 
 int64_t SdpaGraph::workspace_bytes() const { return frontend_->graph.get_workspace_size(); }
 
+std::string SdpaGraph::to_json() const { return frontend_->graph.print(); }
+
 }  // namespace titan::cuda

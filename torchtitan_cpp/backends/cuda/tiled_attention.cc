@@ -15,8 +15,6 @@ namespace titan::cuda {
 namespace {
 
 constexpr int64_t kFloatBytes = 4;
-constexpr int64_t kScoreBytes = 128 << 20;  // aimed at, per tile
-constexpr int64_t kFewestQueries = 32;
 constexpr int64_t kMostQueries = 128;
 
 struct Tile {
@@ -42,7 +40,7 @@ class TiledAttention final : public Kernel {
         softmax_backward_(tools.handwritten.find("softmax_backward")) {
     const int64_t query_bytes = matrices_ * group_ * score_stride_ * kFloatBytes;
     const int64_t queries =
-        std::min(std::clamp(kScoreBytes / query_bytes, kFewestQueries, kMostQueries), spec.q_len);
+        std::min(std::clamp(kTiledScoreBytes / query_bytes, kFewestTiledQueries, kMostQueries), spec.q_len);
     int64_t gemm_bytes = 0;
     for (int64_t first = 0; first < spec.q_len; first += queries) {
       const Tile& tile =

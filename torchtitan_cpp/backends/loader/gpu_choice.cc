@@ -29,7 +29,7 @@ bool mentions_gpu(const char* name) {
   return std::string_view(variable(name)).find("gpu") != std::string_view::npos;
 }
 
-// srun can show each task only its own GPU. Should two tasks have the same one after all, NCCL says so.
+// srun can show each task only its own GPU.
 bool slurm_binds_gpus(int local_size) {
   return is_set("SLURM_GPUS_PER_TASK") || is_set("SLURM_GPU_BIND") || mentions_gpu("SLURM_TRES_PER_TASK") ||
          mentions_gpu("SLURM_TRES_BIND") || number_in("SLURM_GPUS_ON_NODE") >= local_size;
@@ -91,7 +91,14 @@ bool slurm_gave_gpus() {
 
 int choose_gpu(int visible, const DeviceOptions& options) {
   if (options.local_size <= visible) return options.local_rank;
-  if (visible == 1 && (slurm_binds_gpus(options.local_size) || nccl_shares_gpus())) return 0;
+  if (visible == 1 && nccl_shares_gpus()) return 0;
+  if (slurm_binds_gpus(options.local_size)) {
+    refuse(
+        "SLURM shows this rank {} of the GPUs of its host's {} ranks. NCCL must see them all, or it fails or "
+        "does without NVLink. Ask for them with --gres=gpu:{} in place of --gpus-per-task, or add "
+        "--gpu-bind=none to srun",
+        visible, options.local_size, options.local_size);
+  }
   refuse("{} ranks run on this host, but it has {} visible GPU{}; use NGPU={}, or --job.device cpu",
          options.local_size, visible, visible == 1 ? "" : "s", visible);
 }

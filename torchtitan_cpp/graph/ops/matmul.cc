@@ -28,6 +28,7 @@ MatmulOptions options_of(LinearProduct product, DType activations) {
 }
 
 Placement Matmul::required_placement(std::span<const Type> inputs, size_t input) const {
+  if (options_.has_addend && input + 1 == inputs.size()) return inputs[input].placement;
   // A rank that holds some columns of the product needs all of `a`.
   if (input == 0 && oriented(inputs[1], options_.transpose_b).placement == Placement::kShardCols) {
     return Placement::kReplicate;
@@ -48,8 +49,12 @@ Resolution Matmul::resolve(std::span<const Type> inputs) const {
                         .transpose_a = options_.transpose_a,
                         .transpose_b = options_.transpose_b,
                         .scaling = options_.scaling,
-                        .fast_accumulation = options_.fast_accumulation};
-  return {{{{spec.m, spec.n, spec.out_dtype}, product_placement(a, b)}}, KernelSpec(spec)};
+                        .fast_accumulation = options_.fast_accumulation,
+                        .has_addend = options_.has_addend};
+  const Type product{{spec.m, spec.n, spec.out_dtype}, product_placement(a, b)};
+  check(!spec.has_addend || inputs.back() == product, "cannot add {} to {}", describe(inputs.back()),
+        describe(product));
+  return {{product}, KernelSpec(spec)};
 }
 
 Gradients Linear::backward(const BackwardCall& call) const {

@@ -10,6 +10,7 @@ struct MatmulOptions {
   DType out_dtype = DType::kFloat32;
   MatmulScaling scaling = MatmulScaling::kNone;  // if scaled, two more inputs, as in MatmulSpec
   bool fast_accumulation = false;
+  bool has_addend = false;  // a last input, placed like the product
 };
 
 // The three products of a linear layer, y = x w^T.

@@ -1,7 +1,6 @@
 #include "torchtitan_cpp/graph/ops/pointwise.h"
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/graph/ops/row_op.h"
 
 namespace titan {
 namespace {
@@ -37,14 +36,23 @@ Tensor rotate(const Tensors& inputs, bool back) {
 
 }  // namespace
 
+Add::Add()
+    : RowOp("add",
+            {.body = [](RowBuilder& b) { b.store(b.input(0) + b.input(1), b.dtype(0)); },
+             .backward = [](const BackwardCall& call) { return Gradients{call.gradient(), call.gradient()}; },
+             .linear = true}) {}
+
+Transpose::Transpose()
+    : RowOp("transpose",
+            {.body = [](RowBuilder& b) { b.store(b.input(0), b.dtype(0)); },
+             .backward = [](const BackwardCall& call) { return Gradients{transpose(call.gradient())}; },
+             .linear = true,
+             .transposes = true}) {}
+
 Tensor operator+(Tensor a, Tensor b) {
   check(a.shape().rows == b.shape().rows && a.shape().cols == b.shape().cols, "cannot add {} and {}",
         describe(a.type()), describe(b.type()));
-  return apply_rows(
-      "add", {a, b},
-      {.body = [](RowBuilder& rows) { rows.store(rows.input(0) + rows.input(1), rows.dtype(0)); },
-       .backward = [](const BackwardCall& call) { return Gradients{call.gradient(), call.gradient()}; },
-       .linear = true})[0];
+  return apply_op<Add>({a, b})[0];
 }
 
 Tensor swiglu(Tensor gate, Tensor up) {
@@ -54,13 +62,6 @@ Tensor swiglu(Tensor gate, Tensor up) {
 
 Tensor rope(Tensor x, Tensor cos, Tensor sin) { return rotate({x, cos, sin}, false); }
 
-Tensor transpose(Tensor x) {
-  return apply_rows(
-      "transpose", {x},
-      {.body = [](RowBuilder& b) { b.store(b.input(0), b.dtype(0)); },
-       .backward = [](const BackwardCall& call) { return Gradients{transpose(call.gradient())}; },
-       .linear = true,
-       .transposes = true})[0];
-}
+Tensor transpose(Tensor x) { return apply_op<Transpose>({x})[0]; }
 
 }  // namespace titan

@@ -2,9 +2,19 @@
 // type.
 #pragma once
 
-#include "torchtitan_cpp/graph/graph.h"
+#include "torchtitan_cpp/graph/ops/row_op.h"
 
 namespace titan {
+
+class Add : public RowOp {
+ public:
+  Add();
+};
+
+class Transpose : public RowOp {
+ public:
+  Transpose();
+};
 
 // Of values with one shape.
 Tensor operator+(Tensor a, Tensor b);

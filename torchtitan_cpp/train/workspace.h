@@ -1,7 +1,6 @@
-// The memory that kernels need for themselves, found without a GPU or a compiler.
+// The memory that kernels and libraries need for themselves, found without a GPU or a compiler.
 #pragma once
 
-#include "torchtitan_cpp/plan/hardware.h"
 #include "torchtitan_cpp/train/job_plan.h"
 
 namespace titan {
@@ -12,6 +11,9 @@ struct Workspace {
   int64_t library_bytes = 0;  // an estimate of how much more the calls of cuBLASLt and cuDNN need
 };
 
-Workspace workspace_of(const JobPlan& plan, const Cluster& cluster);
+Workspace cuda_workspace_of(const JobPlan& plan, const DeviceInfo& gpu);
+
+// An estimate of the buffers that NCCL allocates during the first step. 0 on a CPU.
+int64_t communicator_bytes(const JobPlan& plan);
 
 }  // namespace titan

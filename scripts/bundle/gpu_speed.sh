@@ -1,0 +1,125 @@
+# shellcheck shell=bash disable=SC2154
+# The timings. Sourced by gpu_report.sh, which sets the variables.
+
+declare -A models=([1B]='--model.flavor=1B' [8B]='--model.flavor=8B')
+for blocks in 4 8 12; do models[8B-$blocks-blocks]="--model.flavor=8B --model.n_layers=$blocks"; done
+declare -A rates=()
+loss_chunks=--training.loss_chunk_tokens=4096 # twice the default; the peer holds all the logits
+
+table_of_rates() {
+  ((!tiny)) || echo "The models are replaced by a tiny one, so these figures mean nothing."
+  printf '%-12s %-16s %10s %9s\n' model mode tokens/s 'peak GiB'
+}
+
+# measure NAME SECONDS RANKS MODEL FLAGS: adds a row to the table. A NAME that starts with pytorch runs the peer.
+measure() {
+  local name=$4-$1 flags
+  read -ra flags <<<"${models[$4]} ${timed[*]} ${*:5}"
+  if [[ $1 == pytorch* ]]; then
+    step "$name" "$2" "$python" "$bundle/benchmarks/pytorch_peer.py" --job.device="$device" \
+      --job.dump_folder="$work/$name" "${flags[@]}" || return
+  else
+    titan_step "$name" "$2" "$3" train "$loss_chunks" --checkpoint.enable_checkpoint=false "${flags[@]}" || return
+  fi
+  # The first lines include the warm-up, and the last has only one step.
+  rates[$name]=$(column "$name" tokens_per_second | tail -n 2 | awk -v ranks="$3" 'NR == 1 { print $1 / ranks }')
+  column "$name" peak_memory_bytes | tail -n 1 | awk -v model="$4" -v mode="$1" -v rate="${rates[$name]}" \
+    '{ printf "%-12s %-16s %10.0f %9.2f\n", model, mode, rate, $1 / 2 ^ 30 }'
+}
+
+# ratio MODEL MODE BASE_MODE TARGET
+ratio() {
+  [[ ${rates[$1-$2]-} && ${rates[$1-$3]-} ]] || return 0
+  awk "BEGIN { printf \"%-12s %s / %s = %.2f (target on an H100: $4)\n\", \"$1\", \"$2\", \"$3\", \
+    ${rates[$1-$2]} / ${rates[$1-$3]} }"
+}
+
+# What matters most comes first, in case time runs out.
+run_speed() {
+  local model mode flags order=(compiled float8 pytorch pytorch-float8 delayed eager pytorch-eager)
+  heading "Speed: ${timed[*]}"
+  echo "No activation checkpointing. pytorch is FSDP2 with torch.compile on each block and on the loss."
+  echo "Memory is what the program allocates, and what PyTorch's allocator reserves."
+  if ! "$python" -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' 2>/dev/null; then
+    echo "skipped: PyTorch, which $python does not have"
+    order=(compiled float8 delayed eager)
+  fi
+  table_of_rates
+  for mode in "${order[@]}"; do
+    for model in 8B-8-blocks 1B; do measure "$mode" 130 1 "$model" "${modes[$mode]}"; done
+  done
+  for model in 8B-8-blocks 1B; do
+    ratio "$model" compiled pytorch 1.2
+    ratio "$model" float8 pytorch-float8 1.2
+    ratio "$model" float8 compiled 1.25
+  done
+  grep -hs 'tiled path' "$work"/{1B,8B}*.log | cut -d ' ' -f 4- | sort -u
+  grep -hs '^PyTorch [0-9]' "$work"/*-pytorch.log | sort -u
+}
+
+# Prints "MHz, watts, percent in use" for the first GPU each second, until it is killed.
+watch_clocks() {
+  [[ $device == cpu ]] || exec nvidia-smi --id="$CUDA_VISIBLE_DEVICES" --loop=1 --format=csv,noheader,nounits \
+    --query-gpu=clocks.sm,power.draw,utilization.gpu
+}
+
+# Two models that differ by 8 blocks give a block's time as the whole 8B would see it, at the power that it draws.
+time_a_block() {
+  local mode=$1 batch=16 model watcher
+  for model in 8B-{4,12}-blocks; do
+    watch_clocks >"$work/clocks" 2>/dev/null &
+    watcher=$!
+    measure "$mode" 130 1 "$model" "${modes[$mode]} --training.global_batch_size=$batch"
+    kill "$watcher" 2>/dev/null
+    awk -F ', ' '$3 > 90 { mhz += $1; watts += $2; ++n }
+      END { if (n) printf "             %.0f MHz and %.0f W while busy\n", mhz / n, watts / n }' "$work/clocks"
+    grep -o 'Recomputation: .*' "$work/$model-$mode.log" | sed 's/^/             /'
+  done
+  [[ ${rates[8B-4-blocks-$mode]-} && ${rates[8B-12-blocks-$mode]-} ]] || return 0
+  # The optimizer's share of a block is about 0.2 ms.
+  awk "BEGIN { printf \"$mode: %.2f ms per block and sequence (target on an H100: 14.4)\n\", \
+    1000 * $seq_len * (1 / ${rates[8B-12-blocks-$mode]} - 1 / ${rates[8B-4-blocks-$mode]}) / 8 - 0.2 }"
+}
+
+run_blocks() {
+  local model mode flags
+  heading "A block of the 8B in float8, at a global batch of 16"
+  table_of_rates
+  for mode in delayed float8; do time_a_block "$mode"; done
+  for mode in compiled float8; do
+    for model in 8B-8-blocks 1B; do
+      heading "Kernels: $model, $mode"
+      read -ra flags <<<"${models[$model]} ${modes[$mode]} $loss_chunks"
+      titan_step "$model-$mode-kernels" 40 1 doctor --kernels "${flags[@]}" "${timed[@]}" &&
+        output_of "$model-$mode-kernels"
+    done
+  done
+}
+
+# A rank on each GPU, over the host's own links.
+run_mesh() {
+  # shellcheck disable=SC2034 # titan_step reads it
+  local sharing=() ranks=$((${#gpus[@]} / 2 * 2)) model=8B name
+  local tensors=--parallelism.tensor_parallel_degree=2 stages=--parallelism.pipeline_parallel_degree=2
+  local -A layouts=([fsdp]='' [fsdp-bf16-reduce]=--training.mixed_precision_reduce=bfloat16 [tensor]=$tensors
+    [async-tensor]="$tensors --parallelism.enable_async_tensor_parallel"
+    [pipeline]="$stages --training.batch_size=8 --parallelism.pipeline_parallel_microbatch_size=1")
+  heading "$ranks GPUs: links and collectives"
+  if [[ $device == cuda ]]; then
+    CUDA_VISIBLE_DEVICES=$(IFS=, && echo "${gpus[*]}")
+    timeout 10 nvidia-smi topo -m 2>&1 | sed 's/\x1b\[[0-9;]*m//g; /^Legend/,$d'
+  fi
+  titan_step mesh-doctor 100 "$ranks" doctor
+  output_of mesh-doctor | sed -n '/^Collectives/,$p'
+  heading "$ranks GPUs: jobs against the CPU's curves"
+  for name in fsdp async-tensor pipeline; do
+    curve "mesh-$name" "$ranks" bfloat16 "${modes[compiled]} ${layouts[$name]}"
+  done
+  heading "$ranks GPUs: delayed float8, 16 sequences a step for each GPU; tokens/s are per GPU"
+  ((ranks >= 8)) || model=8B-8-blocks
+  table_of_rates
+  for name in fsdp tensor pipeline async-tensor fsdp-bf16-reduce; do
+    measure "$name" 150 "$ranks" "$model" "${modes[delayed]} ${layouts[$name]} --activation_checkpoint.mode=auto" \
+      "--training.global_batch_size=$((16 * ranks)) --training.steps=3 --metrics.log_freq=1"
+  done
+}
