@@ -67,6 +67,17 @@ TEST_F(KernelCacheTest, RebuildsADamagedOrMissingEntry) {
   EXPECT_EQ(report.cache_misses, 4);
 }
 
+// Replacing a file can fail its readers on other NFS clients.
+TEST_F(KernelCacheTest, LeavesAnIntactEntryInPlace) {
+  const std::string path = entry("content");
+  std::filesystem::create_hard_link(path, folder / "held");
+  for (const auto& file : std::filesystem::directory_iterator(folder / "cache")) {
+    if (file.path().extension() == ".index") std::filesystem::remove(file.path());
+  }
+  EXPECT_TRUE(std::filesystem::equivalent(entry("content"), folder / "held"));
+  EXPECT_EQ(report.cache_misses, 2);
+}
+
 TEST_F(KernelCacheTest, OneOfSeveralRacingProcessesBuilds) {
   const auto slow_build = [&] {
     std::ofstream(folder / "builds", std::ios::app) << 'x';

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <filesystem>
 
 #include "tests/cuda/cuda_fixture.h"
@@ -15,6 +16,16 @@ using stand_in::counters;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
+
+using Nccl = CudaTest;
+
+TEST_F(Nccl, DoesNotAddInTheSwitchWhenDeterministic) {
+  unsetenv("NCCL_NVLS_ENABLE");
+  open();
+  EXPECT_EQ(std::getenv("NCCL_NVLS_ENABLE"), nullptr);
+  open({.deterministic = true});
+  EXPECT_STREQ(std::getenv("NCCL_NVLS_ENABLE"), "0");
+}
 
 // Two streams, and a kernel that adds a number to a total.
 class Streams : public CudaTest {

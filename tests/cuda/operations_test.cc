@@ -83,6 +83,11 @@ TEST_P(Attention, UsesCudnnOnHopper) {
   EXPECT_EQ(counters().cudnn_launches, before + (backward_too ? 2 : 1));
 }
 
+TEST_P(Attention, ClearsTheWorkspaceOfAnOldCudnn) {
+  settings().cudnn_version = 91700;
+  EXPECT_TRUE(matches());
+}
+
 TEST_P(Attention, ForwardAndBackwardAgreeAcrossPaths) {
   for (const bool forward : {false, true}) {
     settings().cudnn_forward = forward;

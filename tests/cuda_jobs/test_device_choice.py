@@ -61,8 +61,18 @@ def test_more_ranks_than_gpus_names_what_fits(host):
     assert_refused(host.launch(2, STAND_IN_GPUS=1, SLURM_GPUS_ON_NODE=1), "NGPU=1")
 
 
-def test_slurm_may_show_each_task_one_gpu(host):
-    assert_trained(host.launch(3, ONE_STEP, STAND_IN_GPUS=1, SLURM_GPUS_PER_TASK=1), "on CUDA stand-in")
+def test_ranks_that_slurm_hides_from_each_other_are_refused(host):
+    assert_refused(host.launch(3, STAND_IN_GPUS=1, SLURM_GPUS_PER_TASK=1), "--gpu-bind=none")
+
+
+def test_an_nccl_that_could_deadlock_or_cannot_overlap_is_refused(host):
+    assert_refused(host.launch(3, STAND_IN_NCCL_VERSION=22605), "2.27.3 or later")
+    assert_refused(host.launch(3, NCCL_LAUNCH_ORDER_IMPLICIT=0), "could deadlock")
+
+
+def test_a_driver_that_serialises_collectives_is_named(host):
+    assert_trained(host.launch(3, ONE_STEP, STAND_IN_DRIVER_VERSION=12020), "one collective at a time")
+    assert "one collective at a time" not in host.launch(3, ONE_STEP).stderr
 
 
 def test_the_plugins_refusals_and_log_belong_to_the_program(host):

@@ -5,11 +5,7 @@ import pytest
 COMPILE = "--training.compile"
 GRAPHS = (COMPILE, "--compile.backend=cudagraphs")
 BF16 = "--training.mixed_precision_param=bfloat16"
-FLOAT8 = (
-    "--float8.enable_float8_linear",
-    "--float8.enable_fsdp_float8_all_gather",
-    "--float8.precompute_float8_dynamic_scale_for_fsdp",
-)
+FLOAT8 = ("--float8.enable_float8_linear",)
 
 
 # Relative. The backends add in different orders, and a narrow type turns that into whole steps of rounding.
@@ -49,6 +45,17 @@ def test_the_curve_is_the_cpus(host, job, error):
     expected = host.workspace.train(*job, steps, "--compile.backend=aot_eager")
     for column in ("loss", "grad_norm"):
         assert actual.column(column) == pytest.approx(expected.column(column), rel=error)
+
+
+def test_the_options_for_speed_on_a_blackwell_follow_the_cpus_curve(host):
+    options = ("--float8.include_output", "--training.mixed_precision_reduce=bfloat16")
+    job = (*FLOAT8_GRAPHS, *options, "--training.global_batch_size=18", "--training.steps=3")
+    actual = host.train(*job, STAND_IN_CAPABILITY=100)
+    expected = host.workspace.train(*job, "--compile.backend=aot_eager")
+    assert "transposed weights" in expected.log
+    assert "transposed weights" not in actual.log
+    for column in ("loss", "grad_norm"):
+        assert actual.column(column) == pytest.approx(expected.column(column), rel=NARROW_ERROR)
 
 
 def test_neither_graphs_nor_the_order_of_streams_change_a_bit(host):

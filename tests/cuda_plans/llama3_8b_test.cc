@@ -10,10 +10,10 @@ using Llama3 = CudaTest;
 // Preparing fails if the real NVRTC spills a register, and warns of any slow path.
 TEST_F(Llama3, TheCompiledFloat8JobOnEightHoppersHasNoSpillAndNoSlowPath) {
   stand_in::settings().real_cudnn_plans = true;
-  const JobConfig config = load_job_config(std::vector<std::string>{
+  JobConfig config = load_job_config(std::vector<std::string>{
       "--model.name=llama3", "--model.flavor=8B", "--training.seq_len=8192", "--training.batch_size=1",
-      "--training.compile", "--float8.enable_float8_linear", "--float8.enable_fsdp_float8_all_gather",
-      "--float8.precompute_float8_dynamic_scale_for_fsdp"});
+      "--training.compile", "--float8.enable_float8_linear", "--training.global_batch_size=128"});
+  config.memory_use = {.keep_weights = true, .keep_transposes = true};
   const auto device = open();
   const JobPlan plan(config, resolve_llama_args(config, 128256), device->info(), 0, 8);
   std::vector<KernelRequest> requests;

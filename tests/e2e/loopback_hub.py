@@ -51,6 +51,7 @@ class LoopbackHub:
         self.repositories: dict[str, dict[str, bytes]] = {}
         self.commit = "1" * 40
         self.required_token = None
+        self.claimed_sizes: dict[str, int] = {}
         self.faults = defaultdict(list)
         self.requests: list[Request] = []
         self.stalling = threading.Event()
@@ -71,6 +72,7 @@ class LoopbackHub:
 
     def variables(self, folder):
         unset = dict.fromkeys(["HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HF_HUB_OFFLINE"])
+        unset |= dict.fromkeys(["HUGGING_FACE_HUB_TOKEN", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_OFFLINE"])
         return unset | {"HF_ENDPOINT": self.url(), "HF_HOME": folder / "hf", "no_proxy": "127.0.0.1"}
 
     def transfers(self, name=""):
@@ -101,6 +103,7 @@ class LoopbackHub:
         headers = {
             "Location": location,
             "X-Repo-Commit": self.commit,
+            "X-Linked-Size": str(self.claimed_sizes.get(match[3], len(content))),
             "X-Linked-Etag": f'"{digest.hexdigest()}"',
         }
         return client.answer(302 if large else 307, b"moved", headers)

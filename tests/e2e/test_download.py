@@ -128,6 +128,22 @@ def test_the_token_goes_to_the_hub_alone(downloads, hub):
     assert "character" in downloads.error(REPO, HF_TOKEN="hf_a\r\nOther: header")
 
 
+def test_the_other_variables_of_huggingface_hub(downloads, hub):
+    hub.required_token = "hf_secret"
+    token = {"HUGGING_FACE_HUB_TOKEN": "hf_secret"}
+    assert "TRANSFORMERS_OFFLINE" in downloads.error(REPO, TRANSFORMERS_OFFLINE=1, **token)
+    assert "withholds" in downloads.error(REPO, HF_HUB_DISABLE_IMPLICIT_TOKEN=1, **token)
+    assert [request.token for request in hub.requests] == [None]
+    cache = downloads.folder / "elsewhere"
+    assert downloads.fetch(HUGGINGFACE_HUB_CACHE=cache, **token).is_relative_to(cache)
+
+
+def test_a_file_that_only_xet_serves_names_the_remedy(downloads, hub):
+    hub.claimed_sizes[SHARD] = 60 * 10**9
+    hub.faults[SHARD] = [(400, {})]
+    assert "hf download" in downloads.error(REPO)
+
+
 def test_a_broken_transfer_goes_on_from_where_it_ended(downloads, hub):
     hub.faults[SHARD] = ["cut", (503, {}), "cut"]
     assert files_in(downloads.fetch()) == MODEL

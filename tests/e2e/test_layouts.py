@@ -7,8 +7,8 @@ from tests.e2e.harness import GLOBAL_BATCH
 
 BFLOAT16 = "--training.mixed_precision_param=bfloat16"
 FLOAT8 = "--float8.enable_float8_linear"
-GATHER = "--float8.enable_fsdp_float8_all_gather"
-PRECOMPUTE = "--float8.precompute_float8_dynamic_scale_for_fsdp"
+NO_GATHER = "--float8.enable_fsdp_float8_all_gather=false"
+NO_PRECOMPUTE = "--float8.precompute_float8_dynamic_scale_for_fsdp=false"
 ACCUMULATE = ["--training.batch_size=1", f"--training.global_batch_size={GLOBAL_BATCH}"]
 
 
@@ -51,15 +51,17 @@ def test_recomputation_changes_no_bit(workspace):
             ["none"],
             ["full"],
             ["selective", "--activation_checkpoint.selective_ac_option=op"],
+            ["auto"],
+            ["memory_budget", "--activation_checkpoint.memory_budget=0.4"],
         ]
     )
-    assert others == [none, none]
+    assert others == [none] * 4
 
 
 def test_float8_all_gather_and_precompute_change_no_bit(workspace):
     bfloat16, plain, gathered, precomputed = (
         workspace.train(3, BFLOAT16, *flags)
-        for flags in [[], [FLOAT8], [FLOAT8, GATHER], [FLOAT8, GATHER, PRECOMPUTE]]
+        for flags in [[], [FLOAT8, NO_GATHER], [FLOAT8, NO_PRECOMPUTE], [FLOAT8]]
     )
     assert plain.curve != bfloat16.curve
     assert gathered.curve == plain.curve

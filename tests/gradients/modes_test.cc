@@ -11,7 +11,7 @@ constexpr const char* kGenerate = "--training.compile --compile.backend=kernels"
 constexpr const char* kBFloat16 = "--training.mixed_precision_param=bfloat16";
 constexpr const char* kFloat8 = "--float8.enable_float8_linear";
 constexpr const char* kFloat8Gather = "--float8.enable_fsdp_float8_all_gather";
-constexpr const char* kPrecompute = "--float8.precompute_float8_dynamic_scale_for_fsdp";
+constexpr const char* kFloat8Output = "--float8.include_output --model.vocab_size=48";
 constexpr const char* kDelayed =
     "--float8.scaling_type_input=delayed --float8.scaling_type_weight=delayed "
     "--float8.scaling_type_grad_output=delayed";
@@ -48,8 +48,7 @@ TEST(Gradients, WithGeneratedKernelsAndTiedEmbeddingsUnderFsdp) {
 TEST(Gradients, UnderFsdp) {
   expect_plain_gradients(job(2));
   expect_plain_gradients(job(3, {kTied, "--training.global_batch_size=18"}));
-  expect_plain_gradients(
-      job(7, {kFloat8, kFloat8Gather, kPrecompute, "--training.batch_size=1"}));  // empty shards
+  expect_plain_gradients(job(7, {kFloat8, "--training.batch_size=1"}));  // empty shards
 }
 
 TEST(Gradients, WithReplicas) {
@@ -78,6 +77,44 @@ TEST(Gradients, InFloat8AreThoseOfOneRank) {
     const std::optional<Outcome> many = run_job(mesh.with(kFloat8));
     const std::optional<Outcome> one = run_job(mesh.with(kFloat8).on_one_rank());
     if (one) expect_close(many->first_gradients, one->first_gradients, mesh.ranks == 3 ? 1e-6 : 0.04);
+  }
+}
+
+TEST(Gradients, WithTheOutputInFloat8) {
+  for (const char* mode : {"", kTied, kDelayed, kRowwise, "--training.loss_chunk_tokens=8"}) {
+    expect_plain_gradients(job(1, {kFloat8, kFloat8Output, mode}));
+    expect_plain_gradients(job(4, {kTp2, kFloat8, kFloat8Output, mode}));
+  }
+  const std::optional<Outcome> with = run_job(job(1, {kFloat8, kFloat8Output}));
+  const std::optional<Outcome> without =
+      run_job(job(1, {kFloat8, kFloat8Output, "--float8.include_output=false"}));
+  EXPECT_TRUE(!with || with->losses != without->losses);
+}
+
+// The casts are the same, so only the order of the sums can differ.
+TEST(Gradients, InFloat8WithoutTransposesAreThoseWithThem) {
+  for (const TestJob& base : {job(1, {kFloat8, kCompile, kFull}), job(2, {kFloat8, kDelayed, kPerOp}, 3),
+                              job(4, {kTp2, kAsync, kFloat8, kFloat8Output})}) {
+    TestJob blackwell = base;
+    blackwell.capability = 100;
+    const std::optional<Outcome> actual = run_job(blackwell);
+    const std::optional<Outcome> expected = run_job(base);
+    if (actual) expect_close(actual->last_weights, expected->last_weights, 1e-5);
+  }
+}
+
+// Each term and each sum is rounded to 8 bits, but rounding does not build up over accumulated batches.
+TEST(Gradients, ReducedInBFloat16AreThoseOfFloat32ButForItsRounding) {
+  for (const TestJob& base :
+       {job(3, {kTied, "--training.global_batch_size=96"}), job(2, {kReplicas2}),
+        job(8, {kReplicas2, kTp2, kAsync, kBFloat16, "--training.global_batch_size=16"}),
+        job(2, {kBFloat16, kFloat8, "--training.global_batch_size=12"}),
+        job(4, {"--parallelism.pipeline_parallel_degree=2 --training.global_batch_size=8", kTied})}) {
+    const std::optional<Outcome> narrow = run_job(base.with("--training.mixed_precision_reduce=bfloat16"));
+    const std::optional<Outcome> wide = run_job(base);
+    if (!narrow) continue;
+    EXPECT_NE(narrow->first_gradients, wide->first_gradients);
+    expect_close(narrow->first_gradients, wide->first_gradients, 1.0 / 256);
   }
 }
 
@@ -159,6 +196,19 @@ TEST(Training, StartsFromTheSameWeightsOnEveryLayout) {
   EXPECT_NE(weights.at("layers.0.attention.wk.weight"), weights.at("layers.0.attention.wv.weight"));
 }
 
+TEST(Training, EachDelayedScaleIsDynamicInTheFirstStepOnly) {
+  const TestJob dynamic = job(2, {kFloat8}, 3);
+  const std::optional<Outcome> expected = run_job(dynamic);
+  for (const std::string operand : {"input", "weight", "grad_output"}) {
+    const std::optional<Outcome> delayed =
+        run_job(dynamic.with("--float8.scaling_type_" + operand + "=delayed"));
+    if (!delayed) continue;
+    EXPECT_EQ(delayed->first_gradients, expected->first_gradients) << operand;
+    EXPECT_NE(delayed->norms[1], expected->norms[1]) << operand;
+    EXPECT_NEAR(delayed->losses[2], expected->losses[2], 0.15) << operand;
+  }
+}
+
 TEST(Training, StopsChangingWeightsOnceAStepIsNotFinite) {
   const TestJob diverging = job(2, {"--optimizer.lr=1e30"});
   const std::optional<Outcome> one = run_job(diverging);
@@ -187,8 +237,27 @@ TEST(SameBits, WithFloat8AllGatherAndPrecomputedScales) {
   for (const TestJob& base :
        {job(3, {kBFloat16, kFloat8}, 3), job(6, {kTp2, kFloat8}, 3),
         job(4, {kTp2, kBFloat16, kFloat8, kDelayed, "--training.global_batch_size=8"}, 4)}) {
-    expect_same_bits(base, base.with(kFloat8Gather));
-    expect_same_bits(base, base.with(kFloat8Gather).with(kPrecompute));
+    expect_same_bits(base, base.with("--float8.enable_fsdp_float8_all_gather=false"));
+    expect_same_bits(base, base.with("--float8.precompute_float8_dynamic_scale_for_fsdp=false"));
+  }
+}
+
+TEST(SameBits, HoweverSpareMemoryIsSpent) {
+  for (const TestJob& base :
+       {job(3, {kBFloat16, kFloat8, kTied, "--training.global_batch_size=18"}, 2),
+        job(4, {kTp2, kAsync, kFloat8, kDelayed, kFloat8Output, "--training.global_batch_size=8"}, 3),
+        job(4,
+            {kFloat8,
+             "--parallelism.pipeline_parallel_degree=2 --training.global_batch_size=8 --model.n_layers=4",
+             "--parallelism.pipeline_parallel_schedule=zbv_zero_bubble --validation.enable"},
+            2),
+        job(1, {kFloat8, kCompile, "--training.global_batch_size=4"}, 2)}) {
+    for (const JobConfig::MemoryUse& use :
+         {JobConfig::MemoryUse{0, true, true}, {1, true, false}, {3, false, false}, {4, true, true}}) {
+      TestJob fitted = base.with("--activation_checkpoint.mode=auto");
+      fitted.memory_use = use;
+      expect_same_bits(base, fitted);
+    }
   }
 }
 

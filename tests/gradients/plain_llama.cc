@@ -85,7 +85,8 @@ class Tape {
 
 class Sequence {
  public:
-  Sequence(const LlamaArgs& args, const NamedValues& weights, bool float8) : args_(args), float8_(float8) {
+  Sequence(const LlamaArgs& args, const NamedValues& weights, const PlainBatch& batch)
+      : args_(args), batch_(batch) {
     for (const auto& [name, values] : weights) {
       for (const double value : values) weights_[name].push_back(t_.make(value));
     }
@@ -197,7 +198,7 @@ class Sequence {
   }
 
   Vector linear(const std::string& module, Vector x) {
-    const bool rounds = float8_ && module.starts_with("layers.");
+    const bool rounds = module.starts_with("layers.") ? batch_.rounds_like_float8 : batch_.rounds_output;
     Vector weight = weights_.at(module + ".weight");
     for (Vector* operand : {&x, &weight}) {
       for (size_t i = 0; rounds && i < operand->size(); ++i) (*operand)[i] = t_.as_e4m3((*operand)[i]);
@@ -215,7 +216,7 @@ class Sequence {
   }
 
   const LlamaArgs& args_;
-  bool float8_;
+  const PlainBatch& batch_;
   Tape t_;
   std::map<std::string, Vector> weights_;
 };
@@ -227,7 +228,7 @@ PlainResult plain_llama(const LlamaArgs& args, const NamedValues& weights, const
   const size_t sequences = batch.samples.size() / stride;
   PlainResult result;
   for (size_t i = 0; i < sequences; ++i) {
-    Sequence(args, weights, batch.rounds_like_float8)
+    Sequence(args, weights, batch)
         .add_to(result, batch.samples.subspan(i * stride, stride), batch.document_end,
                 1.0 / sequences / batch.seq_len);
   }

@@ -22,6 +22,7 @@ struct PlainBatch {
   // Cuts the blocks' linear operands to float8's precision, though not to its range. The result is no more
   // exact than a float8 run's, and shows how far off one may be.
   bool rounds_like_float8 = false;
+  bool rounds_output = false;  // likewise
 };
 
 struct PlainResult {

@@ -23,7 +23,10 @@ class Draw {
     choose_model();
     choose_batch();
     choose_features();
-    return {.ranks = pp_ * replicas_ * shards_ * cp_ * tp_, .flags = flags_};
+    return {.ranks = pp_ * replicas_ * shards_ * cp_ * tp_,
+            .flags = flags_,
+            .memory_use = {pick({0, 1, 2, 3}), chance(2), chance(2), !chance(3)},
+            .capability = pick({90, 90, 100})};
   }
 
   // Two steps, so that one follows a validation. The seed says how full the held-out batch is.
@@ -140,13 +143,14 @@ class Draw {
     set("training.compile", chance(2));
     set("training.document_masking", chance(3));
     set("training.loss_chunk_tokens", pick({0, 3, 8}));
-    set("activation_checkpoint.mode", pick({"none", "full", "selective"}));
+    set("activation_checkpoint.mode", pick({"none", "full", "selective", "auto"}));
     set("activation_checkpoint.selective_ac_option", pick({"op", "2"}));
     set("parallelism.enable_async_tensor_parallel", chance(2));
     set("parallelism.enable_loss_parallel", !chance(3));
     set("parallelism.context_parallel_load_balancer", pick({"headtail", "headtail", "none"}));
     set("parallelism.fsdp_reshard_after_forward", pick({"default", "always", "never"}));
     set("parallelism.fsdp_prefetch", !chance(4));
+    set("compile.fold_adds", !chance(4));
   }
 
   bool chance(uint32_t one_in) { return random_() % one_in == 0; }

@@ -166,7 +166,9 @@ TestJob TestJob::with(const std::string& more) const {
 
 JobConfig TestJob::config() const {
   std::istringstream words(kSmallJob + flags);
-  return load_job_config(std::vector<std::string>(std::istream_iterator<std::string>(words), {}));
+  JobConfig config = load_job_config(std::vector<std::string>(std::istream_iterator<std::string>(words), {}));
+  config.memory_use = memory_use;
+  return config;
 }
 
 LlamaArgs TestJob::args() const {
@@ -179,7 +181,9 @@ std::optional<Outcome> run_job(const TestJob& job) {
   const std::unique_ptr<ProcessGroup> group = first_ranks(job.ranks);
   if (!group) return std::nullopt;
   const std::unique_ptr<Device> device = hostile_cpu(group->local_size(), job.delay_seed);
-  const JobPlan plan(job.config(), job.args(), device->info(), group->rank(), group->size());
+  DeviceInfo info = device->info();
+  info.capability = job.capability;
+  const JobPlan plan(job.config(), job.args(), info, group->rank(), group->size());
   verify_job(plan, *group);
   Engine engine(plan, *device);
   engine.connect(*group);
@@ -206,9 +210,9 @@ std::optional<Outcome> run_job(const TestJob& job) {
 PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch,
                        bool rounds_like_float8) {
   const JobConfig::Training training = job.config().training;
-  return plain_llama(
-      job.args(), weights,
-      {batch, training.seq_len, training.document_masking ? kDocumentEnd : -1, rounds_like_float8});
+  return plain_llama(job.args(), weights,
+                     {batch, training.seq_len, training.document_masking ? kDocumentEnd : -1,
+                      rounds_like_float8, rounds_like_float8 && job.config().float8.include_output});
 }
 
 void expect_close(const NamedValues& actual, const NamedValues& expected, double tolerance) {

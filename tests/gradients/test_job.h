@@ -17,6 +17,8 @@ struct TestJob {
   int steps = 1;
   bool real_initialisation = false;  // otherwise weights large enough that every term matters
   uint32_t delay_seed = 0;           // unless 0, collectives are delayed at random
+  JobConfig::MemoryUse memory_use;
+  int capability = 0;  // the programs are those for such a GPU
 
   TestJob with(const std::string& more) const;
   TestJob on_one_rank() const;  // with the same global batch

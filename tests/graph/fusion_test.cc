@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "tests/graph/run_graph.h"
+#include "torchtitan_cpp/compile/epilogues.h"
 #include "torchtitan_cpp/graph/ops/matmul.h"
 #include "torchtitan_cpp/graph/ops/norm.h"
 #include "torchtitan_cpp/graph/ops/pointwise.h"
@@ -140,6 +141,39 @@ TEST(Fusion, JoinsAResidualANormAndAnAmaxButNotTheCastThatNeedsIt) {
   EXPECT_EQ(graph.nodes[0].op->name(), "add_norm_amax");
   EXPECT_EQ(graph.nodes[0].outputs.size(), 2);  // the sum is never stored
   EXPECT_EQ(graph.nodes[1].op->name(), "cast_transposed");
+}
+
+TEST(Fusion, ACastNormalisesAgainRatherThanReadAStoredNorm) {
+  Graph eager;
+  const Tensor x =
+      normalize(eager.input(Role::kActivation, "x", {{8, 64, DType::kBFloat16}}), std::nullopt, {});
+  const Tensor amax =
+      apply_rows("amax", {x}, {[](RowBuilder& b) { b.reduce_all(abs(b.input(0)), Reduction::kMax); }})[0];
+  const auto cast = [](RowBuilder& b) { b.store(b.input(0) / b.input(1), DType::kFloat8E4M3); };
+  eager.output(Role::kActivation, "y", apply_rows("cast", {x, amax}, {.body = cast, .transposes = true})[0]);
+  Graph fused = eager;
+  fuse(fused);
+  ASSERT_EQ(fused.nodes.size(), 2);
+  for (const int value : fused.nodes[0].outputs) EXPECT_EQ(fused.types[value].shape.cols, 1);
+  std::mt19937 random(1);
+  const PortValues inputs = with_random_inputs(eager, random);
+  EXPECT_EQ(run_graph(fused, inputs), run_graph(eager, inputs));
+}
+
+TEST(Epilogues, AMatmulAddsTheOtherTermUnlessItsProductIsReadElsewhere) {
+  for (const bool is_shared : {false, true}) {
+    Graph plain;
+    const Tensor x = plain.input(Role::kActivation, "x", {{6, 8}});
+    const Tensor product = linear(x, plain.input(Role::kTable, "w", {{8, 8}}));
+    plain.output(Role::kActivation, "y", x + product);
+    if (is_shared) plain.output(Role::kActivation, "product", product);
+    Graph folded = plain;
+    fold_adds_into_matmuls(folded);
+    EXPECT_EQ(folded.nodes.size(), is_shared ? 2 : 1);
+    std::mt19937 random(1);
+    const PortValues inputs = with_random_inputs(plain, random);
+    EXPECT_EQ(run_graph(folded, inputs), run_graph(plain, inputs));
+  }
 }
 
 }  // namespace

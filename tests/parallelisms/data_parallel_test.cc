@@ -38,6 +38,26 @@ TEST(Fsdp, InAPipelineGathersAndReducesOncePerStepUnderAccumulation) {
   }
 }
 
+TEST(Fsdp, WithRoomGathersTransposesAndReducesTheEmbeddingOncePerStep) {
+  const auto job = plan(4, kFloat8 + "--training.global_batch_size=24", 0, kH100, {0, true, true});
+  ASSERT_EQ(job->rounds(), 3);
+  for (const int round : {0, 1, 2}) {
+    const Program& program = job->round_program(round, false);
+    const auto transposes = std::ranges::count_if(
+        program.tasks, [&](const Task& task) { return job->catalog().at(task.entry).name == "transpose"; });
+    EXPECT_EQ(count_on(Channel::kGather, program), round == 0 ? 6 : 0);
+    EXPECT_EQ(transposes, round == 0 ? 4 * 7 : 0);
+    EXPECT_EQ(count_on(Channel::kReduce, program), round == 2 ? 6 : 5);
+  }
+}
+
+TEST(Fsdp, ReducesHalfTheBytesInBFloat16) {
+  const std::string replicas = "--parallelism.data_parallel_replicate_degree=2 ";
+  const auto narrow = plan(4, replicas + "--training.mixed_precision_reduce=bfloat16");
+  for (const CollectiveKind kind : {CollectiveKind::kReduceScatter, CollectiveKind::kAllReduce})
+    EXPECT_EQ(2 * bytes_of(kind, *narrow), bytes_of(kind, *plan(4, replicas)));
+}
+
 TEST(Fsdp, HidesAllButTheFirstGathersAndTheLastReductions) {
   for (const char* flags :
        {"", "--training.compile --training.global_batch_size=16 --activation_checkpoint.mode=full"}) {
@@ -132,19 +152,22 @@ TEST(Float8, SwapsEveryLinearButTheOutput) {
     scaled += in_head ? 0 : 1;
   }
   EXPECT_EQ(scaled, 4 * 7 * 3);
+  EXPECT_EQ(plan(2, kFloat8 + "--float8.include_output")->float8().linears().size(), 4 * 7 + 1);
 }
 
 TEST(Float8, GathersBytesAndPrecomputesScalesWithOneAllReduce) {
-  EXPECT_LT(bytes_of(CollectiveKind::kAllGather, *plan(4, kFloat8Gather)),
-            bytes_of(CollectiveKind::kAllGather, *plan(4, kFloat8)) * 52 / 100);
+  EXPECT_LT(bytes_of(CollectiveKind::kAllGather, *plan(4, kFloat8)),
+            bytes_of(CollectiveKind::kAllGather,
+                     *plan(4, kFloat8 + "--float8.enable_fsdp_float8_all_gather=false")) *
+                52 / 100);
   const auto all_reduces = [](const std::string& flags) {
     const auto job = plan(4, flags);
     Traffic traffic = traffic_of(job->update_program(), job->catalog());
     traffic += traffic_of(last_round(*job), job->catalog());
     return traffic.calls.at(static_cast<size_t>(CollectiveKind::kAllReduce)) - 1;  // less the gradient norm's
   };
-  EXPECT_EQ(all_reduces(kFloat8Gather), 4);
-  EXPECT_EQ(all_reduces(kFloat8Gather + "--float8.precompute_float8_dynamic_scale_for_fsdp"), 1);
+  EXPECT_EQ(all_reduces(kFloat8 + "--float8.precompute_float8_dynamic_scale_for_fsdp=false"), 4);
+  EXPECT_EQ(all_reduces(kFloat8), 1);
   EXPECT_EQ(
       all_reduces(kFloat8Gather + "--float8.scaling_type_weight=delayed --float8.scaling_type_input=delayed"),
       1);

@@ -15,12 +15,12 @@ inline const DeviceInfo kH100{.kind = DeviceKind::kCuda, .name = "H100", .has_fl
 
 // Four blocks of the debug model, unless the flags say otherwise.
 inline std::unique_ptr<JobPlan> plan(int ranks, const std::string& flags, int rank = 0,
-                                     const DeviceInfo& device = kH100) {
+                                     const DeviceInfo& device = kH100, const JobConfig::MemoryUse& use = {}) {
   std::istringstream words(
       "--model.n_layers=4 --training.seq_len=96 --training.batch_size=2 --activation_checkpoint.mode=none " +
       flags);
-  const JobConfig config =
-      load_job_config(std::vector<std::string>(std::istream_iterator<std::string>(words), {}));
+  JobConfig config = load_job_config(std::vector<std::string>(std::istream_iterator<std::string>(words), {}));
+  config.memory_use = use;
   return std::make_unique<JobPlan>(config, resolve_llama_args(config, 272), device, rank, ranks);
 }
 

@@ -91,7 +91,7 @@ TEST(PipelinePlan, EveryScheduleVerifiesWithEverythingOn) {
     config.parallelism.enable_async_tensor_parallel = true;
     config.parallelism.fsdp_reshard_after_forward = named.allows_other_counts ? "always" : "default";
     config.training.global_batch_size = 3 * 4 * 4;
-    config.float8.enable_float8_linear = config.float8.enable_fsdp_float8_all_gather = true;
+    config.float8.enable_float8_linear = true;
     config.activation_checkpoint.mode = "full";
     EXPECT_NO_THROW(verify(job.plans())) << named.name;
   }

@@ -5,29 +5,17 @@
 
 #include "tests/parallelisms/plans.h"
 #include "tests/pipeline/timeline.h"
+#include "tests/plan/forecasts.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/device/gpu_peaks.h"
 #include "torchtitan_cpp/plan/layouts.h"
 #include "torchtitan_cpp/plan/search.h"
-#include "torchtitan_cpp/plan/workspace.h"
+#include "torchtitan_cpp/train/workspace.h"
 
 namespace titan::testing {
 namespace {
 
 using enum Channel;
-
-JobConfig config_of(const std::string& flags, const std::vector<std::string>& more = {}) {
-  std::istringstream text(flags);
-  std::vector<std::string> words(std::istream_iterator<std::string>(text), {});
-  words.insert(words.end(), more.begin(), more.end());
-  return load_job_config(words);
-}
-
-Forecast forecast_of(const JobConfig& config, const Cluster& cluster) {
-  return forecast_job(config, planned_llama_args(config), cluster);
-}
-
-Cluster h100s(int ranks) { return resolve_cluster({}, ranks, 8); }
 
 // A program written task by task, each with a cost of its own.
 struct Sketch {
@@ -201,7 +189,8 @@ TEST(Forecast, ThePeakIsThatOfTheFullestContextParallelRank) {
       std::vector<int64_t> bytes;
       for (int rank = 0; rank < 4; ++rank) {
         const auto job = plan(4, flags, rank);
-        bytes.push_back(job->state().bytes() + job->scratch_bytes() + workspace_of(*job, h100s(4)).own_bytes);
+        bytes.push_back(job->state().bytes() + job->scratch_bytes() +
+                        cuda_workspace_of(*job, h100s(4).device()).own_bytes);
       }
       ASSERT_LT(std::ranges::min(bytes), std::ranges::max(bytes));
       EXPECT_EQ(forecast_of(plan(4, flags)->config(), h100s(4)).peak_memory_bytes(), std::ranges::max(bytes));

@@ -117,6 +117,13 @@ def test_conda_serves_a_user_whom_sudo_refuses(bare, tool):
     assert second.stdout.endswith(f"|{bare.checkout}/build/conda/bin\n")
 
 
+def test_a_file_system_without_locks_still_launches(ready):
+    (ready.folder / "bin" / "flock").unlink()
+    ready.add("flock", "echo 'flock: Function not implemented' >&2; exit 65")
+    result = ready.launch()
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_conda_takes_over_when_apt_fails(bare):
     bare.add("id", "echo 0")
     bare.add("apt-get", APT)
