@@ -207,10 +207,9 @@ TEST(Review, SaysWhatHasNoEffect) {
 }
 
 TEST(Review, RefusesWhatWouldChangeTheRun) {
-  const JobConfig config =
-      load_flags({"--training.dtype=bfloat16", "--activation_checkpoint.mode=memory_budget"});
+  const JobConfig config = load_flags({"--training.dtype=bfloat16", "--training.enable_cpu_offload"});
   expect_refusal([&] { review_options(config); },
-                 {"training.dtype", "set it to \"float32\"", "memory_budget"});
+                 {"training.dtype", "set it to \"float32\"", "enable_cpu_offload"});
   const JobConfig lacking = load_flags({"--training.enable_cpu_offload", "--optimizer.early_step_in_backward",
                                         "--model.converters=quantize.linear.mx"});
   expect_refusal([&] { review_options(lacking); },

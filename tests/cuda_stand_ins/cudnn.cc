@@ -2,6 +2,7 @@
 // graph's scale and mask, and the problem's dimensions and strides. Like cuDNN's, the backward trusts the
 // output and stats that it is given.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -33,7 +34,11 @@ struct Scoring {
     const auto bound = [&](const char* key) {
       return node.at(key).is_null() ? std::nullopt : std::optional(node.at(key).get<int64_t>());
     };
-    scale = node.at("attn_scale_value").is_null() ? 1 : node.at("attn_scale_value").get<float>();
+    const nlohmann::json& bits = node.at("attn_scale_value");  // in hexadecimal
+    scale =
+        bits.is_null()
+            ? 1
+            : std::bit_cast<float>(static_cast<uint32_t>(std::stoul(bits.get<std::string>(), nullptr, 16)));
     left_bound = bound("left_bound");
     right_bound = bound("right_bound");
     bottom_right = node.at("diagonal_alignment") == "BOTTOM_RIGHT";

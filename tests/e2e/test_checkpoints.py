@@ -102,11 +102,11 @@ def test_version_1_still_resumes(tmp_path):
     shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
     result = run(TITAN, "train", "--job.config_file=job.toml", cwd=tmp_path, XDG_CACHE_HOME=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert all(
-        " parallelism." in line or " training.batch_size" in line
-        for line in result.stderr.splitlines()
-        if "changed" in line
-    )
+    harmless = (" parallelism.", " training.batch_size", " activation_checkpoint.mode", "_float8_")
+    for line in result.stderr.splitlines():
+        assert "changed" not in line or any(option in line for option in harmless)
+    assert "fold_adds" not in result.stderr
+    assert "embedding_once" not in result.stderr
     job, expected = Job("", read_metrics(tmp_path / "run")), Job("", read_metrics(fixture))
     assert job.column("step") == expected.column("step") == [4, 5, 6]
     assert job.column("loss") == pytest.approx(expected.column("loss"), abs=2e-5)

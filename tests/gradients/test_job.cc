@@ -225,7 +225,11 @@ void expect_plain_gradients(const TestJob& job) {
   const bool float8 = config.float8.enable_float8_linear;
   const bool rounds = float8 || config.training.mixed_precision_param == "bfloat16";
   const std::optional<Outcome> outcome = run_job(job);
-  const std::optional<Outcome> one_rank = rounds && job.ranks > 1 ? run_job(job.on_one_rank()) : std::nullopt;
+  // Under tensor parallelism a collective lies between a matmul and the residual, so that add cannot fold.
+  const TestJob alike =
+      job.with(config.parallelism.tensor_parallel_degree > 1 ? "--compile.fold_adds=false" : "");
+  const std::optional<Outcome> one_rank =
+      rounds && job.ranks > 1 ? run_job(alike.on_one_rank()) : std::nullopt;
   if (!outcome) return;
   const PlainResult plain = plain_step(job, outcome->first_weights, outcome->batches[0]);
   if (one_rank) {

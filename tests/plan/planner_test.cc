@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 
 #include "tests/parallelisms/plans.h"
@@ -186,14 +187,15 @@ TEST(Forecast, ThePeakIsThatOfTheFullestContextParallelRank) {
           "--training.seq_len=4096 --parallelism.context_parallel_degree=4 "
           "--parallelism.context_parallel_load_balancer={} --activation_checkpoint.mode={}",
           balancer, mode);
+      const Forecast forecast = forecast_of(plan(4, flags)->config(), h100s(4));
       std::vector<int64_t> bytes;
       for (int rank = 0; rank < 4; ++rank) {
-        const auto job = plan(4, flags, rank);
+        const auto job = plan(4, flags, rank, kH100, forecast.config.memory_use);
         bytes.push_back(job->state().bytes() + job->scratch_bytes() +
                         cuda_workspace_of(*job, h100s(4).device()).own_bytes);
       }
       ASSERT_LT(std::ranges::min(bytes), std::ranges::max(bytes));
-      EXPECT_EQ(forecast_of(plan(4, flags)->config(), h100s(4)).peak_memory_bytes(), std::ranges::max(bytes));
+      EXPECT_EQ(forecast.peak_memory_bytes(), std::ranges::max(bytes));
     }
   }
 }
@@ -239,13 +241,26 @@ TEST(Search, FindsWhatPlanningEveryLayoutFinds) {
   // With room for every layout, then for ever fewer.
   for (const size_t fitting : {all.size(), all.size() / 4, all.size() / 16}) {
     cluster.hardware.memory_bytes = static_cast<double>(all[fitting - 1].fullest().needed_bytes());
-    const double best =
-        std::ranges::min(std::span(all).first(fitting), {}, &Forecast::step_seconds).step_seconds;
+    double best = HUGE_VAL;
+    for (const Forecast& roomy : all) {
+      const Forecast forecast = forecast_job(roomy.config, model, cluster);
+      if (forecast.fits()) best = std::min(best, forecast.step_seconds);
+    }
     const SearchResult result = search_layouts(config, model, cluster, 4);
     ASSERT_FALSE(result.layouts.empty()) << fitting;
     EXPECT_LT(result.layouts.front().forecast.step_seconds, 1.02 * best) << fitting;
     for (const FoundLayout& found : result.layouts) EXPECT_TRUE(found.forecast.fits());
   }
+}
+
+TEST(Search, IsNoSlowerThanTheJobsOwnLayoutWithAutomaticRecomputation) {
+  const JobConfig config = config_of("--model.flavor=8B --training.seq_len=32768 --training.batch_size=1");
+  const Forecast own = forecast_of(config, h100s(8));
+  ASSERT_GT(own.config.memory_use.recomputation, 0);
+  const SearchResult result = search_layouts(config, planned_llama_args(config), h100s(8), 8);
+  ASSERT_FALSE(result.layouts.empty());
+  EXPECT_LE(result.layouts.front().forecast.step_seconds, own.step_seconds);
+  EXPECT_EQ(result.layouts.front().forecast.config.activation_checkpoint.mode, "auto");
 }
 
 TEST(Search, ListsNoLayoutThatValidationRulesOut) {

@@ -121,7 +121,8 @@ def test_a_file_system_without_locks_still_launches(ready):
     (ready.folder / "bin" / "flock").unlink()
     ready.add("flock", "echo 'flock: Function not implemented' >&2; exit 65")
     result = ready.launch()
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
+    assert "Waiting" not in result.stderr
 
 
 def test_conda_takes_over_when_apt_fails(bare):

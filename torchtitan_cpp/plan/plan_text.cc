@@ -49,11 +49,6 @@ std::string duration(double seconds) {
 
 std::string rounded(double number) { return format_count(std::llround(number)); }
 
-std::string recomputation_of(const JobConfig& config) {
-  const auto& options = config.activation_checkpoint;
-  return options.mode == "selective" ? "selective " + options.selective_ac_option : options.mode;
-}
-
 std::string job_heading(const Forecast& forecast) {
   const JobConfig::Model& model = forecast.config.model;
   const Cluster& cluster = forecast.cluster;
@@ -232,8 +227,8 @@ std::string describe(const SearchResult& result) {
              : "-",
          fmt::format("{} of {}", forecast.rounds * forecast.microbatches,
                      config.training.batch_size / forecast.microbatches),
-         recomputation_of(config), format_bytes(forecast.peak_memory_bytes()),
-         duration(forecast.step_seconds), rounded(forecast.tokens_per_second() / forecast.cluster.ranks),
+         forecast.recomputation, format_bytes(forecast.peak_memory_bytes()), duration(forecast.step_seconds),
+         rounded(forecast.tokens_per_second() / forecast.cluster.ranks),
          forecast.mfu() > 0 ? percent(forecast.mfu()) : "-"});
   }
   return fmt::format(

@@ -11,7 +11,7 @@
 #include "parallelisms/round_builder.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/plan/simulation.h"
-#include "torchtitan_cpp/train/job_plan.h"
+#include "torchtitan_cpp/train/workspace.h"
 
 namespace titan {
 namespace {
@@ -212,7 +212,10 @@ class Screen {
         most =
             std::max(most, parameters + block.activation_bytes.at(saved) + deferred * deferred_bytes(layout));
     }
-    return most;
+    if (cluster_.is_cpu()) return most;
+    const std::array sizes = {dims.shards(), dims.shards(), dims.dp_replicate,
+                              dims.cp,       dims.tp,       dims.world_size()};
+    return most + static_cast<double>(communicator_bytes(sizes, dims.pp > 1 ? 1 : 0));
   }
 
   double step_seconds(const Layout& layout, const BlockFacts& block, const ScheduleFacts& schedule) const {

@@ -37,6 +37,38 @@ int64_t global_batch_of(const JobConfig& config, const LlamaArgs& model, int ran
   return config.training.batch_size * resolve_parallel_dims(config, model, ranks).dp();
 }
 
+void sort_by_time(std::vector<FoundLayout>& layouts) {
+  std::ranges::stable_sort(layouts, {}, [](const FoundLayout& found) { return found.forecast.step_seconds; });
+}
+
+// The screening knows only a few amounts of recomputation. For a job that leaves the amount open, the fastest
+// layouts leave it open too, where that is no slower and not too long to plan.
+void fit_recomputation(const JobConfig& config, const LlamaArgs& model, std::vector<FoundLayout>& layouts) {
+  constexpr int64_t kTrials = 10;  // about as many plans as fitting builds
+  int64_t effort = 0;
+  std::vector<FoundLayout> distinct;
+  for (FoundLayout& found : layouts) {
+    const Forecast& fixed = found.forecast;
+    const Layout shape{fixed.dims, fixed.config.training.batch_size,
+                       fixed.config.training.batch_size / fixed.microbatches};
+    const int64_t more = kTrials * fixed.dims.cp * effort_of(shape, fixed.config, model);
+    if (effort + more <= kMostEffort) {
+      effort += more;
+      JobConfig open = fixed.config;
+      open.activation_checkpoint = config.activation_checkpoint;
+      Forecast fitted = forecast_job(open, model, fixed.cluster);
+      if (fitted.fits() && fitted.fault.empty() && fitted.step_seconds <= fixed.step_seconds)
+        found.forecast = std::move(fitted);
+    }
+    const auto is_same = [&](const FoundLayout& other) {
+      return flags_between(other.forecast.config, found.forecast.config).empty();
+    };
+    if (std::ranges::none_of(distinct, is_same)) distinct.push_back(std::move(found));
+  }
+  layouts = std::move(distinct);
+  sort_by_time(layouts);
+}
+
 }  // namespace
 
 SearchResult search_layouts(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster,
@@ -74,13 +106,15 @@ SearchResult search_layouts(const JobConfig& config, const LlamaArgs& model, con
     check(forecast.fault.empty(), "the layout {} has a fault: {}", describe(layout.dims), forecast.fault);
     if (!forecast.fits()) continue;
     ++tally.kept;
-    forecast.config.debug = config.debug;
-    std::vector<std::string> flags = flags_between(config, forecast.config);
-    result.layouts.push_back({std::move(forecast), std::move(flags)});
+    result.layouts.push_back({std::move(forecast), {}});
   }
-  std::ranges::stable_sort(result.layouts, {},
-                           [](const FoundLayout& found) { return found.forecast.step_seconds; });
+  sort_by_time(result.layouts);
+  if (config.activation_checkpoint.mode == "auto") fit_recomputation(config, model, result.layouts);
   result.layouts.resize(std::min(result.layouts.size(), wanted));
+  for (auto& [forecast, flags] : result.layouts) {
+    forecast.config.debug = config.debug;
+    flags = flags_between(config, forecast.config);
+  }
   return result;
 }
 

@@ -51,8 +51,8 @@ void log_plan(const JobPlan& plan, const DeviceInfo& device) {
       plan.global_batch(), config.training.seq_len, config.training.batch_size, dims.dp(), plan.rounds(),
       config.training.mixed_precision_param);
   const std::string kept = describe_kept(plan);
-  log_info("Recomputation: {}{}{}", describe_recomputation(config, args.n_layers),
-           kept.empty() ? "" : "; kept for a whole step: ", kept);
+  log_info("Recomputation: {}{}", describe_recomputation(config, args.n_layers),
+           kept.empty() ? "" : fmt::format("; keeping {} for a whole step", kept));
   if (!config.memory_use.keep_embedding_gradient) {
     log_warning(
         "There is no room to keep the embedding's gradient, so it is reduced after every pass, which rounds "

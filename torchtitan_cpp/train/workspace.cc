@@ -53,9 +53,15 @@ int64_t communicator_bytes(const JobPlan& plan) {
       if (segment.peer >= 0) neighbours.insert(segment.peer);
     }
   }
-  int64_t bytes = kNeighbourBytes * std::ssize(neighbours);
-  for (const Channel channel : rings)
-    bytes += kRingBytes + (plan.catalog().ranks(channel) > 2 ? kSwitchBytes : 0);
+  std::vector<int> sizes;
+  sizes.reserve(rings.size());
+  for (const Channel channel : rings) sizes.push_back(plan.catalog().ranks(channel));
+  return communicator_bytes(sizes, std::ssize(neighbours));
+}
+
+int64_t communicator_bytes(std::span<const int> sizes, int64_t neighbours) {
+  int64_t bytes = kNeighbourBytes * neighbours;
+  for (const int ranks : sizes) bytes += (ranks > 1 ? kRingBytes : 0) + (ranks > 2 ? kSwitchBytes : 0);
   return bytes;
 }
 

@@ -16,4 +16,7 @@ Workspace cuda_workspace_of(const JobPlan& plan, const DeviceInfo& gpu);
 // An estimate of the buffers that NCCL allocates during the first step. 0 on a CPU.
 int64_t communicator_bytes(const JobPlan& plan);
 
+// The same for communicators of these numbers of ranks, and for the peers of a pipeline's transfers.
+int64_t communicator_bytes(std::span<const int> sizes, int64_t neighbours);
+
 }  // namespace titan
