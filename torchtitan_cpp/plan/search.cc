@@ -43,11 +43,13 @@ void sort_by_time(std::vector<FoundLayout>& layouts) {
 
 // The screening knows only a few amounts of recomputation. For a job that leaves the amount open, the fastest
 // layouts leave it open too, where that is no slower and not too long to plan.
-void fit_recomputation(const JobConfig& config, const LlamaArgs& model, std::vector<FoundLayout>& layouts) {
+void fit_recomputation(const JobConfig& config, const LlamaArgs& model, size_t wanted,
+                       std::vector<FoundLayout>& layouts) {
   constexpr int64_t kTrials = 10;  // about as many plans as fitting builds
   int64_t effort = 0;
   std::vector<FoundLayout> distinct;
   for (FoundLayout& found : layouts) {
+    if (distinct.size() == wanted) break;
     const Forecast& fixed = found.forecast;
     const Layout shape{fixed.dims, fixed.config.training.batch_size,
                        fixed.config.training.batch_size / fixed.microbatches};
@@ -109,7 +111,7 @@ SearchResult search_layouts(const JobConfig& config, const LlamaArgs& model, con
     result.layouts.push_back({std::move(forecast), {}});
   }
   sort_by_time(result.layouts);
-  if (config.activation_checkpoint.mode == "auto") fit_recomputation(config, model, result.layouts);
+  if (config.activation_checkpoint.mode == "auto") fit_recomputation(config, model, wanted, result.layouts);
   result.layouts.resize(std::min(result.layouts.size(), wanted));
   for (auto& [forecast, flags] : result.layouts) {
     forecast.config.debug = config.debug;

@@ -16,10 +16,11 @@ namespace {
 
 using MemoryUse = JobConfig::MemoryUse;
 
-// What is spent by choice must leave this much free: on a GPU for the error in the libraries' allowance, and
-// on a CPU for the data, the checkpoints and other programs.
-int64_t margin_of(const DeviceInfo& device) {
-  return device.available_bytes / (device.kind == DeviceKind::kCpu ? 4 : 50);
+// What is spent by choice must leave this much free. On a GPU it covers an error in the libraries' allowance,
+// even if NCCL takes twice its estimate. On a CPU it is for the data, the checkpoints and other programs.
+int64_t margin_of(const JobPlan& plan, const DeviceInfo& device) {
+  if (device.kind == DeviceKind::kCpu) return device.available_bytes / 4;
+  return device.available_bytes / 50 + communicator_bytes(plan);
 }
 
 int64_t rounds_of(const JobConfig& config, const ParallelDims& dims) {
@@ -102,7 +103,7 @@ MemoryNeeds memory_needs(const JobPlan& plan, const DeviceInfo& device) {
       device.kind == DeviceKind::kCuda ? cuda_workspace_of(plan, device) : Workspace{};
   const int64_t libraries = workspace.own_bytes + workspace.library_bytes + communicator_bytes(plan);
   const int64_t spare = device.available_bytes - plan.state().bytes() - plan.scratch_bytes() - libraries;
-  return {spare, spare - margin_of(device), plan.scratch_bytes()};
+  return {spare, spare - margin_of(plan, device), plan.scratch_bytes()};
 }
 
 MemoryNeeds worst_of(const MemoryNeeds& a, const MemoryNeeds& b) {
@@ -126,8 +127,9 @@ std::string describe_recomputation(const JobConfig& config, int64_t layers) {
   std::vector<std::string> parts;
   for (const auto& [mode, count] : blocks) {
     if (mode == Recomputation::kNone) continue;
-    parts.push_back(fmt::format("{} of {} blocks {}", count, layers,
-                                mode == Recomputation::kFull ? "in full" : "by operation"));
+    const std::string among = parts.empty() ? fmt::format(" of {} blocks", layers) : "";
+    parts.push_back(
+        fmt::format("{}{} {}", count, among, mode == Recomputation::kFull ? "in full" : "by operation"));
   }
   return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, ", "));
 }
