@@ -56,12 +56,6 @@ config=$("$titan" config "${flags[@]}")
 with_build_lock prepare_for_data "${flags[@]}"
 
 default OMPI_MCA_mpi_yield_when_idle 1
-# Open MPI would try the bridges of Docker and libvirt, whose addresses are the same on every node, and hang. A choice
-# of interfaces in the environment or in the site's files stands.
-mpi_interfaces=$(ompi_info --parsable --level 9 --param btl tcp 2>/dev/null | grep 'btl_tcp_if_..clude:source:') || :
-if [[ $mpi_interfaces ]] && ! grep -qv ':default$' <<<"$mpi_interfaces"; then
-  export OMPI_MCA_btl_tcp_if_exclude=127.0.0.1/8,sppp,docker,virbr,br-,podman,cni
-fi
 if [[ $(mpirun --version 2>&1) == *HYDRA* ]]; then default SLURM_MPI_TYPE pmi2; else default SLURM_MPI_TYPE pmix; fi
 
 # Runs the ranks once, and sets `status`. Block distribution keeps tensor-parallel neighbours on one node. Each rank

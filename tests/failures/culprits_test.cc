@@ -49,6 +49,8 @@ TEST(Culprits, ACallThatEveryoneReachedPointsToTheNetwork) {
   const RankStatus status = waiting_in("world", 2, {0, 1, 2});
   EXPECT_THAT(culprits({status, status}),
               StartsWith("no rank is missing from world2, where ranks 0, 1 wait"));
+  EXPECT_THAT(culprits({status, waiting_in("world", 3, {0, 1, 2})}),
+              StartsWith("no rank is missing from world2, where rank 0 waits"));
 }
 
 TEST(Culprits, ADeadlockNamesBothSides) {

@@ -166,6 +166,13 @@ def test_a_cut_link_ends_in_a_timeout_and_its_restart_fails_too(cluster, workspa
     assert "Restart" not in second
 
 
+def test_the_interfaces_that_a_site_has_chosen_stand(cluster, workspace):
+    settings = workspace.folder / "site.conf"
+    settings.write_text("btl_tcp_if_include = data0\n")
+    job = Job(cluster, workspace, TWO_RANKS, OMPI_MCA_mca_base_param_files=settings, MAX_RESTARTS=0)
+    assert job.end() == "COMPLETED 0:0", job.log
+
+
 def test_tensor_parallelism_across_nodes_is_reported(cluster, workspace):
     srun = ("srun", "--mpi=pmix", "--nodes=2", "--ntasks=4", "--distribution=cyclic", "--output=job.log")
     flags = ("--job.config_file=job.toml", TWO_RANKS, "--parallelism.tensor_parallel_degree=2")

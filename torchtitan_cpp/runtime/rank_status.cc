@@ -58,6 +58,12 @@ std::string who_waits(const Meeting& meeting) {
   return text + " wait";
 }
 
+std::string blame_the_network(const Meeting& meeting) {
+  return fmt::format(
+      "no rank is missing from {}, where {}, yet it does not finish. Suspect the network or a GPU",
+      meeting.wait->call, who_waits(meeting));
+}
+
 }  // namespace
 
 std::string find_culprits(Statuses statuses, std::span<const std::string> hosts) {
@@ -71,15 +77,21 @@ std::string find_culprits(Statuses statuses, std::span<const std::string> hosts)
     if (meeting.absent.empty()) continue;
     for (const int rank : meeting.waiting) held_up[rank] = true;
   }
-  if (missed.empty()) {
-    return fmt::format(
-        "no rank is missing from {}, where {}, yet it does not finish. Suspect the network or a GPU",
-        meetings.front().wait->call, who_waits(meetings.front()));
-  }
+  if (missed.empty()) return blame_the_network(meetings.front());
 
   const auto is_held_up = [&](const auto& entry) { return held_up[entry.first]; };
   const bool deadlock = std::ranges::all_of(missed, is_held_up);
   if (!deadlock) std::erase_if(missed, is_held_up);
+
+  // A link can fail when a call has finished on only some ranks, which then wait in the next.
+  for (const Meeting& earlier : meetings) {
+    const auto is_stuck_in_it = [&](const auto& entry) {
+      return entry.second->wait->series == earlier.wait->series &&
+             std::ranges::count(earlier.waiting, entry.first) > 0;
+    };
+    if (earlier.absent.empty() && std::ranges::all_of(missed, is_stuck_in_it))
+      return blame_the_network(earlier);
+  }
 
   std::string text;
   size_t listed = 0;

@@ -8,6 +8,7 @@
 #include <exception>
 #include <thread>
 
+#include "torchtitan_cpp/backends/mpi/bridges.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/device/peer_error.h"
@@ -78,7 +79,11 @@ Session::Session() {
   int initialised = 0;
   MPI_Initialized(&initialised);
   check(initialised == 0, "this process has already joined the MPI world");
-  if (!has_mpi_launcher()) skip_networks();
+  if (has_mpi_launcher()) {
+    avoid_container_bridges();
+  } else {
+    skip_networks();
+  }
 
   int threading = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading) == MPI_SUCCESS,
