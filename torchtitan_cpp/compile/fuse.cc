@@ -131,8 +131,9 @@ bool merge_upwards(Graph& graph, size_t second) {
   // One that feeds it comes before one that only reads the same: the loss's total reads what its gradient
   // does, but would keep that out of the kernel that has the logits.
   for (const bool feeds : {true, false}) {
-    for (size_t first = second; first-- > 0 && graph.nodes[first].phase == b.phase;) {
+    for (size_t first = second; first-- > 0;) {
       const Node& a = graph.nodes[first];
+      if (a.phase != b.phase) break;
       if (kernel_as<RowProgram>(a.work) == nullptr ||
           feeds != (std::ranges::find_first_of(b.inputs, a.outputs) != b.inputs.end()) ||
           !worth_merging(a, b) || has_detour(graph, first, second)) {
