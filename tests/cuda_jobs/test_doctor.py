@@ -27,8 +27,12 @@ def test_a_sound_host_passes_and_nvlink_draws_no_warning(host):
     assert "sockets" not in report
 
 
+def test_a_route_through_host_memory_is_reported(host):
+    assert "WARNING: NCCL goes through host memory on ranks 0-1" in doctor(host, 2, NCCL_P2P_DISABLE=1)
+
+
 def test_sockets_and_missing_float8_are_reported(host):
-    report = doctor(host, 2, NCCL_P2P_DISABLE=1, STAND_IN_CAPABILITY=80)
+    report = doctor(host, 2, NCCL_P2P_DISABLE=1, NCCL_SHM_DISABLE=1, STAND_IN_CAPABILITY=80)
     assert "WARNING: NCCL has fallen back to TCP sockets on ranks 0-1" in report
     assert re.search(r"skipped \d+ float8 matmuls", report)
     assert "e4m3" not in report

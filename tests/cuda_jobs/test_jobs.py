@@ -65,6 +65,22 @@ def test_neither_graphs_nor_the_order_of_streams_change_a_bit(host):
         assert host.train(*job, "--compile.backend=inductor", STAND_IN_SEED=seed).curve == expected
 
 
+def test_every_rank_recomputes_when_one_lacks_room_and_no_bit_changes(host):
+    job = (*EAGER, "--training.steps=2", "--activation_checkpoint.mode=auto")
+    roomy = host.train(*job)
+    wrapper = host.titan.with_name("rank_2_has_little_memory")
+    wrapper.write_text(
+        '#!/bin/sh\n[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" != 2 ] || export STAND_IN_MEMORY_MIB=3000\n'
+        f'exec {host.titan} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    host.titan = wrapper
+    tight = host.train(*job)
+    assert "Recomputation: none; keeping gathered weights" in roomy.log
+    assert "blocks in full" in tight.log
+    assert tight.curve == roomy.curve
+
+
 def calls_per_step(host, *job):
     """What the first rank's third step adds. The first run fills the kernel cache."""
     _, before, after = (host.train(*job, f"--training.steps={steps}").calls[0] for steps in (1, 2, 3))

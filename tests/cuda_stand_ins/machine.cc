@@ -12,12 +12,13 @@ namespace {
 
 constexpr uintptr_t kDeviceBit = uintptr_t{1} << 55;  // beyond any process's address space
 constexpr size_t kAlignment = 256;
-constexpr size_t kCapacity = size_t{16} << 30;
 
 int from_environment(const char* name, int otherwise) {
   const char* value = std::getenv(name);
   return value == nullptr ? otherwise : static_cast<int>(std::strtol(value, nullptr, 10));
 }
+
+size_t capacity() { return static_cast<size_t>(settings().memory_mib) << 20; }
 
 struct ReportedCounters : Counters {
   ~ReportedCounters() {
@@ -90,6 +91,7 @@ Settings& settings() {
       .capability = from_environment("STAND_IN_CAPABILITY", 90),
       .driver_version = from_environment("STAND_IN_DRIVER_VERSION", Settings().driver_version),
       .nccl_version = from_environment("STAND_IN_NCCL_VERSION", 0),
+      .memory_mib = from_environment("STAND_IN_MEMORY_MIB", Settings().memory_mib),
       .sanitize = from_environment("STAND_IN_SANITIZE", 0) != 0,
       .every_architecture = from_environment("STAND_IN_EVERY_ARCHITECTURE", 0) != 0};
   return current;
@@ -155,14 +157,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int /*device*/) {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   const auto lock = lock_machine();
-  *total = kCapacity;
-  *free = kCapacity - device_memory.total();
+  *total = capacity();
+  *free = capacity() - device_memory.total();
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
   const auto lock = lock_machine();
-  if (device_memory.total() + size > kCapacity) return cudaErrorMemoryAllocation;
+  if (device_memory.total() + size > capacity()) return cudaErrorMemoryAllocation;
   *devPtr = device_memory.allocate(size, kDeviceBit);
   return cudaSuccess;
 }

@@ -225,12 +225,14 @@ ncclResult_t add(Call call, const void* input, void* output, ncclComm_t comm, cu
   return ncclGroupEnd();
 }
 
-// As on one host with NVLink and no InfiniBand, unless NCCL_P2P_DISABLE is set. The formats are NCCL 2.28's.
+// As on one host with NVLink and no InfiniBand, less what NCCL's variables disable. The formats are
+// NCCL 2.28's.
 void log_connection(int rank, int peer) {
   const char* path = std::getenv("NCCL_DEBUG_FILE");
   if (path == nullptr) return;
-  const char* route =
-      std::getenv("NCCL_P2P_DISABLE") == nullptr ? "via P2P/CUMEM" : "[send] via NET/Socket/0";
+  const char* route = "[send] via NET/Socket/0";
+  if (std::getenv("NCCL_SHM_DISABLE") == nullptr) route = "via SHM/direct/direct";
+  if (std::getenv("NCCL_P2P_DISABLE") == nullptr) route = "via P2P/CUMEM";
   std::ofstream(path, std::ios::app) << fmt::format(
       "NCCL INFO Using network Socket\nNCCL INFO Channel 00/0 : {0}[{0}] -> {1}[{1}] {2}\n", rank, peer,
       route);

@@ -12,6 +12,7 @@ struct Settings {
   int capability = 90;         // STAND_IN_CAPABILITY
   int driver_version = 12090;  // STAND_IN_DRIVER_VERSION
   int nccl_version = 0;        // STAND_IN_NCCL_VERSION; 0: that of the header
+  int memory_mib = 16384;      // STAND_IN_MEMORY_MIB
   int cudnn_version = 91900;   // an older one's ragged backward needs a cleared workspace
   bool sanitize = false;       // STAND_IN_SANITIZE: the process has AddressSanitizer, so kernels use it
   bool every_architecture =
