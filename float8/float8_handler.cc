@@ -42,7 +42,8 @@ void Float8Handler::convert_to_float8_training(Model& model) {
   std::erase(unused_filters_, kSmallLinears);
   for (Unit& unit : model.units) {
     const auto swap = [&](const Node& node, const Tensors& inputs) -> Tensors {
-      if (node.as<Linear>() == nullptr || !should_swap(unit.prefix + node.module, inputs[1].shape()))
+      if (node.as<Linear>() == nullptr ||
+          !should_swap(unit.prefix + node.module, inputs[1].shape(), unit.kind))
         return {};
       linears_.push_back(unit.prefix + node.module);
       return apply_op<Float8Linear>(inputs, LinearProduct::kOutput, inputs[0].shape().dtype);
@@ -57,8 +58,8 @@ void Float8Handler::convert_to_float8_training(Model& model) {
   }
 }
 
-bool Float8Handler::should_swap(const std::string& name, const Matrix& weight) {
-  bool filtered = name == "output" && !options_.include_output;
+bool Float8Handler::should_swap(const std::string& name, const Matrix& weight, UnitKind unit) {
+  bool filtered = unit == UnitKind::kHead && !options_.include_output;
   for (const std::string& filter : options_.filter_fqns) {
     if (filter == kSmallLinears ? !is_small(weight, recipe_) : name.find(filter) == std::string::npos)
       continue;

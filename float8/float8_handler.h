@@ -16,7 +16,7 @@ class Float8Handler {
   Float8Handler(const JobConfig& config, const DeviceInfo& device);
 
   // Swaps every linear but those that float8.filter_fqns names, those whose sizes are no multiples of 16,
-  // and `output` unless float8.include_output is on. Does nothing unless float8 is enabled.
+  // and the head's unless float8.include_output is on. Does nothing unless float8 is enabled.
   void convert_to_float8_training(Model& model);
 
   const Float8Recipe& recipe() const { return recipe_; }
@@ -28,7 +28,7 @@ class Float8Handler {
   std::vector<std::string> notes() const;
 
  private:
-  bool should_swap(const std::string& name, const Matrix& weight);
+  bool should_swap(const std::string& name, const Matrix& weight, UnitKind unit);
 
   JobConfig::Float8 options_;
   Float8Recipe recipe_;

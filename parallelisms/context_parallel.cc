@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "torchtitan_cpp/graph/ops/attention.h"
 #include "torchtitan_cpp/graph/ops/gather.h"
 #include "torchtitan_cpp/graph/ops/pointwise.h"
@@ -32,31 +34,50 @@ RowSelection run_queries(const ContextLayout& layout, int run, Tables& tables) {
   return selection;
 }
 
-// The keys up to the end of a run, in order, among the gathered rows.
-RowSelection run_keys(const ContextLayout& layout, int run, Tables& tables) {
-  const int64_t visible = layout.position(run * layout.run_length()) + layout.run_length();
-  RowSelection selection{fmt::format("context.{}.keys", run), fmt::format("context.{}.key_places", run),
-                         layout.sequences() * visible};
-  tables[selection.ids] = index_table(
-      selection.count, [=](int64_t row) { return layout.gathered_row({row / visible, row % visible}); });
+// The first position that a run's queries may see, or a little before it, which keeps the kernel's tiles
+// whole.
+int64_t first_visible(const ContextLayout& layout, int run, int64_t window) {
+  if (window == 0) return 0;
+  const int64_t tile = std::gcd(layout.run_length(), int64_t{128});
+  return std::max<int64_t>(layout.position(run * layout.run_length()) + 1 - window, 0) / tile * tile;
+}
+
+// The keys from `first` up to the end of a run, in order, among the gathered rows.
+RowSelection run_keys(const ContextLayout& layout, int run, int64_t first, Tables& tables) {
+  const int64_t visible = layout.position(run * layout.run_length()) + layout.run_length() - first;
+  const std::string from = first > 0 ? fmt::format("_from_{}", first) : "";
+  RowSelection selection{fmt::format("context.{}.keys{}", run, from),
+                         fmt::format("context.{}.key_places{}", run, from), layout.sequences() * visible};
+  tables[selection.ids] = index_table(selection.count, [=](int64_t row) {
+    return layout.gathered_row({row / visible, first + row % visible});
+  });
   tables[selection.places] =
       index_table(layout.sequences() * layout.local_length() * layout.degree(), [=](int64_t row) {
         const auto [sequence, position] = layout.gathered_token(row);
-        return position < visible ? sequence * visible + position : -1;
+        return position >= first && position < first + visible ? sequence * visible + position - first : -1;
       });
   return selection;
 }
 
-// Each run is the tail of a prefix of its sequence, which is the shape that the attention kernel takes.
+Tensor counted_from(Tensor first_keys, int64_t first) {
+  if (first == 0) return first_keys;
+  const auto body = [first](RowBuilder& b) {
+    b.store(max(b.input(0) - static_cast<float>(first), 0), DType::kInt32);
+  };
+  return apply_rows("first_visible_keys", {first_keys}, {body})[0];
+}
+
+// Each run is the tail of the keys that it sees, which is the shape that the attention kernel takes.
 Tensor attend_by_runs(const Tensors& inputs, const AttentionOptions& options, const ContextLayout& layout,
                       Tables& tables) {
   const Tensor keys = all_gather_rows(inputs[1], Channel::kContext, layout.degree());
   const Tensor values = all_gather_rows(inputs[2], Channel::kContext, layout.degree());
   const auto attend = [&](int run) {
     const RowSelection q = run_queries(layout, run, tables);
-    const RowSelection kv = run_keys(layout, run, tables);
+    const int64_t first = first_visible(layout, run, options.window);
+    const RowSelection kv = run_keys(layout, run, first, tables);
     Tensors selected = {select_rows(inputs[0], q), select_rows(keys, kv), select_rows(values, kv)};
-    if (options.max_documents > 0) selected.push_back(select_rows(inputs[3], q));
+    if (options.max_documents > 0) selected.push_back(counted_from(select_rows(inputs[3], q), first));
     return unselect_rows(attention(selected, options), q, inputs[0].shape().rows);
   };
   Tensor result = attend(0);
@@ -101,7 +122,8 @@ Graph apply_context_parallel(const Graph& graph, const ContextLayout& layout,
                              std::map<std::string, Table>& tables) {
   const auto own_rows = [&](const Port& port, Type type) {
     const bool per_token = port.role == Role::kActivation || port.role == Role::kBatch;
-    if (per_token || port.name == kRopeCos || port.name == kRopeSin) type.shape.rows /= layout.degree();
+    if (per_token || (port.role == Role::kTable && tables.at(port.name).by_position))
+      type.shape.rows /= layout.degree();
     return type;
   };
   const auto across_ranks = [&](const Node& node, const Tensors& inputs) -> Tensors {
@@ -114,12 +136,12 @@ Graph apply_context_parallel(const Graph& graph, const ContextLayout& layout,
 }
 
 void shard_tables_for_context_parallel(std::map<std::string, Table>& tables, const ContextLayout& layout) {
-  for (const char* name : {kRopeCos, kRopeSin}) {
-    Table& table = tables.at(name);
-    table = {{layout.local_length(), table.shape.cols},
-             [layout, whole = table.element](int64_t row, int64_t col) {
-               return whole(layout.position(row), col);
-             }};
+  for (auto& [name, table] : tables) {
+    if (!table.by_position) continue;
+    table.shape.rows = layout.local_length();
+    table.element = [layout, whole = table.element](int64_t row, int64_t col) {
+      return whole(layout.position(row), col);
+    };
   }
 }
 

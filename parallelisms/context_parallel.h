@@ -48,7 +48,7 @@ class ContextLayout {
 Graph apply_context_parallel(const Graph& graph, const ContextLayout& layout,
                              std::map<std::string, Table>& tables);
 
-// Keeps the RoPE tables' rows for this rank's positions.
+// Of the tables with a row per position, keeps this rank's rows.
 void shard_tables_for_context_parallel(std::map<std::string, Table>& tables, const ContextLayout& layout);
 
 }  // namespace titan

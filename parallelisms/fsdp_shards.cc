@@ -10,15 +10,15 @@ namespace {
 
 ParameterShard cut(const Parameter& parameter, const Type& gathered, const DeviceMesh& mesh,
                    const ParallelDims& dims) {
-  const int64_t part_rows = parameter.is_vector ? gathered.shape.cols : gathered.shape.rows;
+  const int64_t part_rows = parameter.is_vector() ? gathered.shape.cols : gathered.shape.rows;
   ParameterShard shard{.parameter = parameter,
                        .rows = ceil_div(part_rows, dims.shards()),
                        .cols = gathered.shape.elements() / part_rows,
                        .gathered = gathered};
   const int64_t row_in_part = shard.rows * mesh.rank_in(Channel::kGather);
   shard.first_row =
-      row_in_part + (gathered.placement == Placement::kShardRows ? part_rows * mesh.tp_rank() : 0);
-  shard.first_col = gathered.placement == Placement::kShardCols ? shard.cols * mesh.tp_rank() : 0;
+      row_in_part + (parameter.placement == Placement::kShardRows ? part_rows * mesh.tp_rank() : 0);
+  shard.first_col = parameter.placement == Placement::kShardCols ? shard.cols * mesh.tp_rank() : 0;
   shard.real_rows =
       std::clamp(std::min(part_rows - row_in_part, parameter.rows - shard.first_row), int64_t{0}, shard.rows);
   shard.real_cols = std::clamp(parameter.cols - shard.first_col, int64_t{0}, shard.cols);
@@ -39,11 +39,10 @@ void shard_parameters(const Model& model, const DeviceMesh& mesh, const Parallel
   const Graph& graph = unit.chunks.front().graphs->steady;
   for (const Port& port : graph.inputs) {
     if (port.role != Role::kParameter) continue;
-    const auto parameter = std::ranges::find(model.parameters, unit.prefix + port.name, &Parameter::name);
-    check(parameter != model.parameters.end(), "the model has no {}{}", unit.prefix, port.name);
-    const int64_t index = parameter - model.parameters.begin();
+    const Parameter* parameter = &model.parameter(unit.prefix, port.name);
+    const int64_t index = parameter - model.parameters.data();
     const Type& type = graph.types[port.value];
-    const Placement gradient = gradient_placement_in(graph, port.name);
+    const Placement gradient = model.trains() ? gradient_placement_in(graph, port.name) : type.placement;
     const bool partial = gradient == Placement::kPartialSum && type.placement == Placement::kReplicate;
     check(partial || gradient == type.placement, "{} and its gradient are placed differently",
           parameter->name);
@@ -60,17 +59,11 @@ void shard_parameters(const Model& model, const DeviceMesh& mesh, const Parallel
   }
 }
 
-void borrow_shards(const ParallelModel& owner, ParallelModel& borrower) {
-  borrower.shards = owner.shards;
-  for (size_t i = 0; i < borrower.units.size(); ++i) {
-    ParallelUnit& unit = borrower.units[i];
-    unit.shards = owner.units.at(i).shards;
-    const Graph& graph = unit.chunks.front().graphs->steady;
-    for (const Port& port : graph.inputs) {
-      if (port.role != Role::kParameter) continue;
-      check(graph.types[port.value] == owner.shards[unit.shards.at(port.name)].gathered,
-            "two programs place {}{} differently", unit.prefix, port.name);
-    }
+void mark_copies(ParallelModel& model, const DeviceMesh& mesh) {
+  const bool has_embedding = model.units.front().kind == UnitKind::kEmbedding;
+  for (ParameterShard& shard : model.shards) {
+    shard.is_copy = (shard.parameter.tied && !has_embedding) ||
+                    (shard.parameter.placement == Placement::kReplicate && mesh.tp_rank() > 0);
   }
 }
 
@@ -78,15 +71,21 @@ DType reduce_dtype(const JobConfig& config) {
   return config.training.mixed_precision_reduce == "bfloat16" ? DType::kBFloat16 : DType::kFloat32;
 }
 
-std::vector<ShardArrays> allocate_shards(const ParallelModel& model, StateLayout& state) {
+std::vector<ShardArrays> allocate_shards(const ParallelModel& model, bool trains, StateLayout& state) {
   std::vector<ShardArrays> arrays;
   for (const ParameterShard& shard : model.shards) {
     const std::string& name = shard.parameter.name;
     const DType dtype = shard.gathered.shape.dtype;
-    const Array master = state.add(name, shard.shape(DType::kFloat32));
-    const Array gradient = state.add(name + ".grad", master.shape);
+    if (!trains) {
+      arrays.push_back({.compute = state.add(name, shard.shape(dtype), MemoryKind::kWeights)});
+      continue;
+    }
+    const Array master = state.add(name, shard.shape(DType::kFloat32), MemoryKind::kWeights);
+    const Array gradient = state.add(name + ".grad", master.shape, MemoryKind::kGradients);
     arrays.push_back({master, gradient,
-                      dtype == DType::kFloat32 ? master : state.add(name + ".compute", shard.shape(dtype))});
+                      dtype == DType::kFloat32
+                          ? master
+                          : state.add(name + ".compute", shard.shape(dtype), MemoryKind::kWeights)});
   }
   return arrays;
 }

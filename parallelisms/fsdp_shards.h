@@ -13,8 +13,8 @@ namespace titan {
 void shard_parameters(const Model& model, const DeviceMesh& mesh, const ParallelDims& dims,
                       ParallelUnit& unit, std::vector<ParameterShard>& shards);
 
-// Makes `borrower`, which has the same units, read the shards of `owner`.
-void borrow_shards(const ParallelModel& owner, ParallelModel& borrower);
+// Sets ParameterShard::is_copy, once the model has all its units.
+void mark_copies(ParallelModel& model, const DeviceMesh& mesh);
 
 struct ShardArrays {
   Array master;    // float32, under the parameter's name
@@ -25,8 +25,8 @@ struct ShardArrays {
 // The type in which gradients travel between data-parallel ranks.
 DType reduce_dtype(const JobConfig& config);
 
-// By shard.
-std::vector<ShardArrays> allocate_shards(const ParallelModel& model, StateLayout& state);
+// By shard. Without training there are only the `compute` arrays, under the parameters' names.
+std::vector<ShardArrays> allocate_shards(const ParallelModel& model, bool trains, StateLayout& state);
 
 // Refreshes the bfloat16 `compute` arrays from their masters.
 void emit_mixed_precision_casts(const std::vector<ShardArrays>& arrays, ProgramBuilder& builder);

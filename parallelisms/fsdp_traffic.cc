@@ -39,8 +39,8 @@ std::vector<int> group_calls(std::span<const UnitCall> calls, const Grouping& gr
   return residency_of;
 }
 
-Array find_or_add(StateLayout& state, const std::string& key, const Matrix& shape) {
-  return state.arrays().contains(key) ? state.at(key) : state.add(key, shape);
+Array find_or_add(StateLayout& state, const std::string& key, const Matrix& shape, MemoryKind kind) {
+  return state.arrays().contains(key) ? state.at(key) : state.add(key, shape, kind);
 }
 
 // Room for every rank's shard of a weight or its gradient: in `carried`, or else a temporary.
@@ -53,7 +53,7 @@ Array whole_array(const Residency& residency, int shard, MemoryKind kind, const 
   const bool is_gradient = kind == MemoryKind::kGradients;
   if (carried != nullptr)
     return find_or_add(*carried, fmt::format("fsdp.{}.{}{}", unit.name, name, is_gradient ? ".grad" : ""),
-                       shape);
+                       shape, kind);
   const Array whole = builder.temporary(shape, kind);
   builder.set_name(whole.region, unit.prefix + name + (is_gradient ? ", whole gradient" : ", gathered"));
   return whole;
@@ -122,7 +122,8 @@ Region WeightGatherer::weight(int shard, const Matrix& shape) const {
 Region WeightGatherer::transposed_weight(int shard, const Matrix& shape) {
   if (const auto known = transposes_.find(shard); known != transposes_.end()) return known->second;
   const Array transposed = round_.carried != nullptr
-                               ? find_or_add(*round_.carried, fmt::format("fsdp.transposed.{}", shard), shape)
+                               ? find_or_add(*round_.carried, fmt::format("fsdp.transposed.{}", shard), shape,
+                                             MemoryKind::kGatheredWeights)
                                : builder_.temporary(shape, MemoryKind::kGatheredWeights);
   if (round_.first) {
     const Matrix stored{shape.cols, shape.rows, shape.dtype};

@@ -72,7 +72,7 @@ std::vector<int> divisors(int number) {
   return result;
 }
 
-[[noreturn]] void refuse_layout(const std::string& fault, const JobConfig& config, const LlamaArgs& model,
+[[noreturn]] void refuse_layout(const std::string& fault, const JobConfig& config, const ModelArgs& model,
                                 int world_size) {
   const JobConfig::Parallelism& asked = config.parallelism;
   // A change of data parallelism counts half, since it asks least of the user.
@@ -113,7 +113,7 @@ std::string describe(const ParallelDims& dims) {
                      dims.dp_shard, dims.cp, dims.tp);
 }
 
-std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config, const LlamaArgs& model) {
+std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config, const ModelArgs& model) {
   const JobConfig::Training& training = config.training;
   if (model.n_kv_heads % dims.tp != 0) {
     return fmt::format(
@@ -139,7 +139,7 @@ std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config,
                           validation.seq_len, "validation.local_batch_size", "validation.seq_len"});
 }
 
-ParallelDims resolve_parallel_dims(const JobConfig& config, const LlamaArgs& model, int world_size) {
+ParallelDims resolve_parallel_dims(const JobConfig& config, const ModelArgs& model, int world_size) {
   const JobConfig::Parallelism& asked = config.parallelism;
   const std::array<std::pair<const char*, int64_t>, 5> degrees = {
       {{"pipeline_parallel_degree", asked.pipeline_parallel_degree},

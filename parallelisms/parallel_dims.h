@@ -4,7 +4,7 @@
 #include <string>
 
 #include "torchtitan_cpp/config/job_config.h"
-#include "torchtitan_cpp/models/llama_args.h"
+#include "torchtitan_cpp/models/model_args.h"
 
 namespace titan {
 
@@ -24,9 +24,9 @@ struct ParallelDims {
 std::string describe(const ParallelDims& dims);
 
 // Why the layout cannot work; empty if it can.
-std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config, const LlamaArgs& model);
+std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config, const ModelArgs& model);
 
 // Refuses a layout that cannot run this model, with the numbers and the nearest layouts that can.
-ParallelDims resolve_parallel_dims(const JobConfig& config, const LlamaArgs& model, int world_size);
+ParallelDims resolve_parallel_dims(const JobConfig& config, const ModelArgs& model, int world_size);
 
 }  // namespace titan

@@ -27,9 +27,10 @@ struct ParameterShard {
 
   Type gathered;                  // as the graphs read it
   bool partial_gradient = false;  // its gradient is a partial sum over the tensor-parallel ranks
+  bool is_copy = false;           // an earlier tensor-parallel or pipeline rank holds the same block
 
   Matrix shape(DType dtype) const {
-    return parameter.is_vector ? Matrix{1, rows, dtype} : Matrix{rows, cols, dtype};
+    return parameter.is_vector() ? Matrix{1, rows, dtype} : Matrix{rows, cols, dtype};
   }
 };
 

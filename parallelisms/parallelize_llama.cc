@@ -18,23 +18,6 @@
 namespace titan {
 namespace {
 
-TensorParallelPlan llama_plan(bool loss_parallel) {
-  return {
-      {"tok_embeddings", kVocabularyParallel},
-      {"attention_norm", kSequenceParallel},
-      {"attention.wq", kColwise},
-      {"attention.wk", kColwise},
-      {"attention.wv", kColwise},
-      {"attention.wo", kRowwise},
-      {"ffn_norm", kSequenceParallel},
-      {"feed_forward.w1", kColwise},
-      {"feed_forward.w3", kColwise},
-      {"feed_forward.w2", kRowwise},
-      {"norm", kSequenceParallel},
-      {"output", loss_parallel ? kColwise : kColwiseThenGather},
-  };
-}
-
 bool uses_async_tp(const JobConfig& config, const ParallelDims& dims) {
   return config.parallelism.enable_async_tensor_parallel && dims.tp > 1;
 }
@@ -54,8 +37,6 @@ Graph with_tokens(const Graph& graph, int64_t tokens) {
                  }});
 }
 
-enum class Passes : uint8_t { kForwardOnly, kForwardAndBackward };
-
 struct Recomputing {
   Recomputation mode = Recomputation::kNone;
   std::set<std::string> always;
@@ -66,19 +47,18 @@ struct Recomputing {
 class Parallelizer {
  public:
   Parallelizer(const Model& model, const DeviceMesh& mesh, const ParallelDims& dims, const JobConfig& config,
-               Passes passes, PassOptions options)
+               PassOptions options)
       : model_(model),
         mesh_(mesh),
         dims_(dims),
         config_(config),
-        passes_(passes),
         options_(options),
-        plan_(llama_plan(config.parallelism.enable_loss_parallel)),
+        tensor_{dims.tp, config.parallelism.enable_loss_parallel},
         context_(model.microbatch, dims.cp, mesh.cp_rank(), config),
         tokens_(model.microbatch.tokens() / dims.cp),
         pieces_(uses_async_tp(config, dims) ? count_async_pieces(tokens_ / dims.tp, dims.tp) : 1),
         result_{.tables = model.tables,
-                .token_layout = {model.microbatch, context_, dims.tp, mesh.tp_rank(), pieces_},
+                .token_layout = {context_, dims.tp, mesh.tp_rank(), pieces_},
                 .hidden = {tokens_ / dims.tp, model.args.dim, model.microbatch.dtype},
                 .weights_in_float8 = has_float8_shards(config, dims),
                 .report = {.async_pieces = pieces_}} {
@@ -88,7 +68,7 @@ class Parallelizer {
   ParallelModel run() && {
     const Stopwatch stopwatch;
     if (dims_.cp > 1) shard_tables_for_context_parallel(result_.tables, context_);
-    if (dims_.tp > 1) shard_tables_for_tensor_parallel(result_.tables, plan_, dims_.tp, mesh_.tp_rank());
+    if (dims_.tp > 1) shard_tables_for_tensor_parallel(result_.tables, tensor_, mesh_.tp_rank());
     for (const Unit& unit : model_.units) {
       ParallelUnit& parallel =
           result_.units.emplace_back(ParallelUnit{unit.kind, unit.name, unit.prefix, unit.position});
@@ -97,15 +77,16 @@ class Parallelizer {
       for (int64_t first = 0; first < tokens_; first += chunk) {
         parallel.chunks.push_back({first / dims_.tp, graphs_for(unit, std::min(chunk, tokens_ - first))});
       }
-      if (trains()) shard_parameters(model_, mesh_, dims_, parallel, result_.shards);
+      shard_parameters(model_, mesh_, dims_, parallel, result_.shards);
       result_.report.compiled_units += compiles(unit) ? 1 : 0;
     }
+    mark_copies(result_, mesh_);
     result_.report.seconds = stopwatch.seconds();
     return std::move(result_);
   }
 
  private:
-  bool trains() const { return passes_ != Passes::kForwardOnly; }
+  bool trains() const { return model_.trains(); }
 
   bool compiles(const Unit& unit) const {
     constexpr std::array kComponents = {"embedding", "model", "loss"};  // by UnitKind
@@ -128,7 +109,7 @@ class Parallelizer {
     Graph graph = unit.graph;
     if (dims_.cp > 1) graph = apply_context_parallel(graph, context_, result_.tables);
     if (tokens != tokens_) graph = with_tokens(graph, tokens);
-    if (dims_.tp > 1) graph = apply_tensor_parallel(graph, plan_, dims_.tp);
+    if (dims_.tp > 1) graph = apply_tensor_parallel(graph, model_, unit, tensor_);
     if (trains()) differentiate(graph);
 
     UnitGraphs made{.steady = finish(graph, unit, recomputation, false, result_.report),
@@ -183,9 +164,8 @@ class Parallelizer {
   const DeviceMesh& mesh_;
   const ParallelDims& dims_;
   const JobConfig& config_;
-  Passes passes_;
   PassOptions options_;
-  TensorParallelPlan plan_;
+  TensorParallel tensor_;
   ContextLayout context_;
   int64_t tokens_;  // of a microbatch, on one context-parallel rank
   int pieces_;
@@ -198,16 +178,7 @@ class Parallelizer {
 
 ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
                                 const JobConfig& job_config, PassOptions options) {
-  return Parallelizer(model, mesh, parallel_dims, job_config, Passes::kForwardAndBackward, options).run();
-}
-
-ParallelModel parallelize_llama_forward(const Model& model, const DeviceMesh& mesh,
-                                        const ParallelDims& parallel_dims, const JobConfig& job_config,
-                                        const ParallelModel& trained) {
-  ParallelModel forward =
-      Parallelizer(model, mesh, parallel_dims, job_config, Passes::kForwardOnly, {}).run();
-  borrow_shards(trained, forward);
-  return forward;
+  return Parallelizer(model, mesh, parallel_dims, job_config, options).run();
 }
 
 // A weight that is never gathered is also cast once per step, not once per microbatch.

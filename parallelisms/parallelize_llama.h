@@ -1,4 +1,4 @@
-// Applies every technique to a Llama, from outside the model.
+// Applies every technique to a model of any family, from outside the model.
 #pragma once
 
 #include "parallelisms/device_mesh.h"
@@ -12,15 +12,10 @@ struct PassOptions {
 };
 
 // In order: context and tensor parallelism, differentiation, float8, matmuls' epilogues, recomputation, async
-// TP, fusion; then FSDP's shards.
+// TP, fusion; then FSDP's shards. A model that does not train gets its forward pass alone, which reads
+// delayed float8 scaling's history and adds nothing to it.
 ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
                                 const JobConfig& job_config, PassOptions options = {});
-
-// The forward pass alone, of the same model at other sizes. It reads the shards of `trained`, and delayed
-// float8 scaling's history, to which it adds nothing.
-ParallelModel parallelize_llama_forward(const Model& model, const DeviceMesh& mesh,
-                                        const ParallelDims& parallel_dims, const JobConfig& job_config,
-                                        const ParallelModel& trained);
 
 // Whether FSDP's shards are cast to float8 once a step, and reach the graphs in that type.
 bool has_float8_shards(const JobConfig& config, const ParallelDims& dims);

@@ -1,36 +1,55 @@
 #include "parallelisms/pipeline_costs.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <map>
 
 #include "parallelisms/recompute.h"
+#include "torchtitan_cpp/graph/differentiate.h"
+#include "torchtitan_cpp/models/costs.h"
 
 namespace titan {
+namespace {
 
-std::vector<StageCost> estimate_unit_costs(const JobConfig& config, const LlamaArgs& model) {
-  // In multiply-adds per token. Attention is causal, with two products forward and five backward.
-  const auto down_projection = static_cast<double>(model.dim * model.ffn_dim);
-  const double linears =
-      static_cast<double>(2 * model.dim * (model.n_heads + model.n_kv_heads) * model.head_dim) +
-      3 * down_projection;
-  const double attention =
-      static_cast<double>(model.n_heads * model.head_dim) * static_cast<double>(config.training.seq_len + 1);
-  const double forward = linears + attention;
+using PhaseFlops = std::array<double, kPhaseCount>;
 
-  const auto ticks = [&](double products) {
-    return std::max<int64_t>(1, std::llround(products / forward * kBlockForwardTicks));
+PhaseFlops flops_by_phase(Graph graph, Recomputation recomputation) {
+  differentiate(graph);
+  apply_recomputation(graph, recomputation);
+  split_weight_gradients(graph);
+  PhaseFlops flops{};
+  for (const Node& node : graph.nodes) {
+    if (const auto* spec = std::get_if<KernelSpec>(&node.work))
+      flops.at(static_cast<size_t>(node.phase)) += flops_of(*spec);
+  }
+  return flops;
+}
+
+}  // namespace
+
+std::vector<StageCost> estimate_unit_costs(const JobConfig& config, const ModelArgs& model) {
+  const auto like = [&](int64_t layer) {
+    return build_model(with_blocks_like(model, layer, 1), {.seq_len = config.training.seq_len});
   };
+  const Model first = like(0);
+  const double tick = flops_by_phase(first.units[1].graph, Recomputation::kNone)[0] / kBlockForwardTicks;
+  const auto ticks = [&](double flops) { return std::max<int64_t>(1, std::llround(flops / tick)); };
+
   std::vector<StageCost> units = {{}};  // the embedding only copies rows
+  std::map<std::pair<std::string, Recomputation>, StageCost> known;
   for (int64_t layer = 0; layer < model.n_layers; ++layer) {
     const Recomputation recomputation = recomputation_for(config, model.n_layers, layer);
-    double repeated = 0;
-    // No gradient needs a block's last product.
-    if (recomputation == Recomputation::kFull) repeated = forward - down_projection;
-    if (recomputation == Recomputation::kPerOp) repeated = (linears - down_projection) / 2;
-    units.push_back({ticks(forward), ticks(linears + 2.5 * attention + repeated), ticks(linears)});
+    const auto [cost, is_new] = known.try_emplace({model.layer_type(layer), recomputation});
+    if (is_new) {
+      const auto [forward, backward, weights] = flops_by_phase(like(layer).units[1].graph, recomputation);
+      cost->second = {ticks(forward), ticks(backward), ticks(weights)};
+    }
+    units.push_back(cost->second);
   }
   // The head makes both of its gradients during its forward pass.
-  units.push_back({.forward = ticks(3 * static_cast<double>(model.dim * model.vocab_size))});
+  const auto [forward, backward, weights] = flops_by_phase(first.units.back().graph, Recomputation::kNone);
+  units.push_back({.forward = ticks(forward + backward + weights)});
   return units;
 }
 

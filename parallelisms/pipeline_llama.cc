@@ -74,7 +74,7 @@ struct PipelineRequest {
   int microbatches = 1;
 };
 
-PipelineRequest read_request(const JobConfig& config, const LlamaArgs& model, int degree) {
+PipelineRequest read_request(const JobConfig& config, const ModelArgs& model, int degree) {
   if (degree == 1) return {.named = &find_schedule("1f1b")};
   PipelineRequest request{.csv = read_csv(config, degree), .split = read_split_request(config, model)};
   request.microbatches = resolve_microbatches(config, request.csv);
@@ -133,6 +133,20 @@ std::vector<std::string> write_notes(const Pipeline& pipeline, const PipelineReq
   return notes;
 }
 
+// Each rank runs its stages in turn.
+void run_forward_only(Pipeline& pipeline, int microbatches) {
+  const PipelineSchedule& trained = pipeline.schedule;
+  ActionOrders orders(trained.rows.size());
+  for (int stage = 0; stage < trained.stages(); ++stage) {
+    for (int microbatch = 0; microbatch < microbatches; ++microbatch)
+      orders[trained.rank_of_stage[stage]].push_back({ActionKind::kForward, stage, microbatch});
+  }
+  int64_t& head_ticks = pipeline.unit_costs.back().forward;
+  head_ticks = ceil_div(head_ticks, 3);  // without its two gradients
+  pipeline.schedule =
+      time_actions(orders, sum_by_stage(pipeline.unit_costs, pipeline.stage_starts), kTransferTicks);
+}
+
 void keep_own_units(Model& model, const Pipeline& pipeline, int pp_rank) {
   std::erase_if(model.units, [&](const Unit& unit) {
     const auto after = std::ranges::upper_bound(pipeline.stage_starts, unit.position);
@@ -142,7 +156,7 @@ void keep_own_units(Model& model, const Pipeline& pipeline, int pp_rank) {
 
 }  // namespace
 
-std::string find_pipeline_fault(const JobConfig& config, const LlamaArgs& model, int degree) {
+std::string find_pipeline_fault(const JobConfig& config, const ModelArgs& model, int degree) {
   try {
     read_request(config, model, degree);
     if (config.validation.enable) count_validation_microbatches(config, degree);
@@ -182,24 +196,8 @@ Pipeline pipeline_llama(Model& model, const DeviceMesh& mesh, const ParallelDims
   pipeline.unit_costs = estimate_unit_costs(job_config, model.args);
   pipeline.schedule =
       time_actions(orders, sum_by_stage(pipeline.unit_costs, pipeline.stage_starts), kTransferTicks);
+  if (!model.trains()) run_forward_only(pipeline, count_validation_microbatches(job_config, degree));
   if (degree > 1) pipeline.notes = write_notes(pipeline, request, even.bubble_fraction(), job_config, model);
-  keep_own_units(model, pipeline, mesh.pp_rank());
-  return pipeline;
-}
-
-Pipeline pipeline_llama_forward(Model& model, const DeviceMesh& mesh, const JobConfig& job_config,
-                                const Pipeline& trained) {
-  ActionOrders orders(trained.schedule.rows.size());
-  const int microbatches = count_validation_microbatches(job_config, static_cast<int>(orders.size()));
-  for (int stage = 0; stage < trained.schedule.stages(); ++stage) {
-    for (int microbatch = 0; microbatch < microbatches; ++microbatch)
-      orders[trained.schedule.rank_of_stage[stage]].push_back({ActionKind::kForward, stage, microbatch});
-  }
-  Pipeline pipeline{.stage_starts = trained.stage_starts, .unit_costs = trained.unit_costs};
-  int64_t& head_ticks = pipeline.unit_costs.back().forward;
-  head_ticks = ceil_div(head_ticks, 3);  // without its two gradients
-  pipeline.schedule =
-      time_actions(orders, sum_by_stage(pipeline.unit_costs, pipeline.stage_starts), kTransferTicks);
   keep_own_units(model, pipeline, mesh.pp_rank());
   return pipeline;
 }

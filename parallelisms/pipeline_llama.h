@@ -1,4 +1,4 @@
-// Splits a Llama into pipeline stages.
+// Splits a model of any family into pipeline stages.
 #pragma once
 
 #include <string>
@@ -19,7 +19,7 @@ struct Pipeline {
 };
 
 // Why `degree` pipeline ranks cannot run this job; empty if they can. Cheap: it is asked of many layouts.
-std::string find_pipeline_fault(const JobConfig& config, const LlamaArgs& model, int degree);
+std::string find_pipeline_fault(const JobConfig& config, const ModelArgs& model, int degree);
 
 // How many microbatches training.batch_size is cut into.
 int count_microbatches(const JobConfig& config, int degree);
@@ -27,12 +27,9 @@ int count_microbatches(const JobConfig& config, int degree);
 // The same for validation.local_batch_size: as few as possible, with no more sequences than training's.
 int count_validation_microbatches(const JobConfig& config, int degree);
 
-// Removes from the model the units of other ranks' stages. Its list of parameters stays whole.
+// Removes from the model the units of other ranks' stages. Its list of parameters stays whole. A model that
+// does not train gets the stages of training, and validation's microbatches.
 Pipeline pipeline_llama(Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
                         const JobConfig& job_config);
-
-// The same for validation, on the stages of `trained`. Each rank runs its stages in turn, forward only.
-Pipeline pipeline_llama_forward(Model& model, const DeviceMesh& mesh, const JobConfig& job_config,
-                                const Pipeline& trained);
 
 }  // namespace titan

@@ -11,18 +11,18 @@
 namespace titan {
 namespace {
 
-int count_units(const LlamaArgs& model) { return static_cast<int>(model.n_layers) + 2; }
+int count_units(const ModelArgs& model) { return static_cast<int>(model.n_layers) + 2; }
 
 // In torchtitan's names. A module's index is its unit's position, but for "output", which shares the head
 // with "norm".
-std::vector<std::string> list_modules(const LlamaArgs& model) {
+std::vector<std::string> list_modules(const ModelArgs& model) {
   std::vector<std::string> modules = {"tok_embeddings"};
   for (int64_t layer = 0; layer < model.n_layers; ++layer) modules.push_back(fmt::format("layers.{}", layer));
   modules.insert(modules.end(), {"norm", "output"});
   return modules;
 }
 
-std::vector<int> starts_at_points(const std::vector<std::string>& points, const LlamaArgs& model) {
+std::vector<int> starts_at_points(const std::vector<std::string>& points, const ModelArgs& model) {
   const std::vector<std::string> modules = list_modules(model);
   std::vector<int> starts = {0};
   for (const std::string& point : points) {
@@ -43,7 +43,7 @@ std::vector<int> starts_at_points(const std::vector<std::string>& points, const 
   return starts;
 }
 
-std::vector<int> starts_of_parts(const std::vector<std::vector<std::string>>& parts, const LlamaArgs& model) {
+std::vector<int> starts_of_parts(const std::vector<std::vector<std::string>>& parts, const ModelArgs& model) {
   const std::vector<std::string> modules = list_modules(model);
   const auto refuse_parts = [&](const std::string& fault) {
     refuse(
@@ -76,7 +76,7 @@ struct EndWeights {
   double head = 1;
 };
 
-EndWeights weigh_ends(const JobConfig& config, const LlamaArgs& model) {
+EndWeights weigh_ends(const JobConfig& config, const ModelArgs& model) {
   const JobConfig::Parallelism& options = config.parallelism;
   EndWeights weights;
   if (!options.pipeline_parallel_layers_per_stage) {
@@ -98,7 +98,7 @@ EndWeights weigh_ends(const JobConfig& config, const LlamaArgs& model) {
 
 }  // namespace
 
-SplitRequest read_split_request(const JobConfig& config, const LlamaArgs& model) {
+SplitRequest read_split_request(const JobConfig& config, const ModelArgs& model) {
   const JobConfig::Parallelism& options = config.parallelism;
   SplitRequest request;
   const auto claim = [&](const char* option) {
@@ -129,7 +129,7 @@ SplitRequest read_split_request(const JobConfig& config, const LlamaArgs& model)
 }
 
 // Blocks count as equal, so it is best to give each in turn to the rank that has the least.
-std::vector<int> balance_stages(const JobConfig& config, const LlamaArgs& model,
+std::vector<int> balance_stages(const JobConfig& config, const ModelArgs& model,
                                 const std::vector<int>& rank_of_stage) {
   const auto stages = static_cast<int>(rank_of_stage.size());
   const EndWeights ends = weigh_ends(config, model);
@@ -159,7 +159,7 @@ std::vector<int> balance_stages(const JobConfig& config, const LlamaArgs& model,
   return starts;
 }
 
-std::string describe_units(const LlamaArgs& model, int first, int end) {
+std::string describe_units(const ModelArgs& model, int first, int end) {
   const int first_layer = std::max(first - 1, 0);
   const int last_layer = std::min(end, count_units(model) - 1) - 2;
   std::string text;

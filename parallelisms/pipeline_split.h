@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "torchtitan_cpp/models/llama_args.h"
+#include "torchtitan_cpp/models/model_args.h"
 
 namespace titan {
 
@@ -18,14 +18,14 @@ struct SplitRequest {
 };
 
 // Refuses options that contradict each other or the model.
-SplitRequest read_split_request(const JobConfig& config, const LlamaArgs& model);
+SplitRequest read_split_request(const JobConfig& config, const ModelArgs& model);
 
 // Gives the busiest rank as little work as possible, and evens out each rank's stages. There must be no more
 // stages than units.
-std::vector<int> balance_stages(const JobConfig& config, const LlamaArgs& model,
+std::vector<int> balance_stages(const JobConfig& config, const ModelArgs& model,
                                 const std::vector<int>& rank_of_stage);
 
 // "tok_embeddings, layers.0-3", for the units from `first` up to `end`
-std::string describe_units(const LlamaArgs& model, int first, int end);
+std::string describe_units(const ModelArgs& model, int first, int end);
 
 }  // namespace titan

@@ -104,13 +104,12 @@ std::set<std::string> always_recomputed(const JobConfig::ActivationCheckpoint& o
                                         const Unit& block) {
   std::set<std::pair<int64_t, int64_t>> shapes;
   for (const std::string& name : options.per_op_sac_force_recompute_mm_shapes_by_fqns) {
-    if (name == "moe.router.gate") continue;  // torchtitan's default, which no Llama has
+    if (name == "moe.router.gate") continue;  // torchtitan's default, which a dense model lacks
     bool matches = false;
     for (const Parameter& weight : model.parameters) {
-      const bool in_a_block = !weight.is_vector && weight.name.starts_with("layers.");
-      if (!in_a_block || module_of(weight.name).find(name) == std::string::npos) continue;
+      if (!weight.layer || weight.is_vector() || weight.module.find(name) == std::string::npos) continue;
       matches = true;
-      if (weight.name.starts_with(block.prefix)) shapes.emplace(weight.rows, weight.cols);
+      if (weight.layer == block.layer()) shapes.emplace(weight.rows, weight.cols);
     }
     if (!matches) {
       refuse(
@@ -120,10 +119,10 @@ std::set<std::string> always_recomputed(const JobConfig::ActivationCheckpoint& o
     }
   }
   std::set<std::string> modules;
-  for (const Port& port : block.graph.inputs) {
-    const Matrix& shape = block.graph.types[port.value].shape;
-    if (port.role == Role::kParameter && shapes.contains({shape.rows, shape.cols}))
-      modules.insert(module_of(port.name));
+  for (const Node& node : block.graph.nodes) {
+    if (node.as<Matmul>() == nullptr) continue;
+    const Matrix& weight = block.graph.types[node.inputs[1]].shape;
+    if (shapes.contains({weight.rows, weight.cols})) modules.insert(node.module);
   }
   return modules;
 }

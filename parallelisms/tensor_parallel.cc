@@ -18,15 +18,26 @@ Type shard(Matrix shape, Placement placement, int degree) {
   return {shape, placement};
 }
 
-const ParallelStyle& style_of(const TensorParallelPlan& plan, const std::string& module) {
-  const auto found = plan.find(module);
-  check(found != plan.end(), "the tensor-parallel plan has no {}", module);
-  return found->second;
+Placement logits_placement(TensorParallel options) {
+  return options.splits_loss ? Placement::kShardCols : Placement::kReplicate;
 }
 
 // The ids lie as the logits' columns do, padding included.
-Type token_ids_type(const Matrix& ids, const TensorParallelPlan& plan, int degree) {
-  return shard({1, round_up(ids.cols, degree)}, style_of(plan, "output").output, degree);
+Type token_ids_type(const Matrix& ids, TensorParallel options) {
+  return shard({1, round_up(ids.cols, options.degree)}, logits_placement(options), options.degree);
+}
+
+Type place_input(const Port& port, const Type& type, const Model& model, const Unit& unit,
+                 TensorParallel options) {
+  if (port.role == Role::kParameter) {
+    const Parameter& parameter = model.parameter(unit.prefix, port.name);
+    return shard(type.shape, parameter.is_vector() ? transposed(parameter.placement) : parameter.placement,
+                 options.degree);
+  }
+  if (port.role == Role::kActivation) return shard(type.shape, Placement::kShardRows, options.degree);
+  if (port.role == Role::kBatch)
+    return shard(type.shape, model.inputs.at(port.name).placement, options.degree);
+  return port.name == kTokenIds ? token_ids_type(type.shape, options) : type;
 }
 
 Tensor relative_to_own_tokens(Tensor ids) {
@@ -36,37 +47,37 @@ Tensor relative_to_own_tokens(Tensor ids) {
 
 }  // namespace
 
-Graph apply_tensor_parallel(const Graph& graph, const TensorParallelPlan& plan, int degree) {
-  const auto place_input = [&](const Port& port, const Type& type) -> Type {
-    if (port.role == Role::kParameter) {
-      return shard(type.shape, style_of(plan, module_of(port.name)).weight, degree);
-    }
-    if (port.role == Role::kActivation || port.name == kLabels)
-      return shard(type.shape, Placement::kShardRows, degree);
-    return port.name == kTokenIds ? token_ids_type(type.shape, plan, degree) : type;
+Graph apply_tensor_parallel(const Graph& graph, const Model& model, const Unit& unit,
+                            TensorParallel options) {
+  const auto place_port = [&](const Port& port, const Type& type) {
+    return place_input(port, type, model, unit, options);
   };
   const auto place_output = [&](const Node& node, Tensors inputs) -> Tensors {
     for (Tensor& input : inputs) {
       // The labels take the path of their tokens, and so end in the same order.
       const Port* port = input.graph->input_port(input.id);
-      if (port != nullptr && port->name == kLabels) input = redistribute(input, Placement::kReplicate);
+      if (port != nullptr && port->name == kLabels.name) input = redistribute(input, Placement::kReplicate);
     }
-    if (node.as<Embedding>() != nullptr) inputs[1] = relative_to_own_tokens(inputs[1]);
+    if (node.as<Embedding>() != nullptr && inputs[0].placement() == Placement::kShardRows)
+      inputs[1] = relative_to_own_tokens(inputs[1]);
     Tensors outputs = reapply(node, inputs);
-    if (!node.module.empty()) outputs[0] = redistribute(outputs[0], style_of(plan, node.module).output);
+    if (node.module.empty()) return outputs;
+    const Placement declared = unit.module_outputs.at(node.module);
+    const bool gives_logits = unit.kind == UnitKind::kHead && declared == Placement::kShardCols;
+    outputs[0] = redistribute(outputs[0], gives_logits ? logits_placement(options) : declared);
     return outputs;
   };
-  Graph placed = rewrite(graph, {place_input, place_output, degree});
+  Graph placed = rewrite(graph, {place_port, place_output, options.degree});
   // Linears that read one input share its all-gather, and so the reduce-scatter of their gradients.
   merge_equal_nodes(placed);
   return placed;
 }
 
-void shard_tables_for_tensor_parallel(std::map<std::string, Table>& tables, const TensorParallelPlan& plan,
-                                      int degree, int rank) {
+void shard_tables_for_tensor_parallel(std::map<std::string, Table>& tables, TensorParallel options,
+                                      int rank) {
   const Matrix all_ids = tables.at(kTokenIds).shape;
-  const Type ids = token_ids_type(all_ids, plan, degree);
-  const int64_t first_own = rank * ceil_div(all_ids.cols, degree);
+  const Type ids = token_ids_type(all_ids, options);
+  const int64_t first_own = rank * ceil_div(all_ids.cols, options.degree);
   const int64_t first_logit = ids.placement == Placement::kShardCols ? first_own : 0;
   tables[kTokenIds] = {
       ids.shape, [=](int64_t, int64_t col) {

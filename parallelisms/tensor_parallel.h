@@ -1,5 +1,5 @@
-// Tensor parallelism with sequence parallelism. A plan places the weights and a few outputs; every
-// collective, forward and backward, follows from the placements.
+// Tensor parallelism with sequence parallelism. The model declares where its weights and its modules' results
+// lie; every collective, forward and backward, follows from those placements.
 #pragma once
 
 #include <map>
@@ -9,28 +9,16 @@
 
 namespace titan {
 
-struct ParallelStyle {
-  Placement weight =
-      Placement::kReplicate;  // as stored: a row per output feature, or per token of a vocabulary
-  Placement output = Placement::kReplicate;
+struct TensorParallel {
+  int degree = 1;
+  bool splits_loss = true;  // or else the logits are gathered
 };
 
-// Between modules, ranks hold different tokens.
-inline constexpr ParallelStyle kSequenceParallel{Placement::kReplicate, Placement::kShardRows};
-inline constexpr ParallelStyle kVocabularyParallel{Placement::kShardRows, Placement::kShardRows};
-inline constexpr ParallelStyle kColwise{Placement::kShardRows, Placement::kShardCols};
-inline constexpr ParallelStyle kColwiseThenGather{Placement::kShardRows, Placement::kReplicate};
-inline constexpr ParallelStyle kRowwise{Placement::kShardCols, Placement::kShardRows};
-
-// By module name within a unit.
-using TensorParallelPlan = std::map<std::string, ParallelStyle>;
-
-// The forward graph of one of `degree` ranks. A size that does not divide is padded with zero weights, whose
-// gradients are zero.
-Graph apply_tensor_parallel(const Graph& graph, const TensorParallelPlan& plan, int degree);
+// The forward graph of one rank, from `graph`, which is the unit's. A size that does not divide is padded
+// with zero weights, whose gradients are zero.
+Graph apply_tensor_parallel(const Graph& graph, const Model& model, const Unit& unit, TensorParallel options);
 
 // Replaces the tables by those that such graphs read on rank `rank`.
-void shard_tables_for_tensor_parallel(std::map<std::string, Table>& tables, const TensorParallelPlan& plan,
-                                      int degree, int rank);
+void shard_tables_for_tensor_parallel(std::map<std::string, Table>& tables, TensorParallel options, int rank);
 
 }  // namespace titan

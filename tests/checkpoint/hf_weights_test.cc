@@ -49,10 +49,17 @@ Stored counting(const std::string& name, const std::vector<int64_t>& shape, floa
   return {name, "F32", shape, bytes_of(values)};
 }
 
-Floats block(const HfWeights& weights, const std::string& name, int64_t row, int64_t rows, int64_t col,
-             int64_t cols) {
-  Floats values(rows * cols);
-  weights.read(name, row, rows, col, cols, values.data(), cols);
+Parameter stored_as(const std::string& name, int64_t rows, int64_t cols = 0, HfTensor hf = {}) {
+  hf.name = name;
+  return {.kind = cols > 0 ? ParameterKind::kMatrix : ParameterKind::kBias,
+          .rows = rows,
+          .cols = std::max<int64_t>(cols, 1),
+          .hf = hf};
+}
+
+Floats read_block(const HfWeights& weights, const Parameter& parameter, const Block& block) {
+  Floats values(block.rows * block.cols);
+  weights.read(parameter, block, values.data(), block.cols);
   return values;
 }
 
@@ -63,14 +70,15 @@ int64_t resident_file_kib() {
 
 class Weights : public ::testing::Test {
  protected:
-  HfWeights open(const std::vector<Stored>& tensors, int64_t head_dim = 4) const {
+  HfWeights open(const std::vector<Stored>& tensors, const std::vector<Parameter>& parameters) const {
     write_file(folder, "model.safetensors", safetensors(tensors));
-    return {folder.path(), head_dim};
+    return {folder.path(), {.parameters = parameters}};
   }
 
   Floats converted(const std::string& dtype, const std::vector<uint16_t>& bits) const {
-    const HfWeights weights = open({{"model.norm.weight", dtype, {std::ssize(bits)}, bytes_of(bits)}});
-    return block(weights, "norm.weight", 0, std::ssize(bits), 0, 1);
+    const Parameter vector = stored_as("v", std::ssize(bits));
+    return read_block(open({{"v", dtype, {vector.rows}, bytes_of(bits)}}, {vector}), vector,
+                      {0, vector.rows, 0, 1});
   }
 
   void expect_bad_file(const std::string& content, const std::string& word) const {
@@ -81,53 +89,34 @@ class Weights : public ::testing::Test {
   TemporaryFolder folder;
 };
 
-TEST_F(Weights, EachTensorHasTorchtitansName) {
-  const std::vector<std::pair<std::string, std::string>> names = {
-      {"model.embed_tokens", "tok_embeddings"},
-      {"model.layers.12.input_layernorm", "layers.12.attention_norm"},
-      {"model.layers.12.self_attn.q_proj", "layers.12.attention.wq"},
-      {"model.layers.12.self_attn.k_proj", "layers.12.attention.wk"},
-      {"model.layers.12.self_attn.v_proj", "layers.12.attention.wv"},
-      {"model.layers.12.self_attn.o_proj", "layers.12.attention.wo"},
-      {"model.layers.12.post_attention_layernorm", "layers.12.ffn_norm"},
-      {"model.layers.12.mlp.gate_proj", "layers.12.feed_forward.w1"},
-      {"model.layers.12.mlp.down_proj", "layers.12.feed_forward.w2"},
-      {"model.layers.12.mlp.up_proj", "layers.12.feed_forward.w3"},
-      {"model.norm", "norm"},
-      {"lm_head", "output"}};
-  std::vector<Stored> tensors = {counting("model.layers.0.self_attn.rotary_emb.inv_freq", {2})};
-  for (const auto& [theirs, ours] : names) {
-    const auto shape = ours.ends_with("norm") ? std::vector<int64_t>{3} : std::vector<int64_t>{4, 3};
-    tensors.push_back(counting(theirs + ".weight", shape, static_cast<float>(tensors.size())));
-  }
-  const HfWeights weights = open(tensors);
-  EXPECT_EQ(weights.names().size(), names.size());
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::string name = names[i].second + ".weight";
-    EXPECT_EQ(weights.shape(name), tensors[i + 1].shape);
-    EXPECT_THAT(block(weights, name, 0, 1, 0, 1), ElementsAre(i + 1)) << name;
-  }
+TEST_F(Weights, ThePrefixMayBeLeftOutAndBuffersArePassedOver) {
+  const Parameter norm = stored_as("model.norm.weight", 2);
+  const Stored buffer = counting("layers.0.self_attn.rotary_emb.inv_freq", {2});
+  EXPECT_THAT(read_block(open({buffer, counting("norm.weight", {2}, 5)}, {norm}), norm, {0, 2, 0, 1}),
+              ElementsAre(5, 6));
+  expect_refusal([&] { open({counting("norm.weight", {2}), counting("model.norm.weight", {2})}, {norm}); },
+                 {"twice"});
 }
 
 TEST_F(Weights, ABlockGoesToAStridedDestination) {
-  const HfWeights weights = open({counting("lm_head.weight", {4, 5})});
+  const Parameter w = stored_as("w", 4, 5);
+  const HfWeights weights = open({counting("w", {4, 5})}, {w});
   Floats out(6, -1);
-  weights.read("output.weight", 2, 2, 1, 2, out.data(), 3);
+  weights.read(w, {2, 2, 1, 2}, out.data(), 3);
   EXPECT_THAT(out, ElementsAre(11, 12, -1, 16, 17, -1));
-  EXPECT_THROW(block(weights, "output.weight", 3, 2, 0, 1), Error);
-  EXPECT_THROW(block(weights, "output.weight", 0, 1, 4, 2), Error);
+  EXPECT_THROW(read_block(weights, w, {3, 2, 0, 1}), Error);
+  EXPECT_THROW(read_block(weights, w, {0, 1, 4, 2}), Error);
 }
 
-TEST_F(Weights, OnlyQueryAndKeyRowsAreInterleaved) {
-  const std::string prefix = "model.layers.0.self_attn.";
+TEST_F(Weights, RowsAreInterleavedUnpackedAndTransposed) {
+  const Parameter q = stored_as("q", 12, 1, {.head_dim = 6, .rotary_pairs = 3});
+  const Parameter k = stored_as("by_head", 12, 1, {.packing = {1, 3, 6}, .head_dim = 6, .rotary_pairs = 2});
+  const Parameter v = stored_as("columns", 3, 2, {.packing = {2, 3, 3, true}});
   const HfWeights weights =
-      open({counting(prefix + "q_proj.weight", {12, 1}), counting(prefix + "k_proj.weight", {6, 1}),
-            counting(prefix + "v_proj.weight", {6, 1})},
-           6);
-  EXPECT_THAT(block(weights, "layers.0.attention.wq.weight", 3, 8, 0, 1),
-              ElementsAre(4, 2, 5, 6, 9, 7, 10, 8));
-  EXPECT_THAT(block(weights, "layers.0.attention.wk.weight", 0, 6, 0, 1), ElementsAre(0, 3, 1, 4, 2, 5));
-  EXPECT_THAT(block(weights, "layers.0.attention.wv.weight", 0, 6, 0, 1), ElementsAre(0, 1, 2, 3, 4, 5));
+      open({counting("q", {12, 1}), counting("by_head", {36, 1}), counting("columns", {2, 9})}, {q, k, v});
+  EXPECT_THAT(read_block(weights, q, {3, 8, 0, 1}), ElementsAre(4, 2, 5, 6, 9, 7, 10, 8));
+  EXPECT_THAT(read_block(weights, k, {0, 9, 0, 1}), ElementsAre(6, 8, 7, 9, 10, 11, 24, 26, 25));
+  EXPECT_THAT(read_block(weights, v, {1, 2, 0, 2}), ElementsAre(7, 16, 8, 17));
 }
 
 TEST_F(Weights, SixteenBitValuesAreExact) {
@@ -146,7 +135,8 @@ TEST_F(Weights, SixteenBitValuesAreExact) {
 }
 
 TEST_F(Weights, ShardsAreFoundThroughTheIndex) {
-  const auto open_folder = [&] { return HfWeights(folder.path(), 4); };
+  const Model model{.parameters = {stored_as("lm_head.weight", 2, 2), stored_as("model.norm.weight", 2)}};
+  const auto open_folder = [&] { return HfWeights(folder.path(), model); };
   expect_refusal(open_folder, {folder.path(), "model.safetensors.index.json"});
   write_file(folder, "model.safetensors.index.json",
              R"({"weight_map": {"lm_head.weight": "1.safetensors", "model.norm.weight": "2.safetensors"}})");
@@ -155,18 +145,17 @@ TEST_F(Weights, ShardsAreFoundThroughTheIndex) {
   write_file(folder, "2.safetensors", safetensors({}));
   expect_refusal(open_folder, {"2.safetensors lacks model.norm.weight"});
   write_file(folder, "2.safetensors", safetensors({counting("model.norm.weight", {2}, 7)}));
-  EXPECT_THAT(open_folder().names(), ElementsAre("norm.weight", "output.weight"));
-  EXPECT_THAT(block(open_folder(), "norm.weight", 0, 2, 0, 1), ElementsAre(7, 8));
+  EXPECT_THAT(read_block(open_folder(), model.parameters[1], {0, 2, 0, 1}), ElementsAre(7, 8));
 }
 
-TEST_F(Weights, WhatALlamaCannotUseIsRefused) {
-  const std::string query = "model.layers.0.self_attn.q_proj";
-  expect_refusal([&] { open({counting(query + ".bias", {4})}); }, {"q_proj.bias", "no place"});
-  expect_refusal([&] { open({counting(query + ".weight", {6, 2})}); }, {"q_proj.weight", "whole heads"});
-  expect_refusal([&] { open({counting(query + ".weight", {8})}); }, {"q_proj.weight", "dimensions"});
-  expect_refusal([&] { open({{"lm_head.weight", "I8", {1, 1}, "x"}}); }, {"lm_head.weight", "I8"});
-  expect_refusal([&] { open({}).shape("output.weight"); }, {folder.path(), "output.weight"});
-  expect_refusal([] { HfWeights("no/such", 4); }, {"no/such"});
+TEST_F(Weights, WhatTheModelCannotUseIsRefused) {
+  const Parameter w = stored_as("w", 4, 2);
+  expect_refusal([&] { open({counting("w", {4, 2}), counting("bias", {4})}, {w}); }, {"bias", "no place"});
+  expect_refusal([&] { open({counting("w", {2, 4})}, {w}); }, {"[2, 4]", "[4, 2]"});
+  expect_refusal([&] { open({counting("w", {8})}, {w}); }, {"[8]"});
+  expect_refusal([&] { open({{"w", "I8", {4, 2}, "12345678"}}, {w}); }, {"I8"});
+  expect_refusal([&] { open({}, {w}); }, {folder.path(), "no weights for w"});
+  expect_refusal([] { HfWeights("no/such", {}); }, {"no/such"});
 }
 
 TEST_F(Weights, AFileCutAnywhereIsRefused) {
@@ -193,9 +182,10 @@ TEST_F(Weights, ADamagedHeaderIsRefused) {
 }
 
 TEST_F(Weights, ReadingLeavesTheFileOutOfMemory) {
-  const HfWeights weights = open({counting("lm_head.weight", {2048, 2048})});
+  const Parameter w = stored_as("w", 2048, 2048);
+  const HfWeights weights = open({counting("w", {2048, 2048})}, {w});
   const int64_t before = resident_file_kib();
-  EXPECT_EQ(block(weights, "output.weight", 0, 2048, 0, 2048).back(), 2048 * 2048 - 1);
+  EXPECT_EQ(read_block(weights, w, {0, 2048, 0, 2048}).back(), 2048 * 2048 - 1);
   EXPECT_LT(resident_file_kib() - before, 4096);  // of the file's 16,384
 }
 

@@ -15,7 +15,7 @@ TEST_F(Llama3, TheCompiledFloat8JobOnEightHoppersHasNoSpillAndNoSlowPath) {
       "--training.compile", "--float8.enable_float8_linear", "--training.global_batch_size=128"});
   config.memory_use = {.keep_weights = true, .keep_transposes = true};
   const auto device = open();
-  const JobPlan plan(config, resolve_llama_args(config, 128256), device->info(), 0, 8);
+  const JobPlan plan(config, resolve_model_args(config, 128256), device->info(), 0, 8);
   std::vector<KernelRequest> requests;
   for (const CatalogEntry& entry : plan.catalog().entries()) {
     if (const auto* spec = std::get_if<KernelSpec>(&entry.work)) requests.push_back({*spec, entry.name});

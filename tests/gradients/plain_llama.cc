@@ -85,7 +85,7 @@ class Tape {
 
 class Sequence {
  public:
-  Sequence(const LlamaArgs& args, const NamedValues& weights, const PlainBatch& batch)
+  Sequence(const ModelArgs& args, const NamedValues& weights, const PlainBatch& batch)
       : args_(args), batch_(batch) {
     for (const auto& [name, values] : weights) {
       for (const double value : values) weights_[name].push_back(t_.make(value));
@@ -215,7 +215,7 @@ class Sequence {
     for (size_t i = 0; i < sum.size(); ++i) sum[i] = t_.add(sum[i], term[i]);
   }
 
-  const LlamaArgs& args_;
+  const ModelArgs& args_;
   const PlainBatch& batch_;
   Tape t_;
   std::map<std::string, Vector> weights_;
@@ -223,7 +223,7 @@ class Sequence {
 
 }  // namespace
 
-PlainResult plain_llama(const LlamaArgs& args, const NamedValues& weights, const PlainBatch& batch) {
+PlainResult plain_llama(const ModelArgs& args, const NamedValues& weights, const PlainBatch& batch) {
   const size_t stride = batch.seq_len + 1;
   const size_t sequences = batch.samples.size() / stride;
   PlainResult result;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "torchtitan_cpp/models/llama_args.h"
+#include "torchtitan_cpp/models/model_args.h"
 
 namespace titan::testing {
 
@@ -30,6 +30,6 @@ struct PlainResult {
   NamedValues gradients;
 };
 
-PlainResult plain_llama(const LlamaArgs& args, const NamedValues& weights, const PlainBatch& batch);
+PlainResult plain_llama(const ModelArgs& args, const NamedValues& weights, const PlainBatch& batch);
 
 }  // namespace titan::testing

@@ -27,7 +27,7 @@ constexpr const char* kSmallJob =
 WeightSource lively_weights() {
   return [](Parameter parameter, const WeightBlock& block, float* out) {
     parameter.initializer =
-        parameter.is_vector ? Initializer{1, 0.2} : Initializer{0, 1 / std::sqrt(parameter.cols)};
+        parameter.is_vector() ? Initializer{1, 0.2} : Initializer{0, 1 / std::sqrt(parameter.cols)};
     random_weights(7)(parameter, block, out);
   };
 }
@@ -171,8 +171,8 @@ JobConfig TestJob::config() const {
   return config;
 }
 
-LlamaArgs TestJob::args() const {
-  LlamaArgs args = resolve_llama_args(config(), 2);
+ModelArgs TestJob::args() const {
+  ModelArgs args = resolve_model_args(config(), 2);
   if (args.rope_scaling) args.rope_scaling->original_max_positions = 40;  // so that all three bands occur
   return args;
 }

@@ -23,7 +23,7 @@ struct TestJob {
   TestJob with(const std::string& more) const;
   TestJob on_one_rank() const;  // with the same global batch
   JobConfig config() const;
-  LlamaArgs args() const;
+  ModelArgs args() const;
 };
 
 struct Outcome {

@@ -1,6 +1,7 @@
 // Each operation's derivative against central differences.
 #include <gtest/gtest.h>
 
+#include <numbers>
 #include <numeric>
 
 #include "tests/graph/run_graph.h"
@@ -74,15 +75,41 @@ TEST_F(Derivative, SumOfAValueUsedThreeTimes) {
 }
 
 TEST_F(Derivative, RmsNorm) {
-  expect_finite_differences(normalize(variable("x", 3, 7), variable("w", 1, 7), {}));
+  expect_finite_differences(normalize({variable("x", 3, 7), variable("w", 1, 7)}, {}));
 }
 
 TEST_F(Derivative, LayerNorm) {
-  expect_finite_differences(normalize(variable("x", 3, 7), variable("w", 1, 7), {.centre = true}));
+  expect_finite_differences(
+      normalize({variable("x", 3, 7), variable("w", 1, 7), variable("b", 1, 7)}, {.centre = true}));
 }
 
 TEST_F(Derivative, LayerNormWithoutWeight) {
-  expect_finite_differences(normalize(variable("x", 3, 7), std::nullopt, {.epsilon = 0.5F, .centre = true}));
+  expect_finite_differences(normalize({variable("x", 3, 7)}, {.epsilon = 0.5F, .centre = true}));
+}
+
+TEST_F(Derivative, NormOfEachHead) {
+  expect_finite_differences(normalize({variable("x", 3, 12), variable("w", 1, 4)}, {.head_dim = 4}));
+}
+
+TEST_F(Derivative, BiasAndActivations) {
+  const Tensor x = add_bias(transpose(variable("x", 5, 3)), variable("bias", 1, 5));
+  expect_finite_differences(gelu(x) + tanh_gelu(x + x) + relu(x));
+}
+
+TEST(Gelu, IsWithinFloat32sErrorOfItsDefinition) {
+  std::vector<float> xs = {-1e30F, -1e4F, -0.0F, 1e-20F, 1e4F, 1e30F};
+  for (int i = -1000; i <= 1000; ++i) xs.push_back(static_cast<float>(i) / 100);
+  Graph graph;
+  const Tensor x = graph.input(Role::kActivation, "x", {{1, std::ssize(xs)}});
+  graph.output(Role::kActivation, "exact", gelu(x));
+  graph.output(Role::kActivation, "tanh", tanh_gelu(x));
+  const PortValues ys = run_graph(graph, {{"x", xs}});
+  for (size_t i = 0; i < xs.size(); ++i) {
+    const double at = xs[i];
+    const double inner = std::sqrt(2 / std::numbers::pi) * (at + 0.044715 * at * at * at);
+    EXPECT_NEAR(ys.at("exact")[i], at * std::erfc(-at / std::numbers::sqrt2) / 2, 3e-7 * std::abs(at)) << at;
+    EXPECT_NEAR(ys.at("tanh")[i], at * (1 + std::tanh(inner)) / 2, 3e-7 * std::abs(at)) << at;
+  }
 }
 
 TEST_F(Derivative, Rope) {
@@ -151,9 +178,7 @@ TEST(Placement, AReductionOverShardsIsPartialEvenForOneRowEach) {
 TEST(Placement, ANormOverShardedColumnsIsAnError) {
   Graph graph;
   graph.tensor_degree = 2;
-  EXPECT_THROW(
-      normalize(graph.input(Role::kActivation, "x", {{3, 4}, Placement::kShardCols}), std::nullopt, {}),
-      Error);
+  EXPECT_THROW(normalize({graph.input(Role::kActivation, "x", {{3, 4}, Placement::kShardCols})}, {}), Error);
 }
 
 }  // namespace

@@ -45,13 +45,18 @@ class RandomGraph {
       return apply_rows("unary", {x}, {std::move(body)})[0];
     };
     const auto scale = [dtype](RowBuilder& rows) { rows.store(rows.input(0) * rows.input(1), dtype); };
-    switch (random_() % 11) {
+    switch (random_() % 13) {
       case 0:
         return full_.push_back(a + b);
       case 1:
         return full_.push_back(swiglu(a, b));
       case 2:
-        return full_.push_back(normalize(a, input(1, cols_), {.centre = random_() % 2 == 0}));
+        return full_.push_back(normalize({a, input(1, cols_)}, {.centre = random_() % 2 == 0}));
+      case 10:
+      case 11: {
+        const int64_t head_dim = pick({int64_t{2}, cols_ / 2, cols_});
+        return full_.push_back(normalize({a, input(1, head_dim)}, {.head_dim = head_dim}));
+      }
       case 3:
         return full_.push_back(rope(a, input(rows_ > 1 ? rows_ / 2 : 1, 2), input(1, cols_)));
       case 4:
@@ -128,8 +133,7 @@ TEST(Fusion, JoinsAResidualANormAndAnAmaxButNotTheCastThatNeedsIt) {
   Graph graph;
   const Type type{{8, 16, DType::kBFloat16}};
   const Tensor x =
-      normalize(graph.input(Role::kActivation, "a", type) + graph.input(Role::kActivation, "b", type),
-                std::nullopt, {});
+      normalize({graph.input(Role::kActivation, "a", type) + graph.input(Role::kActivation, "b", type)}, {});
   const Tensor amax =
       apply_rows("amax", {x}, {[](RowBuilder& b) { b.reduce_all(abs(b.input(0)), Reduction::kMax); }})[0];
   const auto cast = [](RowBuilder& b) { b.store(b.input(0) / b.input(1), DType::kFloat8E4M3); };
@@ -143,10 +147,26 @@ TEST(Fusion, JoinsAResidualANormAndAnAmaxButNotTheCastThatNeedsIt) {
   EXPECT_EQ(graph.nodes[1].op->name(), "cast_transposed");
 }
 
+TEST(Fusion, JoinsABiasANormOfEachHeadAndRope) {
+  Graph eager;
+  const auto input = [&](const char* name, int64_t rows, int64_t cols) {
+    return eager.input(Role::kActivation, name, {{rows, cols, DType::kBFloat16}});
+  };
+  const Tensor biased = add_bias(input("x", 10, 24), input("bias", 1, 24));
+  const Tensor normed = normalize({biased, input("weight", 1, 8)}, {.head_dim = 8});
+  eager.output(Role::kActivation, "y", rope(normed, input("cos", 5, 8), input("sin", 5, 8)));
+  Graph fused = eager;
+  fuse(fused);
+  EXPECT_EQ(fused.nodes.size(), 1);
+  std::mt19937 random(1);
+  const PortValues inputs = with_random_inputs(eager, random);
+  for (const bool generate : {false, true})
+    EXPECT_EQ(run_graph(fused, inputs, generate), run_graph(eager, inputs));
+}
+
 TEST(Fusion, ACastNormalisesAgainRatherThanReadAStoredNorm) {
   Graph eager;
-  const Tensor x =
-      normalize(eager.input(Role::kActivation, "x", {{8, 64, DType::kBFloat16}}), std::nullopt, {});
+  const Tensor x = normalize({eager.input(Role::kActivation, "x", {{8, 64, DType::kBFloat16}})}, {});
   const Tensor amax =
       apply_rows("amax", {x}, {[](RowBuilder& b) { b.reduce_all(abs(b.input(0)), Reduction::kMax); }})[0];
   const auto cast = [](RowBuilder& b) { b.store(b.input(0) / b.input(1), DType::kFloat8E4M3); };

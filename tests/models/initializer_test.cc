@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/models/model.h"
 
 namespace titan {
 namespace {
@@ -18,6 +18,11 @@ std::vector<float> draw(const Initializer& initializer, int64_t first, size_t co
   std::vector<float> values(count);
   initialize(initializer, seed, name, first, values);
   return values;
+}
+
+Model small_llama(int64_t dim, int64_t layers) {
+  const JobConfig config{.model = {.dim = dim, .n_layers = layers, .n_heads = 2, .ffn_dim = 8}};
+  return build_model(resolve_model_args(config, 8), {});
 }
 
 TEST(Initializer, AnElementDependsOnSeedNameAndIndexAlone) {
@@ -58,12 +63,10 @@ TEST(Initializer, TheExtremeBitsGiveNoOutlier) {
 }
 
 TEST(Llama, NoTwoRowsOfAnyWeightsStartAlike) {
-  const LlamaArgs args{
-      .dim = 8, .n_layers = 126, .n_heads = 2, .n_kv_heads = 2, .head_dim = 4, .ffn_dim = 8, .vocab_size = 8};
-  const Model model = build_llama(args, {});
+  const Model model = small_llama(8, 126);
   std::set<std::vector<float>> rows;
   for (const Parameter& weight : model.parameters) {
-    if (weight.is_vector) continue;
+    if (weight.is_vector()) continue;
     for (int64_t row = 0; row < weight.rows; ++row) {
       const std::vector<float> values = draw({.deviation = 1}, row * 8, 8, 0, weight.name.c_str());
       EXPECT_TRUE(rows.insert(values).second) << weight.name << ", row " << row;
@@ -72,15 +75,9 @@ TEST(Llama, NoTwoRowsOfAnyWeightsStartAlike) {
 }
 
 TEST(Llama, HasTorchtitansDistributions) {
-  LlamaArgs args{
-      .dim = 64, .n_layers = 8, .n_heads = 2, .n_kv_heads = 1, .head_dim = 32, .ffn_dim = 8, .vocab_size = 9};
-  const auto initializers = [&] {
-    std::map<std::string, Initializer> result;
-    for (const Parameter& parameter : build_llama(args, {}).parameters)
-      result[parameter.name] = parameter.initializer;
-    return result;
-  };
-  auto untied = initializers();
+  std::map<std::string, Initializer> untied;
+  for (const Parameter& parameter : small_llama(64, 8).parameters)
+    untied[parameter.name] = parameter.initializer;
   EXPECT_EQ(untied["tok_embeddings.weight"].deviation, 1);
   for (const std::string module : {"attention.wq", "attention.wk", "attention.wv", "feed_forward.w1"}) {
     EXPECT_EQ(untied["layers.7." + module + ".weight"].deviation, 0.02);
@@ -89,11 +86,8 @@ TEST(Llama, HasTorchtitansDistributions) {
     EXPECT_EQ(untied["layers.7." + module + ".weight"].deviation, 0.005);
   }
   EXPECT_EQ(draw(untied["norm.weight"], 0, 2), std::vector<float>(2, 1));
-  args.tie_embeddings = true;
-  for (const Initializer& output : {untied["output.weight"], initializers()["tok_embeddings.weight"]}) {
-    EXPECT_EQ(output.deviation, 0.125);
-    EXPECT_EQ(output.cutoff, 3);
-  }
+  EXPECT_EQ(untied["output.weight"].deviation, 0.125);
+  EXPECT_EQ(untied["output.weight"].cutoff, 3);
 }
 
 }  // namespace

@@ -176,7 +176,7 @@ TEST(Float8, GathersBytesAndPrecomputesScalesWithOneAllReduce) {
 TEST(Float8, ResidentWeightsAreCastOncePerStep) {
   const auto job = plan(1, kFloat8);
   for (const ParameterShard& shard : job->parallel().shards) {
-    const bool in_block_linear = shard.parameter.name.starts_with("layers.") && !shard.parameter.is_vector;
+    const bool in_block_linear = shard.parameter.name.starts_with("layers.") && !shard.parameter.is_vector();
     EXPECT_EQ(shard.gathered.shape.dtype, in_block_linear ? DType::kFloat8E4M3 : DType::kBFloat16);
   }
 }

@@ -94,16 +94,14 @@ TEST(ContextParallel, EachRankDoesItsShareOfTheFlopsAndNoMore) {
 }
 
 TEST(DocumentMask, StartsAfterEachEndAndRejectsTooManyDocuments) {
-  const auto first_keys = [](const std::string& flags) {
-    std::vector<int32_t> keys(6);
-    plan(1, "--training.document_masking --training.batch_size=1 --training.seq_len=6 " + flags)
-        ->parallel()
-        .token_layout.fill(kFirstKeys, std::vector<int32_t>{5, 9, 5, 5, 9, 5, 9}, {9}, keys);
-    return keys;
+  const auto batch = [](int64_t max_documents) {
+    return batch_of(std::vector<int32_t>{5, 9, 5, 5, 9, 5, 9}, {.seq_len = 6, .max_documents = max_documents},
+                    {9});
   };
-  EXPECT_THAT(first_keys(""), ElementsAre(0, 0, 2, 2, 2, 5));
-  EXPECT_THAT([&] { first_keys("--training.max_documents_per_sequence=2"); },
-              ThrowsMessage<Error>(HasSubstr("max_documents_per_sequence")));
+  EXPECT_THAT(batch(3).first_keys, ElementsAre(0, 0, 2, 2, 2, 5));
+  EXPECT_THAT(batch(3).positions, ElementsAre(0, 1, 0, 1, 2, 0));
+  EXPECT_THAT(batch(0).positions, ElementsAre(0, 1, 2, 3, 4, 5));
+  EXPECT_THAT([&] { batch(2); }, ThrowsMessage<Error>(HasSubstr("max_documents_per_sequence")));
 }
 
 TEST(Mesh, TensorParallelRanksAreNeighbours) {

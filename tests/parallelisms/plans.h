@@ -21,7 +21,7 @@ inline std::unique_ptr<JobPlan> plan(int ranks, const std::string& flags, int ra
       flags);
   JobConfig config = load_job_config(std::vector<std::string>(std::istream_iterator<std::string>(words), {}));
   config.memory_use = use;
-  return std::make_unique<JobPlan>(config, resolve_llama_args(config, 272), device, rank, ranks);
+  return std::make_unique<JobPlan>(config, resolve_model_args(config, 272), device, rank, ranks);
 }
 
 inline const Program& last_round(const JobPlan& job) { return job.round_program(job.rounds() - 1, false); }

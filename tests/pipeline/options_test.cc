@@ -6,7 +6,7 @@
 #include "parallelisms/pipeline_orders.h"
 #include "parallelisms/pipeline_split.h"
 #include "tests/config/load.h"
-#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/models/costs.h"
 
 namespace titan {
 namespace {
@@ -17,20 +17,9 @@ using testing::expect_refusal;
 using ::testing::HasSubstr;
 
 // Its head costs about a tenth of a block.
-constexpr LlamaArgs kSmall{.dim = 64,
-                           .n_layers = 8,
-                           .n_heads = 4,
-                           .n_kv_heads = 4,
-                           .head_dim = 16,
-                           .ffn_dim = 256,
-                           .vocab_size = 100};
-constexpr LlamaArgs kLlama1B{.dim = 2048,
-                             .n_layers = 16,
-                             .n_heads = 32,
-                             .n_kv_heads = 8,
-                             .head_dim = 64,
-                             .ffn_dim = 8192,
-                             .vocab_size = 128256};
+const ModelArgs kSmall =
+    resolve_model_args({.model = {.dim = 64, .n_layers = 8, .n_heads = 4, .ffn_dim = 256}}, 100);
+const ModelArgs kLlama1B = resolve_model_args({.model = {.flavor = "1B"}}, 0);
 
 // `options` are lines of [parallelism], with P_ for pipeline_parallel_.
 JobConfig config_with(std::string options, int batch_size = 8) {
@@ -41,8 +30,8 @@ JobConfig config_with(std::string options, int batch_size = 8) {
       batch_size, options));
 }
 
-Pipeline split(const std::string& options, int degree, const LlamaArgs& args = kSmall) {
-  Model model = build_llama(args, {.seq_len = 64});
+Pipeline split(const std::string& options, int degree, const ModelArgs& args = kSmall) {
+  Model model = build_model(args, {.seq_len = 64});
   const ParallelDims dims{.pp = degree};
   return pipeline_llama(model, DeviceMesh(DeviceKind::kCpu, dims, 0), dims, config_with(options));
 }
@@ -51,7 +40,7 @@ TEST(Split, FollowsPointsOrModules) {
   EXPECT_THAT(split("P_split_points = ['layers.3']", 2).stage_starts, ElementsAre(0, 4, 10));
   EXPECT_THAT(split("P_split_points = ['layers.0', 'norm']\nP_split_mode = 'tracer'", 3).stage_starts,
               ElementsAre(0, 1, 9, 10));
-  LlamaArgs three = kSmall;
+  ModelArgs three = kSmall;
   three.n_layers = 3;
   EXPECT_THAT(split("module_fqns_per_model_part = [['tok_embeddings', 'layers.0'], "
                     "['layers.1', 'layers.2', 'norm', 'output']]",
@@ -96,7 +85,7 @@ TEST(Split, LoadsTheBusiestRankNoMoreThanAnyOtherSplit) {
     const std::vector<int> rank_of_stage =
         time_actions(named.orders(shape), std::vector<StageCost>(shape.ranks * shape.stages_per_rank))
             .rank_of_stage;
-    LlamaArgs args = kSmall;
+    ModelArgs args = kSmall;
     args.n_layers = draw(4, 11);
     std::vector<int> weights(args.n_layers + 2, 1);
     JobConfig config;
@@ -165,7 +154,7 @@ TEST(Faults, NameTheOptionAndTheNumbers) {
   EXPECT_EQ(find_pipeline_fault(config_with(""), kSmall, 10), "");
   EXPECT_THAT(find_pipeline_fault(config_with(""), kSmall, 11), HasSubstr("11 stages"));
   EXPECT_THAT(find_pipeline_fault(config_with("", 4096), kSmall, 2), HasSubstr("at most 1024 microbatches"));
-  LlamaArgs one = kSmall;
+  ModelArgs one = kSmall;
   one.n_layers = 1;
   const std::string parts = "module_fqns_per_model_part = [['tok_embeddings', 'layers.0', 'norm'], ['output'";
   EXPECT_THAT(find_pipeline_fault(config_with(parts + "]]"), one, 2), HasSubstr("parts norm from output"));

@@ -30,7 +30,7 @@ struct Job {
   }
 
   JobConfig config;
-  LlamaArgs args{.dim = 64,
+  ModelArgs args{.dim = 64,
                  .n_layers = 8,
                  .n_heads = 4,
                  .n_kv_heads = 2,

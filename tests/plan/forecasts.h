@@ -15,7 +15,7 @@ inline JobConfig config_of(const std::string& flags, const std::vector<std::stri
 }
 
 inline Forecast forecast_of(const JobConfig& config, const Cluster& cluster) {
-  return forecast_job(config, planned_llama_args(config), cluster);
+  return forecast_job(config, planned_model_args(config), cluster);
 }
 
 inline Cluster h100s(int ranks) { return resolve_cluster({}, ranks, 8); }

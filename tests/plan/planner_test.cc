@@ -110,7 +110,7 @@ TEST(Simulation, AgreesWithThePipelineTestsTimelineOnRandomPipelines) {
     std::vector<SimulatedRank> ranks;
     for (int rank = 0; rank < degree; ++rank) {
       const JobPlan& job =
-          plans.emplace_back(config, planned_llama_args(config), kH100, 2 * rank, 2 * degree);
+          plans.emplace_back(config, planned_model_args(config), kH100, 2 * rank, 2 * degree);
       std::vector<Cost>& own = costs.emplace_back();
       for (const CatalogEntry& entry : job.catalog().entries()) {
         const auto* spec = std::get_if<KernelSpec>(&entry.work);
@@ -231,7 +231,7 @@ constexpr const char* kSearchedJob =
 
 TEST(Search, FindsWhatPlanningEveryLayoutFinds) {
   const JobConfig config = config_of(kSearchedJob);
-  const LlamaArgs model = planned_llama_args(config);
+  const ModelArgs model = planned_model_args(config);
   Cluster cluster = resolve_cluster(config, 4, 2);
   std::vector<Forecast> all;
   for (const Layout& layout : list_layouts(config, model, 4))
@@ -257,7 +257,7 @@ TEST(Search, IsNoSlowerThanTheJobsOwnLayoutWithAutomaticRecomputation) {
   const JobConfig config = config_of("--model.flavor=8B --training.seq_len=32768 --training.batch_size=1");
   const Forecast own = forecast_of(config, h100s(8));
   ASSERT_GT(own.config.memory_use.recomputation, 0);
-  const SearchResult result = search_layouts(config, planned_llama_args(config), h100s(8), 8);
+  const SearchResult result = search_layouts(config, planned_model_args(config), h100s(8), 8);
   ASSERT_FALSE(result.layouts.empty());
   EXPECT_LE(result.layouts.front().forecast.step_seconds, own.step_seconds);
   EXPECT_EQ(result.layouts.front().forecast.config.activation_checkpoint.mode, "auto");
@@ -265,7 +265,7 @@ TEST(Search, IsNoSlowerThanTheJobsOwnLayoutWithAutomaticRecomputation) {
 
 TEST(Search, ListsNoLayoutThatValidationRulesOut) {
   const JobConfig config = config_of(kSearchedJob, {"--validation.enable", "--validation.seq_len=1022"});
-  const LlamaArgs model = planned_llama_args(config);
+  const ModelArgs model = planned_model_args(config);
   for (const Layout& layout : list_layouts(config, model, 4)) EXPECT_EQ(layout.dims.cp, 1);
   EXPECT_FALSE(search_layouts(config, model, h100s(4), 2).layouts.empty());
 }
@@ -279,7 +279,7 @@ TEST(Search, ItsFlagsReplaceWhateverLayoutTheJobHad) {
         "--parallelism.pipeline_parallel_first_stage_less_layers=2"}) {
     const std::string flags = fmt::format("{} {}", kSearchedJob, own);
     const JobConfig config = config_of(flags);
-    const std::vector<Layout> layouts = list_layouts(config, planned_llama_args(config), 4);
+    const std::vector<Layout> layouts = list_layouts(config, planned_model_args(config), 4);
     for (size_t i = 0; i < layouts.size(); i += 7) {
       const JobConfig wanted = with_layout(config, layouts[i]);
       EXPECT_EQ(to_toml(config_of(flags, flags_between(config, wanted))), to_toml(wanted));

@@ -302,16 +302,15 @@ TEST_F(Saving, AnExportInManyFilesLoadsAsTheSameWeights) {
   EXPECT_GT(names("hf").size(), 8);
 
   Checkpoint checkpoint(path("step-1"));
-  const HfWeights weights(path("hf"), checkpoint.index().model.head_dim);
-  EXPECT_EQ(3 * weights.names().size(), checkpoint.index().tensors.size());
-  for (const std::string& name : weights.names()) {
-    const std::vector<int64_t> shape = weights.shape(name);
-    const int64_t cols = shape.size() == 2 ? shape[1] : 1;
-    std::vector<float> got(shape[0] * cols);
+  const Model model = build_model(checkpoint.index().model, {});
+  const HfWeights weights(path("hf"), model);
+  for (const Parameter& parameter : model.parameters) {
+    const Block whole{0, parameter.rows, 0, parameter.cols};
+    std::vector<float> got(whole.rows * whole.cols);
     std::vector<float> want(got.size());
-    weights.read(name, 0, shape[0], 0, cols, got.data(), cols);
-    checkpoint.read(name, {0, shape[0], 0, cols}, want.data(), cols);
-    EXPECT_EQ(got, want) << name;
+    weights.read(parameter, whole, got.data(), whole.cols);
+    checkpoint.read(parameter.name, whole, want.data(), whole.cols);
+    EXPECT_EQ(got, want) << parameter.name;
   }
 }
 

@@ -59,7 +59,7 @@ float value_of(int64_t step, int64_t tensor, int64_t element) {
 
 Rank::Rank(const JobConfig& config, int rank, int ranks)
     : device_(cpu::create_device({.local_size = ranks})),
-      plan_(config, resolve_llama_args(config, 1), device_->info(), rank, ranks),
+      plan_(config, resolve_model_args(config, 1), device_->info(), rank, ranks),
       no_kernels_(plan_.mesh().channel_sizes()),
       executor_(*device_, no_kernels_, {}) {
   executor_.allocate(plan_.state().bytes(), 0);

@@ -18,6 +18,7 @@ Query locate(const AttentionSpec& s, const AttentionInputs& in, int64_t row, int
   const int64_t kv_head = head / (s.heads / s.kv_heads);
   Query query{.offset = (row * s.heads + head) * s.head_dim};
   for (int64_t key = in.first_keys.empty() ? 0 : in.first_keys[row]; key <= position; ++key) {
+    if (s.window > 0 && position - key >= s.window) continue;
     query.visible_keys.push_back(((sequence * s.kv_len + key) * s.kv_heads + kv_head) * s.head_dim);
   }
   return query;

@@ -63,7 +63,8 @@ class RandomProgram {
   RandomProgram(uint32_t seed, Arithmetic arithmetic)
       : dice_(seed), exact_(arithmetic == Arithmetic::kExact), inputs_(random_inputs(dice_)), b_(inputs_) {
     for (int i = 0; i < std::ssize(inputs_); ++i) {
-      values_.push_back({b_.input(i), {inputs_[i].rows > 1, inputs_[i].cols > 1}});
+      const int64_t stretch = dice_.one_in(2) ? dice_.divisor_of(b_.rows() / inputs_[i].rows) : 1;
+      values_.push_back({b_.input(i, stretch), {inputs_[i].rows > 1, inputs_[i].cols > 1}});
     }
   }
 
@@ -191,6 +192,17 @@ RowProgram rope(const Matrix& x, int64_t head_dim) {
   return b.finish();
 }
 
+RowProgram head_norm_and_rope(const Matrix& x, int64_t head_dim) {
+  const int64_t heads = x.cols / head_dim;
+  RowBuilder b({{x.rows * heads, head_dim, x.dtype},
+                {1, head_dim, x.dtype},
+                {x.rows / 2, head_dim},
+                {x.rows / 2, head_dim}});
+  const Expr normed = b.input(0) / sqrt(row_mean(b, b.input(0) * b.input(0)) + 1e-6F) * b.input(1);
+  b.store(normed * b.input(2, heads) + swap_pairs(normed) * b.input(3, heads), x.dtype);
+  return b.finish();
+}
+
 RowProgram swiglu_backward(const Matrix& x) {
   RowBuilder b({x, x, x});
   const Expr sigmoid = 1 / (1 + exp(-b.input(0)));
@@ -273,6 +285,7 @@ std::vector<OperationCase> training_row_programs(const TrainingSizes& sizes) {
   return {{"rms_norm", rms_norm(x)},
           {"layer_norm_backward", layer_norm_backward(x)},
           {"rope", rope(x, sizes.head_dim)},
+          {"head_norm_and_rope", head_norm_and_rope(x, sizes.head_dim)},
           {"swiglu_backward", swiglu_backward(hidden)},
           {"tensorwise_cast", tensorwise_cast(hidden)},
           {"rowwise_cast", rowwise_cast(hidden)},

@@ -42,7 +42,9 @@ float element(const Instruction& instruction, const std::vector<Values>& earlier
   std::array<float, 3> operands{};
   for (int k = 0; k < operand_count(instruction.opcode); ++k) operands.at(k) = operand(k).at(row, col);
   const auto [a, b, c] = operands;
-  const auto loaded = [&](const HostMatrix& in) { return in.get(row % in.shape.rows, col % in.shape.cols); };
+  const auto loaded = [&](const HostMatrix& in) {
+    return in.get(row / instruction.stretch % in.shape.rows, col % in.shape.cols);
+  };
   const auto along_row = [&](Reduction how) {
     return reduce(how, operand(0), row * operand(0).cols, operand(0).cols, 1);
   };

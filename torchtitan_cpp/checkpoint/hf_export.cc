@@ -6,11 +6,11 @@
 
 #include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/checkpoint/hf_configs.h"
 #include "torchtitan_cpp/checkpoint/hf_tokenizer.h"
-#include "torchtitan_cpp/checkpoint/hf_weights.h"
 #include "torchtitan_cpp/checkpoint/safetensors_writer.h"
+#include "torchtitan_cpp/models/hf_config.h"
+#include "torchtitan_cpp/models/model.h"
 
 namespace titan {
 namespace {
@@ -19,19 +19,20 @@ namespace fs = std::filesystem;
 
 }  // namespace
 
-void refuse_unless_exportable(const LlamaArgs& model) {
-  if (model.norm == NormType::kRmsNorm) return;
-  refuse(
-      "Hugging Face's Llama has only model.norm_type = \"rmsnorm\", so this model cannot be exported to it");
+void refuse_unless_exportable(const ModelArgs& model) {
+  if (as_exported(model).norm == model.norm) return;
+  refuse("Hugging Face's {} has only model.norm_type = \"rmsnorm\", so this model cannot be exported to it",
+         model.family);
 }
 
 HfExport::HfExport(Checkpoint checkpoint, std::string folder, Options options)
     : checkpoint_(std::move(checkpoint)), folder_(std::move(folder)), options_(std::move(options)) {
   refuse_unless_exportable(checkpoint_.index().model);
+  for (const Parameter& parameter : build_model(checkpoint_.index().model, {}).parameters)
+    tensors_[parameter.hf.name].push_back(parameter);
   int64_t room = 0;
-  for (const auto& [name, tensor] : checkpoint_.index().tensors) {
-    if (!name.ends_with(".weight")) continue;
-    const int64_t bytes = stored_bytes(tensor.shape, options_.dtype);
+  for (const auto& [name, parts] : tensors_) {
+    const int64_t bytes = stored_bytes(parts.front().hf_shape(), options_.dtype);
     if (bytes > room) {
       files_.emplace_back();
       room = options_.file_bytes;
@@ -51,8 +52,10 @@ void HfExport::write_weights(int64_t share, int64_t shares) {
   for (int64_t file = share; file < std::ssize(files_); file += shares) {
     std::vector<OutputTensor> tensors;
     for (const std::string& name : files_[file]) {
-      tensors.push_back({hugging_face_name(name), checkpoint_.index().tensors.at(name).shape,
-                         [&](int64_t first, int64_t rows, float* out) { read(name, first, rows, out); }});
+      const std::vector<Parameter>& parts = tensors_.at(name);
+      tensors.push_back({name, parts.front().hf_shape(), [&](int64_t first, int64_t rows, float* out) {
+                           for (const Parameter& part : parts) copy_part(part, first, rows, out);
+                         }});
     }
     write_safetensors(disk(), fs::path(folder_) / file_name(file), tensors, options_.dtype);
   }
@@ -64,31 +67,35 @@ void HfExport::remove_weights() const {
     fs::remove(fs::path(folder_) / file_name(file), ignored);
 }
 
-void HfExport::read(const std::string& name, int64_t first_row, int64_t rows, float* out) {
-  const std::vector<int64_t>& shape = checkpoint_.index().tensors.at(name).shape;
-  const int64_t cols = shape.size() == 2 ? shape[1] : 1;
-  if (!is_rotary(name)) {
-    checkpoint_.read(name, {first_row, rows, 0, cols}, out, cols);
+// Writes what `part` holds of these rows of its stored tensor.
+void HfExport::copy_part(const Parameter& part, int64_t first_row, int64_t rows, float* out) {
+  const HfTensor& hf = part.hf;
+  if (hf.packing.transposed) {
+    std::vector<float> columns(part.rows * rows);
+    checkpoint_.read(part.name, {0, part.rows, first_row, rows}, columns.data(), rows);
+    for (int64_t row = 0; row < part.rows; ++row) {
+      float* to = out + hf.stored_row(row);
+      for (int64_t i = 0; i < rows; ++i) to[i * part.rows * hf.packing.parts] = columns[(row * rows) + i];
+    }
     return;
   }
-  // Rows move within their head, so whole heads are read.
-  const int64_t head_dim = checkpoint_.index().model.head_dim;
-  const int64_t begin = first_row / head_dim * head_dim;
-  const int64_t end = round_up(first_row + rows, head_dim);
-  std::vector<float> heads((end - begin) * cols);
-  checkpoint_.read(name, {begin, end - begin, 0, cols}, heads.data(), cols);
-  for (int64_t row = begin; row < end; ++row) {
-    const int64_t to = half_split_row(row, head_dim) - first_row;
-    if (to >= 0 && to < rows) std::copy_n(&heads[(row - begin) * cols], cols, out + (to * cols));
+  std::vector<std::pair<int64_t, int64_t>> moves;  // from the part's row to a row of `out`
+  for (int64_t row = 0; row < part.rows; ++row) {
+    if (const int64_t to = hf.stored_row(row) - first_row; to >= 0 && to < rows) moves.emplace_back(row, to);
   }
+  if (moves.empty()) return;
+  const Block block{moves.front().first, moves.back().first + 1 - moves.front().first, 0, part.cols};
+  std::vector<float> values(block.rows * block.cols);
+  checkpoint_.read(part.name, block, values.data(), block.cols);
+  for (const auto& [from, to] : moves)
+    std::copy_n(&values[(from - block.first_row) * part.cols], part.cols, out + (to * part.cols));
 }
 
 std::string HfExport::weights_index() const {
   Json index;
   index["metadata"]["total_size"] = total_bytes_;
   for (size_t file = 0; file < files_.size(); ++file) {
-    for (const std::string& name : files_[file])
-      index["weight_map"][hugging_face_name(name)] = file_name(file);
+    for (const std::string& name : files_[file]) index["weight_map"][name] = file_name(file);
   }
   return index.dump(2);
 }

@@ -1,14 +1,16 @@
 // Turns a checkpoint into a folder that transformers loads. It holds a few rows at a time.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "torchtitan_cpp/checkpoint/checkpoint.h"
+#include "torchtitan_cpp/models/parameter.h"
 
 namespace titan {
 
-void refuse_unless_exportable(const LlamaArgs& model);
+void refuse_unless_exportable(const ModelArgs& model);
 
 // Several processes may each write a share of the weights; one of them then finishes.
 class HfExport {
@@ -32,12 +34,13 @@ class HfExport {
  private:
   std::string file_name(size_t file) const;
   std::string weights_index() const;
-  void read(const std::string& name, int64_t first_row, int64_t rows, float* out);
+  void copy_part(const Parameter& part, int64_t first_row, int64_t rows, float* out);
 
   Checkpoint checkpoint_;
   std::string folder_;
   Options options_;
-  std::vector<std::vector<std::string>> files_;  // each one's tensors, by our names
+  std::map<std::string, std::vector<Parameter>> tensors_;  // by Hugging Face's names: what each is made of
+  std::vector<std::vector<std::string>> files_;            // each one's tensors
   int64_t total_bytes_ = 0;
 };
 

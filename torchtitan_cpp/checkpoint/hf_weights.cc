@@ -1,56 +1,24 @@
 #include "torchtitan_cpp/checkpoint/hf_weights.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <array>
 #include <filesystem>
-#include <optional>
+#include <set>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/json.h"
+#include "torchtitan_cpp/models/family.h"
 
 namespace titan {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Hugging Face's name, then torchtitan's.
-using Rename = std::pair<std::string_view, std::string_view>;
-
-constexpr std::array<Rename, 3> kOuterNames = {{
-    {"embed_tokens.weight", "tok_embeddings.weight"},
-    {"norm.weight", "norm.weight"},
-    {"lm_head.weight", "output.weight"},
-}};
-
-constexpr std::array<Rename, 9> kLayerNames = {{
-    {"input_layernorm.weight", "attention_norm.weight"},
-    {"self_attn.q_proj.weight", "attention.wq.weight"},
-    {"self_attn.k_proj.weight", "attention.wk.weight"},
-    {"self_attn.v_proj.weight", "attention.wv.weight"},
-    {"self_attn.o_proj.weight", "attention.wo.weight"},
-    {"post_attention_layernorm.weight", "ffn_norm.weight"},
-    {"mlp.gate_proj.weight", "feed_forward.w1.weight"},
-    {"mlp.down_proj.weight", "feed_forward.w2.weight"},
-    {"mlp.up_proj.weight", "feed_forward.w3.weight"},
-}};
-
 // How much of a file a read may make resident before it lets go.
 constexpr int64_t kResidentBytes = int64_t{16} << 20;
 
-std::optional<std::string> titan_name(std::string_view name) {
-  constexpr std::string_view kModel = "model.";
-  constexpr std::string_view kLayers = "layers.";
-  if (name.starts_with(kModel)) name.remove_prefix(kModel.size());
-  for (const auto& [theirs, ours] : kOuterNames) {
-    if (name == theirs) return std::string(ours);
-  }
-  const size_t dot = name.find_first_not_of("0123456789", kLayers.size());
-  if (!name.starts_with(kLayers) || dot == std::string_view::npos || name[dot] != '.') return std::nullopt;
-  for (const auto& [theirs, ours] : kLayerNames) {
-    if (name.substr(dot + 1) == theirs) return fmt::format("{}.{}", name.substr(0, dot), ours);
-  }
-  return std::nullopt;
-}
+constexpr const char* kRemedy = "model.config_path should name that folder's config.json";
 
 // Each tensor's file.
 std::map<std::string, std::string> read_index(const std::string& path) {
@@ -65,40 +33,55 @@ std::map<std::string, std::string> read_index(const std::string& path) {
 
 }  // namespace
 
-std::string hugging_face_name(std::string_view name) {
-  for (const auto& [theirs, ours] : kOuterNames) {
-    if (name == ours) return fmt::format("{}{}", theirs.starts_with("lm_head") ? "" : "model.", theirs);
+HfWeights::HfWeights(const std::string& folder, const Model& model) : folder_(folder) {
+  open_files();
+  const HfLayout& layout = find_family(model.args.family).hf;
+  std::set<std::string> wanted;
+  for (const Parameter& parameter : model.parameters) {
+    wanted.insert(parameter.hf.name);
+    if (parameter.tied) wanted.insert(parameter.hf.tied_name);
   }
-  for (const auto& [theirs, ours] : kLayerNames) {
-    if (name.ends_with(ours))
-      return fmt::format("model.{}{}", name.substr(0, name.size() - ours.size()), theirs);
+  for (const auto& [path, file] : files_) {
+    for (const auto& [stored_name, tensor] : file.tensors()) {
+      const std::string name = wanted.contains(stored_name) ? stored_name : layout.prefix + stored_name;
+      if (wanted.contains(name)) {
+        if (!tensors_.try_emplace(name, Stored{&file, &tensor}).second)
+          refuse("{} holds {} twice", folder, name);
+      } else if (std::ranges::none_of(layout.buffers, [&](const std::string& part) {
+                   return name.find(part) != std::string::npos;
+                 })) {
+        refuse("{} holds {}, which the job's {} model has no place for; {}", path, stored_name,
+               model.args.family, kRemedy);
+      }
+    }
+    file.release_pages();
   }
-  fail("Hugging Face's Llama has no place for {}", name);
+  for (const Parameter& parameter : model.parameters) {
+    const HfTensor& hf = parameter.hf;
+    if (!tensors_.contains(hf.name) && !tensors_.contains(hf.tied_name))
+      refuse("{} has no weights for {}; {}", folder, hf.name, kRemedy);
+    for (const std::string& name : {hf.name, hf.tied_name}) {
+      if (tensors_.contains(name)) refuse_misfit(parameter, name);
+    }
+  }
 }
 
-bool is_rotary(std::string_view name) { return name.ends_with("wq.weight") || name.ends_with("wk.weight"); }
-
-int64_t half_split_row(int64_t row, int64_t head_dim) {
-  const int64_t within = row % head_dim;
-  return row - within + (within / 2) + (within % 2 * (head_dim / 2));
-}
-
-HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(folder), head_dim_(head_dim) {
-  check(head_dim > 0 && head_dim % 2 == 0, "RoPE cannot pair a head of width {}", head_dim);
+void HfWeights::open_files() {
   std::error_code ignored;
-  if (!fs::is_directory(folder, ignored)) refuse("checkpoint.initial_load_path: {} is not a folder", folder);
+  if (!fs::is_directory(folder_, ignored))
+    refuse("checkpoint.initial_load_path: {} is not a folder", folder_);
   const auto has = [&](const std::string& file) {
     return fs::exists(file, ignored) || fs::exists(file + ".index.json", ignored);
   };
-  std::string single = fs::path(folder) / "model.safetensors";
-  if (!has(single)) single = fs::path(folder) / "pytorch_model.bin";
+  std::string single = fs::path(folder_) / "model.safetensors";
+  if (!has(single)) single = fs::path(folder_) / "pytorch_model.bin";
   const std::string index = single + ".index.json";
 
   if (fs::exists(single, ignored)) {
     files_.try_emplace(single, single);
   } else if (fs::exists(index, ignored)) {
     for (const auto& [name, shard] : read_index(index)) {
-      const std::string path = fs::path(folder) / shard;
+      const std::string path = fs::path(folder_) / shard;
       if (!files_.try_emplace(path, path).first->second.tensors().contains(name)) {
         refuse("{} lacks {}, which {} places there", path, name, index);
       }
@@ -107,73 +90,66 @@ HfWeights::HfWeights(const std::string& folder, int64_t head_dim) : folder_(fold
     refuse(
         "{} has no model.safetensors, no model.safetensors.index.json and no pytorch_model.bin; name a "
         "Hugging Face folder, or one step's checkpoint such as checkpoint/step-500",
-        folder);
-  }
-  for (const auto& [path, file] : files_) {
-    for (const auto& [name, tensor] : file.tensors()) add(file, name);
-    file.release_pages();
+        folder_);
   }
 }
 
-void HfWeights::add(const TensorFile& file, const std::string& stored_name) {
-  if (stored_name.find("rotary_emb.") != std::string::npos) return;
-  const std::optional<std::string> name = titan_name(stored_name);
-  if (!name) refuse("{} holds {}, which a Llama has no place for", file.path(), stored_name);
+void HfWeights::refuse_misfit(const Parameter& parameter, const std::string& name) const {
+  const auto& [file, tensor] = tensors_.at(name);
+  if (!TensorFile::is_readable(*tensor))
+    refuse("{}: {} is {}; the weights must be F64, F32, BF16 or F16", file->path(), name, tensor->dtype);
+  if (tensor->shape != parameter.hf_shape()) {
+    refuse("{} has {} with the shape {}, but the job's model needs {}; {}", folder_, name, tensor->shape,
+           parameter.hf_shape(), kRemedy);
+  }
+}
 
-  const TensorFile::Tensor& tensor = file.tensors().at(stored_name);
-  if (!TensorFile::is_readable(tensor)) {
-    refuse("{}: {} is {}; the weights must be F64, F32, BF16 or F16", file.path(), stored_name, tensor.dtype);
-  }
-  const size_t dimensions = name->ends_with("norm.weight") ? 1 : 2;
-  if (tensor.shape.size() != dimensions) {
-    refuse("{}: {} has {} dimensions, not {}", file.path(), stored_name, tensor.shape.size(), dimensions);
-  }
-  const bool rotary = is_rotary(*name);
-  if (rotary && tensor.shape[0] % head_dim_ != 0) {
+void HfWeights::read(const Parameter& parameter, const Block& block, float* out, int64_t stride) const {
+  if (block.rows == 0 || block.cols == 0) return;
+  check(std::min({block.first_row, block.rows, block.first_col, block.cols}) >= 0 &&
+            block.first_row + block.rows <= parameter.rows && block.first_col + block.cols <= parameter.cols,
+        "{} rows from {} and {} columns from {} lie outside {}", block.rows, block.first_row, block.cols,
+        block.first_col, parameter.name);
+  const auto own = tensors_.find(parameter.hf.name);
+  const auto tied = tensors_.find(parameter.hf.tied_name);
+  read_stored((own != tensors_.end() ? own : tied)->second, parameter, block, out, stride);
+  if (own == tensors_.end() || tied == tensors_.end()) return;
+
+  std::vector<float> copy(block.rows * block.cols);
+  read_stored(tied->second, parameter, block, copy.data(), block.cols);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    if (std::ranges::equal(std::span(copy).subspan(row * block.cols, block.cols),
+                           std::span(out + (row * stride), block.cols)))
+      continue;
     refuse(
-        "{}: the {} rows of {} are not whole heads of width {}; give the folder's config.json as "
-        "model.config_path",
-        file.path(), tensor.shape[0], stored_name, head_dim_);
-  }
-  if (!weights_.try_emplace(*name, Weight{&file, &tensor, rotary}).second) {
-    refuse("{} holds {} twice", folder_, stored_name);
+        "the job ties the embeddings to the output, but the two differ in {}; set tie_word_embeddings to "
+        "false in its config.json",
+        folder_);
   }
 }
 
-const HfWeights::Weight& HfWeights::find(const std::string& name) const {
-  const auto found = weights_.find(name);
-  if (found == weights_.end()) {
-    refuse("{} has no weights for {}; give its config.json as model.config_path", folder_, name);
-  }
-  return found->second;
-}
-
-std::vector<std::string> HfWeights::names() const {
-  std::vector<std::string> names;
-  names.reserve(weights_.size());
-  for (const auto& [name, weight] : weights_) names.push_back(name);
-  return names;
-}
-
-std::vector<int64_t> HfWeights::shape(const std::string& name) const { return find(name).tensor->shape; }
-
-void HfWeights::read(const std::string& name, int64_t row_begin, int64_t rows, int64_t col_begin,
-                     int64_t cols, float* out, int64_t out_stride) const {
-  const auto& [file, tensor, rotary] = find(name);
-  if (rows == 0 || cols == 0) return;
-  const int64_t height = tensor->shape[0];
+void HfWeights::read_stored(const Stored& stored, const Parameter& parameter, const Block& block, float* out,
+                            int64_t stride) {
+  const auto& [file, tensor] = stored;
   const int64_t width = tensor->shape.size() == 2 ? tensor->shape[1] : 1;
-  check(std::min({row_begin, rows, col_begin, cols}) >= 0 && row_begin + rows <= height &&
-            col_begin + cols <= width,
-        "{} rows from {} and {} columns from {} lie outside {}, which is {} x {}", rows, row_begin, cols,
-        col_begin, name, height, width);
-
-  const int64_t rows_per_release = std::max<int64_t>(1, kResidentBytes / (tensor->bytes / height));
-  for (int64_t i = 0; i < rows; ++i) {
-    const int64_t row = rotary ? half_split_row(row_begin + i, head_dim_) : row_begin + i;
-    file->read(*tensor, (row * width) + col_begin, cols, out + (i * out_stride));
-    if ((i + 1) % rows_per_release == 0 || i + 1 == rows) file->release_pages();
+  const int64_t rows_per_release = std::max<int64_t>(1, kResidentBytes / (tensor->bytes / tensor->shape[0]));
+  std::vector<int64_t> places(block.rows);
+  for (int64_t row = 0; row < block.rows; ++row) places[row] = parameter.hf.stored_row(block.first_row + row);
+  if (parameter.hf.packing.transposed) {
+    const auto [first, last] = std::ranges::minmax(places);
+    std::vector<float> line(last + 1 - first);
+    for (int64_t col = 0; col < block.cols; ++col) {
+      file->read(*tensor, ((block.first_col + col) * width) + first, std::ssize(line), line.data());
+      for (int64_t row = 0; row < block.rows; ++row) out[(row * stride) + col] = line[places[row] - first];
+      if ((col + 1) % rows_per_release == 0) file->release_pages();
+    }
+  } else {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      file->read(*tensor, (places[row] * width) + block.first_col, block.cols, out + (row * stride));
+      if ((row + 1) % rows_per_release == 0) file->release_pages();
+    }
   }
+  file->release_pages();
 }
 
 }  // namespace titan

@@ -7,13 +7,16 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/checkpoint/data_fields.h"
+#include "torchtitan_cpp/models/family.h"
+#include "torchtitan_cpp/models/hf_config.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 
 namespace titan {
 namespace {
 
 constexpr const char* kFormat = "torchtitan_cpp checkpoint";
-constexpr std::array<std::string_view, 3> kNormNames = {"rmsnorm", "layernorm", "np_layernorm"};
+constexpr std::array<std::string_view, 4> kNormNames = {"rmsnorm", "layernorm", "np_layernorm",
+                                                        "layernorm_with_bias"};
 
 // Each record's keys are listed once, for both directions: `field` is a Writer or a Reader. They are spelled
 // out, so that renaming a member cannot change the format. Version 1 lacks the keys of `field.added`, and
@@ -23,9 +26,12 @@ void fields(auto& field, RopeScaling& scaling) {
   field("low_freq_factor", scaling.low_freq_factor);
   field("high_freq_factor", scaling.high_freq_factor);
   field("original_max_positions", scaling.original_max_positions);
+  field.added("kind", scaling.kind);
+  field.added("amplitude", scaling.amplitude);
+  field.added("truncates", scaling.truncates);
 }
 
-void fields(auto& field, LlamaArgs& model) {
+void fields(auto& field, ModelArgs& model) {
   field("dim", model.dim);
   field("n_layers", model.n_layers);
   field("n_heads", model.n_heads);
@@ -38,6 +44,12 @@ void fields(auto& field, LlamaArgs& model) {
   field("norm_eps", model.norm_eps);
   field("norm_type", model.norm);
   field("tie_embeddings", model.tie_embeddings);
+  field.added("model_type", model.family);
+  field.added("rope_fraction", model.rope_fraction);
+  field.added("max_positions", model.max_positions);
+  field.added("sliding_window", model.sliding_window);
+  field.added("layer_types", model.layer_types);
+  field.added("settings", model.settings);
 }
 
 void fields(auto& field, RunChange& change) {
@@ -100,6 +112,10 @@ struct Writer {
     }
   }
   static Json write(NormType& norm) { return kNormNames.at(static_cast<size_t>(norm)); }
+  static Json write(RopeScaling::Kind& kind) { return RopeScaling::kKindNames.at(kind); }
+  static Json write(ModelSetting& setting) {
+    return std::visit([](const auto& value) { return Json(value); }, setting);
+  }
   static Json write(StoredBlock& stored) {
     const Block& block = stored.block;
     return {stored.shard, block.first_row, block.rows, block.first_col, block.cols};
@@ -142,10 +158,23 @@ struct Reader {
       fields(reader, value);
     }
   }
-  static void read(const Json& json, NormType& norm) {
-    const auto* name = std::ranges::find(kNormNames, json.get<std::string>());
-    if (name == kNormNames.end()) refuse("this release has no norm_type {}", json.dump());
-    norm = static_cast<NormType>(name - kNormNames.begin());
+  template <typename Enum>
+  static void read_name(const Json& json, std::span<const std::string_view> names, Enum& value) {
+    const auto name = std::ranges::find(names, json.get<std::string>());
+    if (name == names.end())
+      refuse("the checkpoint's model has {}, which this release does not know", json.dump());
+    value = static_cast<Enum>(name - names.begin());
+  }
+  static void read(const Json& json, NormType& norm) { read_name(json, kNormNames, norm); }
+  static void read(const Json& json, RopeScaling::Kind& kind) {
+    read_name(json, RopeScaling::kKindNames, kind);
+  }
+  static void read(const Json& json, ModelSetting& setting) {
+    if (json.is_boolean()) {
+      setting = json.get<bool>();
+    } else {
+      setting = json.is_number() ? ModelSetting(json.get<double>()) : ModelSetting(json.get<std::string>());
+    }
   }
   static void read(const Json& json, StoredBlock& stored) {
     const auto [shard, first_row, rows, first_col, cols] = json.get<std::array<int64_t, 5>>();
@@ -228,6 +257,8 @@ CheckpointIndex parse_index(const std::string& text, const std::string& path) {
     CheckpointIndex index{.version = json.at("version")};
     if (index.version == 1) take_numbered_positions(json, index);
     Reader::read(json, index);
+    // A setting that came later has its default.
+    index.model.settings.merge(family_args(find_family(index.model.family)).settings);
     index.longest_seq_len = std::max(index.longest_seq_len, index.data.seq_len);
     return index;
   } catch (const Json::exception& error) {
@@ -235,10 +266,17 @@ CheckpointIndex parse_index(const std::string& text, const std::string& path) {
   }
 }
 
-std::vector<std::string> model_differences(const LlamaArgs& saved, const LlamaArgs& wanted) {
-  std::array models = {saved, wanted};
-  const Json has = Writer::write(models[0]);
-  const Json wants = Writer::write(models[1]);
+std::vector<std::string> model_differences(const ModelArgs& saved, const ModelArgs& wanted) {
+  if (saved.family != wanted.family)
+    return {fmt::format("model_type is {}, not {}", saved.family, wanted.family)};
+  const auto flattened = [](ModelArgs model) {
+    Json json = Writer::write(model);
+    json.update(Json(json.at("settings")));
+    json.erase("settings");
+    return json;
+  };
+  const Json has = flattened(saved);
+  const Json wants = flattened(wanted);
   std::vector<std::string> differences;
   for (const auto& [key, value] : has.items()) {
     if (value == wants.at(key)) continue;
@@ -247,10 +285,12 @@ std::vector<std::string> model_differences(const LlamaArgs& saved, const LlamaAr
   return differences;
 }
 
-bool have_same_weights(LlamaArgs saved, const LlamaArgs& wanted) {
+bool have_same_weights(ModelArgs saved, const ModelArgs& wanted) {
   saved.rope_theta = wanted.rope_theta;
   saved.rope_scaling = wanted.rope_scaling;
   saved.norm_eps = wanted.norm_eps;
+  saved.sliding_window = wanted.sliding_window;
+  saved.layer_types = wanted.layer_types;
   return saved == wanted;
 }
 

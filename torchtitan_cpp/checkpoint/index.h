@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "torchtitan_cpp/data/numbered_position.h"
-#include "torchtitan_cpp/models/llama_args.h"
+#include "torchtitan_cpp/models/model_args.h"
 
 namespace titan {
 
@@ -75,7 +75,7 @@ struct CheckpointIndex {
   int64_t version = kCheckpointVersion;  // that it was read from
   bool weights_only = false;
   Progress progress;
-  LlamaArgs model;
+  ModelArgs model;
   Sampling data;
   int64_t longest_seq_len = 0;  // that these weights have been trained on
   // Version 1 has these instead of progress.data.corpora.
@@ -107,9 +107,9 @@ std::string format_index(const CheckpointIndex& index);
 CheckpointIndex parse_index(const std::string& text, const std::string& path);
 
 // "n_layers is 4, not 2", for each way in which `saved` is not `wanted`.
-std::vector<std::string> model_differences(const LlamaArgs& saved, const LlamaArgs& wanted);
+std::vector<std::string> model_differences(const ModelArgs& saved, const ModelArgs& wanted);
 
 // Whether they differ only in what no weight depends on, as when the context grows.
-bool have_same_weights(LlamaArgs saved, const LlamaArgs& wanted);
+bool have_same_weights(ModelArgs saved, const ModelArgs& wanted);
 
 }  // namespace titan

@@ -19,7 +19,7 @@ using SourceFiles = std::map<std::string, std::string>;
 
 struct SavedModel {
   std::string folder;
-  std::optional<LlamaArgs> args;  // unless the folder has no config.json; as from read_hf_config()
+  std::optional<ModelArgs> args;  // unless the folder has no config.json; as from read_hf_config()
   std::optional<std::string> tokenizer_path;  // for load_tokenizer(), unless it has none
   std::optional<TextRules> rules;             // of a checkpoint
   int64_t longest_seq_len = 0;                // likewise

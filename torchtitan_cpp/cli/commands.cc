@@ -4,6 +4,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/models/family.h"
 
 namespace titan {
 namespace {
@@ -68,7 +69,10 @@ std::optional<std::string> take_flag(std::vector<std::string>& flags, std::strin
 }
 
 int config_command(Arguments arguments) {
-  fmt::print("{}", to_toml(load_job_config(arguments)));
+  const JobConfig config = load_job_config(arguments);
+  if (config.model.config_path.empty() && config.checkpoint.initial_load_path.empty())
+    refuse_unknown_series(config.model.name);
+  fmt::print("{}", to_toml(config));
   return 0;
 }
 

@@ -96,7 +96,7 @@ class Examination {
   }
 
   void time_job() {
-    const JobPlan plan(config_, planned_llama_args(config_), device_->info(), world_.rank(), world_.size());
+    const JobPlan plan(config_, planned_model_args(config_), device_->info(), world_.rank(), world_.size());
     report_kernel_times(time_kernels(plan, *device_, compile_options()), report_);
   }
 

@@ -139,7 +139,7 @@ JobModel model_for(const GenerateRequest& request, const std::string& folder) {
   if (request.tokenizer) {
     config.model.tokenizer_path = locate_model(*request.tokenizer, ModelPart::kTokenizer, "--tokenizer");
     const int64_t tokens = load_tokenizer(config.model.tokenizer_path, "--tokenizer")->vocab_size();
-    if (const int64_t rows = saved.args.value_or(LlamaArgs()).vocab_size; tokens > rows)
+    if (const int64_t rows = saved.args.value_or(ModelArgs()).vocab_size; tokens > rows)
       refuse("the tokenizer has {} tokens but the model only {}; give the model's own as --tokenizer", tokens,
              rows);
     if (request.tokenizer->empty()) saved.tokenizer_path.reset();
@@ -225,6 +225,13 @@ int generate_command(Arguments arguments, const DeviceOpener& open_device) {
   const JobModel model = model_for(request, folder);
   const std::vector<int32_t> prompt = encode_prompt(request, model);
   const int64_t length = std::ssize(prompt) + request.max_tokens;
+  // The last token is written, but never read.
+  if (const int64_t most = model.args.max_positions; most > 0 && length - 1 > most) {
+    refuse("the model has {} positions, of which the prompt takes {}; {}", most, prompt.size(),
+           std::ssize(prompt) > most
+               ? "shorten it"
+               : fmt::format("set --max_tokens to {} or less", most + 1 - std::ssize(prompt)));
+  }
   if (model.longest_seq_len > 0 && length > model.longest_seq_len + 1 &&
       !model.source_files.contains(kModelConfigFile)) {
     log_warning("The model was trained on sequences of {} tokens, and may write poorly beyond them",

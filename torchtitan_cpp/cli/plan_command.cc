@@ -48,7 +48,7 @@ void write_plan(const Forecast& forecast, const PlanExtras& extras) {
 }
 
 // Runs the fullest rank's step, unless this device is too small for it.
-std::optional<int64_t> rehearse(const Forecast& forecast, const LlamaArgs& model, Device& device) {
+std::optional<int64_t> rehearse(const Forecast& forecast, const ModelArgs& model, Device& device) {
   const RankForecast& fullest = forecast.fullest();
   const DeviceInfo info = device.info();
   if (fullest.memory.total() > info.available_bytes) {
@@ -70,7 +70,7 @@ int search_job(const JobConfig& config, int ranks, int ranks_per_node) {
   review_options(config);  // for its refusals; the notes depend on the layout
   if (config.memory_estimation.disable_fake_mode)
     refuse("memory_estimation.disable_fake_mode runs one layout; drop it or --search");
-  const LlamaArgs model = planned_llama_args(config);
+  const ModelArgs model = planned_model_args(config);
   const Cluster cluster = resolve_cluster(config, ranks, ranks_per_node);
   if (!cluster.why_no_estimate.empty()) refuse("--search cannot rank layouts: {}", cluster.why_no_estimate);
   const SearchResult result = search_layouts(config, model, cluster, kLayoutsShown);
@@ -85,7 +85,7 @@ int search_job(const JobConfig& config, int ranks, int ranks_per_node) {
 
 int plan_job(JobConfig config, int ranks, int ranks_per_node, const DeviceOpener& open_device) {
   log_notes(config);
-  const LlamaArgs model = planned_llama_args(config);
+  const ModelArgs model = planned_model_args(config);
   std::unique_ptr<Device> device;
   if (config.memory_estimation.disable_fake_mode) {
     device = open_device(config.job.device, {.deterministic = config.debug.is_deterministic(),
@@ -122,7 +122,7 @@ void log_layout_that_fits(const JobConfig& config, const DeviceInfo& device, int
   configure_log(0, false);  // whatever LOG_RANK says, as for the error itself
   try {
     log_info("{}",
-             suggest_layout(config, planned_llama_args(config), cluster_of(device, ranks, ranks_per_node)));
+             suggest_layout(config, planned_model_args(config), cluster_of(device, ranks, ranks_per_node)));
   } catch (const std::exception& cause) {
     log_warning("No other layout could be planned: {}", cause.what());
   }

@@ -112,7 +112,7 @@ class BodyWriter {
       if (instruction.opcode == Opcode::kLoad) {
         const Matrix& input = program_.inputs[instruction.input];
         out_.line("const float v{} = load_one<{}>(in{}, {});", index, name_of(input.dtype), instruction.input,
-                  row_start(input, program_.rows));
+                  row_start(input, program_.rows, instruction.stretch));
       } else if (instruction.opcode == Opcode::kRowSum) {
         out_.line("const float v{0} = across_lanes<{1}>(reduce{0}.shifted_by({2}));", index, layout_.lanes,
                   value(exponential_sum(program_, index).shift));
@@ -201,7 +201,7 @@ class BodyWriter {
     for (const int index : loads) {
       const int from = program_.instructions[index].input;
       const Matrix& input = program_.inputs[from];
-      const std::string start = row_start(input, program_.rows);
+      const std::string start = row_start(input, program_.rows, program_.instructions[index].stretch);
       if (input.cols == program_.cols) {
         out_.line("packs{}[s][k].read<{}>(in{}, {} + col);", index, aligned_, from, start);
       } else {

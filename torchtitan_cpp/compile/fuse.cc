@@ -4,6 +4,7 @@
 #include <map>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/compile/narrow_rows.h"
 #include "torchtitan_cpp/compile/split_rows.h"
 #include "torchtitan_cpp/graph/rewrite.h"
 
@@ -74,20 +75,41 @@ bool has_detour(const Graph& graph, size_t first, size_t second) {
   return std::ranges::any_of(graph.nodes[second].inputs, is_downstream);
 }
 
+// `except` may be a copy of one of the graph's nodes.
 bool is_read_elsewhere(const Graph& graph, int value, const Node& except) {
   return std::ranges::count(graph.outputs, value, &Port::value) > 0 ||
-         std::ranges::any_of(
-             graph.nodes, [&](const Node& node) { return &node != &except && contains(node.inputs, value); });
+         std::ranges::any_of(graph.nodes, [&](const Node& node) {
+           return node.outputs != except.outputs && contains(node.inputs, value);
+         });
 }
 
-// Replays a node's program in `builder`. `known` has the expression for each value that it may read.
-void inline_node(const Graph& graph, const Node& node, const Node& last, RowBuilder& builder,
-                 std::map<int, Expr>& known, std::vector<int>& stored) {
+// A value as a program sees it, which need not be in the value's own shape.
+struct Reading {
+  int value = -1;
+  Matrix shape;
+  int64_t stretch = 1;
+
+  bool operator==(const Reading&) const = default;
+};
+
+Reading reading_of(const Node& node, int input) {
   const RowProgram& program = program_of(node);
-  const std::vector<Expr> results = replay_rows(program, builder, [&](int index) {
+  const auto load = std::ranges::find(program.instructions, input, &Instruction::input);
+  return {node.inputs[input], program.inputs[input], load == program.instructions.end() ? 1 : load->stretch};
+}
+
+// Replays a node's program in `builder`, whose inputs are `readings`. `known` has the expression for each
+// value that the builder has computed.
+void inline_node(const Graph& graph, const Node& node, const Node& last, const std::vector<Reading>& readings,
+                 RowBuilder& builder, std::map<int, Expr>& known, std::vector<int>& stored) {
+  const RowProgram& program = program_of(node);
+  const std::vector<Expr> results = replay_rows(program, builder, [&](int index) -> std::optional<Expr> {
     const Instruction& instruction = program.instructions[index];
-    return instruction.opcode == Opcode::kLoad ? std::optional(known.at(node.inputs[instruction.input]))
-                                               : std::nullopt;
+    if (instruction.opcode != Opcode::kLoad) return std::nullopt;
+    const Reading reading = reading_of(node, instruction.input);
+    if (known.contains(reading.value)) return known.at(reading.value);
+    return builder.input(static_cast<int>(std::ranges::find(readings, reading) - readings.begin()),
+                         reading.stretch);
   });
   for (size_t i = 0; i < program.outputs.size(); ++i) {
     const RowOutput& output = program.outputs[i];
@@ -102,26 +124,51 @@ Node merge(const Graph& graph, const Node& first, const Node& second) {
   Node merged{.op = std::make_shared<Fused>(fmt::format("{}_{}", first.op->name(), second.op->name())),
               .module = first.module,
               .phase = first.phase};
+  std::vector<Reading> readings;
   std::vector<Matrix> shapes;
   for (const Node* node : {&first, &second}) {
-    for (const int value : node->inputs) {
-      if (contains(merged.inputs, value) || contains(first.outputs, value)) continue;
-      merged.inputs.push_back(value);
-      shapes.push_back(graph.types[value].shape);
+    for (int input = 0; input < std::ssize(node->inputs); ++input) {
+      const Reading reading = reading_of(*node, input);
+      if (std::ranges::count(readings, reading) > 0 || contains(first.outputs, reading.value)) continue;
+      readings.push_back(reading);
+      merged.inputs.push_back(reading.value);
+      shapes.push_back(reading.shape);
     }
   }
   RowBuilder builder(shapes);
+  for (size_t i = 0; i < readings.size(); ++i)
+    builder.input(static_cast<int>(i), readings[i].stretch);  // loads come first
   std::map<int, Expr> known;
-  for (size_t i = 0; i < merged.inputs.size(); ++i)
-    known.emplace(merged.inputs[i], builder.input(static_cast<int>(i)));
-  inline_node(graph, first, second, builder, known, merged.outputs);
-  inline_node(graph, second, second, builder, known, merged.outputs);
+  inline_node(graph, first, second, readings, builder, known, merged.outputs);
+  inline_node(graph, second, second, readings, builder, known, merged.outputs);
   merged.work = KernelSpec(builder.finish());
   return merged;
 }
 
 bool has_too_many_arguments(const Node& node) {
   return node.inputs.size() + node.outputs.size() > kMaxArguments;
+}
+
+// `node` on the grid of `other`, if that has the same elements in shorter rows.
+std::optional<Node> narrowed_to(const Node& node, const Node& other) {
+  const RowProgram& wide = program_of(node);
+  const RowProgram& narrow = program_of(other);
+  if (wide.cols <= narrow.cols || wide.rows * wide.cols != narrow.rows * narrow.cols) return std::nullopt;
+  std::optional<RowProgram> program = narrow_rows(wide, narrow.cols);
+  if (!program) return std::nullopt;
+  Node narrowed = node;
+  narrowed.work = KernelSpec(std::move(*program));
+  return narrowed;
+}
+
+std::optional<Node> try_merging(const Graph& graph, size_t first, size_t second) {
+  const std::optional<Node> narrow_a = narrowed_to(graph.nodes[first], graph.nodes[second]);
+  const std::optional<Node> narrow_b = narrowed_to(graph.nodes[second], graph.nodes[first]);
+  const Node& a = narrow_a ? *narrow_a : graph.nodes[first];
+  const Node& b = narrow_b ? *narrow_b : graph.nodes[second];
+  if (!worth_merging(a, b) || has_detour(graph, first, second)) return std::nullopt;
+  Node merged = merge(graph, a, b);
+  return has_too_many_arguments(merged) ? std::nullopt : std::optional(std::move(merged));
 }
 
 // Merges node `second` into the nearest earlier node that takes it.
@@ -135,13 +182,12 @@ bool merge_upwards(Graph& graph, size_t second) {
       const Node& a = graph.nodes[first];
       if (a.phase != b.phase) break;
       if (kernel_as<RowProgram>(a.work) == nullptr ||
-          feeds != (std::ranges::find_first_of(b.inputs, a.outputs) != b.inputs.end()) ||
-          !worth_merging(a, b) || has_detour(graph, first, second)) {
+          feeds != (std::ranges::find_first_of(b.inputs, a.outputs) != b.inputs.end())) {
         continue;
       }
-      Node merged = merge(graph, a, b);
-      if (has_too_many_arguments(merged)) continue;
-      graph.nodes[first] = std::move(merged);
+      std::optional<Node> merged = try_merging(graph, first, second);
+      if (!merged) continue;
+      graph.nodes[first] = std::move(*merged);
       graph.nodes.erase(graph.nodes.begin() + static_cast<int64_t>(second));
       sort_nodes(graph);
       return true;

@@ -28,10 +28,11 @@ void SourceWriter::append(std::string_view line) {
   text_.append(line).push_back('\n');
 }
 
-std::string row_start(const Matrix& input, int64_t grid_rows) {
+std::string row_start(const Matrix& input, int64_t grid_rows, int64_t stretch) {
   if (input.rows == 1) return "0";
-  if (input.rows == grid_rows) return fmt::format("row * {}", input.cols);
-  return fmt::format("row % {} * {}", input.rows, input.cols);
+  const std::string row = stretch > 1 ? fmt::format("row / {}", stretch) : "row";
+  if (input.rows * stretch == grid_rows) return fmt::format("{} * {}", row, input.cols);
+  return fmt::format("{} % {} * {}", row, input.rows, input.cols);
 }
 
 std::string literal_of(float value) {

@@ -42,7 +42,7 @@ class SourceWriter {
 };
 
 // Where an input's elements start for the grid's row called `row`.
-std::string row_start(const Matrix& input, int64_t grid_rows);
+std::string row_start(const Matrix& input, int64_t grid_rows, int64_t stretch = 1);
 
 // Both preludes define the names that these use.
 

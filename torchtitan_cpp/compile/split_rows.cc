@@ -65,7 +65,8 @@ std::optional<RowSplit> split_off_output(const RowProgram& program, size_t outpu
 
   RowBuilder head(program.inputs);
   const std::vector<Expr> values = replay_rows(program, head, [&](int i) {
-    return all[i].opcode == Opcode::kLoad ? std::optional(head.input(all[i].input)) : std::nullopt;
+    return all[i].opcode == Opcode::kLoad ? std::optional(head.input(all[i].input, all[i].stretch))
+                                          : std::nullopt;
   });
   for (const RowOutput& other : program.outputs) {
     if (&other != &late) head.store_like(values[other.value], other);
@@ -89,7 +90,7 @@ std::optional<RowSplit> split_off_output(const RowProgram& program, size_t outpu
     if (!derivation.needed[i]) return Expr(0);
     const auto source = std::ranges::find(sources, i);
     if (source == sources.end()) return std::nullopt;
-    return tail.input(static_cast<int>(source - sources.begin()));
+    return tail.input(static_cast<int>(source - sources.begin()), all[i].stretch);
   });
   tail.store_like(again[late.value], late);
   split.tail = tail.finish();

@@ -45,7 +45,8 @@ void follow_dialect(JobConfig& config) {
   set("lr_scheduler.warmup_formula", std::string("v0.1.0"));
 
   const JobConfig::Model& model = config.model;
-  if (model.name != "llama3" || !model.config_path.empty() || !config.checkpoint.initial_load_path.empty())
+  if (choice_key(model.name) != "llama3" || !model.config_path.empty() ||
+      !config.checkpoint.initial_load_path.empty())
     return;
   const bool is_debug_model = model.flavor.starts_with("debugmodel");
   if (is_debug_model) set("model.n_layers", int64_t{6});

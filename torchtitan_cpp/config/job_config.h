@@ -28,7 +28,7 @@ struct JobConfig {
   } job;
 
   struct Model {
-    std::string name = "llama3";  // llama2, llama3
+    std::string name = "llama3";
     std::string flavor = "debugmodel";
     std::string config_path;
     std::string tokenizer_path;         // empty: the built-in byte tokenizer
@@ -44,6 +44,8 @@ struct JobConfig {
     std::optional<std::string> rope_scaling;  // none, llama3.1, llama3.2
     std::optional<double> norm_eps;
     std::optional<bool> tie_embeddings;
+    std::optional<int64_t> sliding_window;
+    std::optional<int64_t> max_positions;
     bool use_flex_attn = false;
     bool print_after_conversion = false;
   } model;
@@ -55,7 +57,7 @@ struct JobConfig {
     double beta2 = 0.95;
     double eps = 1e-8;
     double weight_decay = 0.1;
-    std::vector<std::string> no_weight_decay;  // of norms, embeddings
+    std::vector<std::string> no_weight_decay;  // of norms, embeddings, biases
     bool fused = false;
     bool early_step_in_backward = false;
   } optimizer;

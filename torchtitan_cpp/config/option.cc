@@ -28,13 +28,6 @@ struct Held<std::optional<T>> {
 // Type lists Value's alternatives in their order, after Unset.
 Type type_of(const Value& value) { return static_cast<Type>(value.index() - 1); }
 
-// "Interleaved1F1B" and "interleaved_1f1b" give the same key.
-std::string choice_key(const std::string& choice) {
-  std::string key = absl::AsciiStrToLower(choice);
-  std::erase_if(key, [](char c) { return c == '_' || c == '-'; });
-  return key;
-}
-
 [[noreturn]] void refuse_value(std::string_view expected, const Value& value) {
   refuse("must be {}, not {}", expected, format_value(value));
 }
@@ -152,6 +145,12 @@ Value checked(Value value, Type type, const Rule& rule) {
     if (!rule.holds(number)) refuse_value(describe(rule), value);
   }
   return value;
+}
+
+std::string choice_key(std::string_view choice) {
+  std::string key = absl::AsciiStrToLower(std::string(choice));
+  std::erase_if(key, [](char c) { return c == '_' || c == '-'; });
+  return key;
 }
 
 std::string_view describe(Type type) {

@@ -67,6 +67,9 @@ const Option& find_option(const std::vector<Option>& table, std::string_view nam
 // the option: "must be at least 1, not -4".
 Value checked(Value value, Type type, const Rule& rule);
 
+// What choices are compared by: "Interleaved1F1B" and "interleaved_1f1b" give the same key.
+std::string choice_key(std::string_view choice);
+
 // "an integer"
 std::string_view describe(Type type);
 

@@ -68,15 +68,14 @@ void add_job(Table& table, JobConfig& c) {
 
 void add_model(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(model.name), kWorks, "The family of flavors.", one_of("llama2 llama3")},
-    {MEMBER(model.flavor), kWorks, "The shape. llama3: debugmodel, 1B, 3B, 8B, 70B, 405B. "
-     "llama2: debugmodel, 271M, 1B, 7B, 13B, 26B, 70B."},
+    {MEMBER(model.name), kWorks, "The series of flavors, such as llama3 or qwen3; docs/models.md lists them."},
+    {MEMBER(model.flavor), kWorks, "The shape within that series, such as debugmodel or 8B."},
     {MEMBER(model.config_path), kWorks,
-     "A Hugging Face Llama config.json, its folder or its hub id. Gives the shape instead of the flavor.", kPath},
+     "A Hugging Face config.json, its folder or its hub id. Gives the family and the shape, instead of the flavor.", kPath},
     {MEMBER(model.tokenizer_path), kWorks, "A tokenizer.json, tiktoken or SentencePiece file, or a folder or hub id with one. "
      "Empty: that of the starting weights, or else the built-in byte tokenizer.", kPath, "model.hf_assets_path"},
-    {MEMBER(model.norm_type), kWorks, "The normalization. np_layernorm has no weight. compiled_rmsnorm and "
-     "fused_rmsnorm mean rmsnorm.", one_of("rmsnorm=compiled_rmsnorm=fused_rmsnorm layernorm np_layernorm")},
+    {MEMBER(model.norm_type), kWorks, "Replaces RMSNorm, in a family that has it. np_layernorm has no weight. "
+     "compiled_rmsnorm and fused_rmsnorm mean rmsnorm.", one_of("rmsnorm=compiled_rmsnorm=fused_rmsnorm layernorm np_layernorm")},
     {MEMBER(model.dim), kWorks, "Overrides the width of the residual stream.", kCount},
     {MEMBER(model.n_layers), kWorks, "Overrides the number of blocks.", kCount},
     {MEMBER(model.n_heads), kWorks, "Overrides the number of query heads.", kCount},
@@ -89,6 +88,10 @@ void add_model(Table& table, JobConfig& c) {
      one_of("none llama3.1=llama3 llama3.2")},
     {MEMBER(model.norm_eps), kWorks, "Overrides the epsilon of the normalization.", kPositive},
     {MEMBER(model.tie_embeddings), kWorks, "Overrides whether the output layer shares the embedding table."},
+    {MEMBER(model.sliding_window), kWorks, "Overrides how many tokens a query sees, its own included, in a family "
+     "that has a window. 0 is no limit.", kCountOrZero},
+    {MEMBER(model.max_positions), kWorks, "Overrides the rows of a learned table of positions, in a family that has one.",
+     kCount},
     {MEMBER(model.use_flex_attn), kNoEffect, "The backend chooses the attention kernel."},
     {MEMBER(model.print_after_conversion), kNoEffect, "There are no modules to print; see debug.dump_programs."},
   });
@@ -103,8 +106,9 @@ void add_optimizer(Table& table, JobConfig& c) {
     {MEMBER(optimizer.beta2), kWorks, "Decay of the second moment.", kDecay},
     {MEMBER(optimizer.eps), kWorks, "Added to the denominator.", kPositive},
     {MEMBER(optimizer.weight_decay), kWorks, "Applies to every parameter that is not exempt.", kNotNegative},
-    {MEMBER(optimizer.no_weight_decay), kWorks, "What is exempt from weight decay. embeddings is the input table, "
-     "and the output layer only if it is tied to that.", one_of("norms embeddings")},
+    {MEMBER(optimizer.no_weight_decay), kWorks, "What is exempt from weight decay. embeddings is the input tables, "
+     "and the output layer only if it is tied. A norm's bias counts under both norms and biases.",
+     one_of("norms embeddings biases")},
     {MEMBER(optimizer.fused), kNoEffect, "The optimizer is always one fused pass."},
     {MEMBER(optimizer.early_step_in_backward), kRefused, "The optimizer runs after the backward pass, never in it."},
 

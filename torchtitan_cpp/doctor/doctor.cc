@@ -46,7 +46,7 @@ std::vector<OperationCase> quick_operation_cases() {
   std::vector<OperationCase> cases = operation_cases();
   std::erase_if(cases, [](const OperationCase& operation) {
     const auto* attention = std::get_if<AttentionSpec>(&operation.spec);
-    return attention != nullptr && attention->head_dim != 64 && attention->head_dim != 128;  // Llama's
+    return attention != nullptr && attention->head_dim != 64 && attention->head_dim != 128;  // the usual ones
   });
   return cases;
 }

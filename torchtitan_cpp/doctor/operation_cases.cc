@@ -63,9 +63,14 @@ void add_matmuls(Cases& cases, int64_t m, int64_t n, int64_t k) {
 
 void add_attentions(Cases& cases) {
   // batch, q_len, kv_len, heads, kv_heads, head_dim
+  const auto sliding = [](AttentionSpec spec, int64_t window) {
+    spec.window = window;
+    return spec;
+  };
   const std::array shapes = {AttentionSpec{2, 128, 128, 4, 4, 16}, AttentionSpec{3, 77, 77, 6, 2, 24},
                              AttentionSpec{1, 45, 150, 4, 1, 64},  AttentionSpec{1, 40, 40, 2, 1, 128},
-                             AttentionSpec{2, 1, 70, 3, 1, 32},    AttentionSpec{2, 9, 13, 3, 3, 6}};
+                             AttentionSpec{2, 1, 70, 3, 1, 32},    AttentionSpec{2, 9, 13, 3, 3, 6},
+                             sliding({1, 150, 150, 2, 1, 64}, 17), sliding({2, 20, 99, 2, 2, 16}, 70)};
   for (AttentionSpec s : shapes) {
     for (const DType dtype : {kFloat32, kBFloat16}) {
       for (const bool documents : {false, true}) {
@@ -74,9 +79,9 @@ void add_attentions(Cases& cases) {
           s.max_documents = documents ? 4 * s.batch : 0;
           s.backward = backward;
           cases.push_back(
-              {fmt::format("attention_{}_{}x{}x{}_{}of{}x{}_{}{}", backward ? "backward" : "forward", s.batch,
-                           s.q_len, s.kv_len, s.kv_heads, s.heads, s.head_dim, name_of(dtype),
-                           documents ? "_documents" : ""),
+              {fmt::format("attention_{}_{}x{}x{}_{}of{}x{}_{}{}{}", backward ? "backward" : "forward",
+                           s.batch, s.q_len, s.kv_len, s.kv_heads, s.heads, s.head_dim, name_of(dtype),
+                           documents ? "_documents" : "", s.window > 0 ? "_window" : ""),
                s});
         }
       }

@@ -5,19 +5,9 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/generate/key_value_cache.h"
 #include "torchtitan_cpp/runtime/verifier.h"
 
 namespace titan {
-namespace {
-
-std::vector<int32_t> count_from(int64_t first, int64_t count) {
-  std::vector<int32_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), static_cast<int32_t>(first));
-  return numbers;
-}
-
-}  // namespace
 
 Decoder::Decoder(const DecoderPlan& plan, Device& device, const WeightSource& weights)
     : plan_(plan), executor_(device, plan.catalog(), {}) {
@@ -58,7 +48,7 @@ std::vector<float> Decoder::extend(std::span<const int32_t> tokens) {
   check(!tokens.empty() && length_ + std::ssize(tokens) <= plan_.capacity(), "cannot add {} tokens to {}",
         tokens.size(), length_);
   while (tokens.size() > 1) {
-    const size_t count = std::min<size_t>(tokens.size() - 1, plan_.prompt_pass().tokens);
+    const size_t count = std::min<size_t>(tokens.size() - 1, plan_.prompt_pass().tokens());
     run(plan_.prompt_pass(), tokens.first(count));
     tokens = tokens.subspan(count);
   }
@@ -70,26 +60,18 @@ std::vector<float> Decoder::extend(std::span<const int32_t> tokens) {
 
 // A short piece is padded at its end, where no real query looks.
 void Decoder::run(const DecoderPass& pass, std::span<const int32_t> tokens) {
-  const auto upload = [&](const char* name, const auto& values) {
-    executor_.write(pass.inputs.at(name).region, std::as_bytes(std::span(values)));
-  };
-  const auto padded = [&](std::vector<int32_t> values) {
-    values.resize(pass.tokens, -1);
-    return values;
-  };
-  const int64_t first_in_window = length_ + pass.tokens - plan_.capacity();
-  check(first_in_window <= 0, "the window would lose the first tokens");
-  upload(kTokens, padded({tokens.begin(), tokens.end()}));
-  upload(kCacheRows, padded(count_from(length_, std::ssize(tokens))));
-  upload(kWindowRows, count_from(first_in_window, plan_.capacity()));
-  upload(kFirstKeys, std::vector(pass.tokens, static_cast<int32_t>(-first_in_window)));
-  for (const char* name : {kRopeCos, kRopeSin}) {
-    const Table& table = plan_.model().tables.at(name);
-    std::vector<float> rows(pass.tokens * table.shape.cols);
-    for (int64_t i = 0; i < std::ssize(rows); ++i)
-      rows[i] = static_cast<float>(table.element(length_ + i / table.shape.cols, i % table.shape.cols));
-    upload(name, rows);
-  }
+  check(length_ % pass.tokens() == 0 && length_ + pass.tokens() <= plan_.capacity(),
+        "a pass cannot start at {}", length_);
+  Batch batch{.tokens = {tokens.begin(), tokens.end()}, .positions = std::vector<int32_t>(tokens.size())};
+  std::iota(batch.positions.begin(), batch.positions.end(), length_);
+  batch.tokens.resize(pass.tokens(), kPadding);
+  batch.positions.resize(pass.tokens(), kPadding);
+  const BatchBuffer& buffer = pass.model.batch();
+  std::vector<std::byte> bytes(buffer.region().bytes);
+  buffer.arrange(batch, 0, bytes.data());
+  executor_.write(buffer.region(), bytes);
+  for (const auto& [name, table] : pass.model.tables())
+    executor_.write(plan_.state().at(name).region, table.bytes(table.by_position ? length_ : 0));
   executor_.run(pass.program);
   length_ += static_cast<int32_t>(tokens.size());
 }

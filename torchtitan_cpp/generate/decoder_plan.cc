@@ -4,8 +4,6 @@
 
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/generate/key_value_cache.h"
-#include "torchtitan_cpp/models/llama.h"
-#include "torchtitan_cpp/runtime/unit_template.h"
 
 namespace titan {
 namespace {
@@ -13,56 +11,46 @@ namespace {
 // Enough that a pass is not bound by reading the weights, and few enough to waste little on a short prompt.
 constexpr int64_t kPromptTokensAtOnce = 64;
 
-ChannelSizes one_rank() {
-  ChannelSizes sizes{};
-  sizes.fill(1);
-  return sizes;
+Model cached_model(const ModelArgs& args, DType dtype, int64_t tokens, int64_t capacity) {
+  Model model = build_model(args, {.seq_len = tokens, .dtype = dtype}, HeadOutput::kLogits);
+  add_key_value_cache(model, capacity);
+  return model;
+}
+
+Model without_head(Model model) {
+  model.units.pop_back();
+  return model;
 }
 
 }  // namespace
 
-DecoderPlan::DecoderPlan(const LlamaArgs& args, DType dtype, int64_t length)
-    : model_(build_llama(args, {.dtype = dtype}, HeadOutput::kLogits)),
+DecoderPlan::DecoderPlan(const ModelArgs& args, DType dtype, int64_t length)
+    : setting_({}, {}, {}, 0),
       capacity_(round_up(length, kPromptTokensAtOnce)),
-      catalog_(one_rank()),
-      logits_(state_.add("logits", {1, args.vocab_size})) {
-  Model headless = build_llama(args, {.seq_len = kPromptTokensAtOnce, .dtype = dtype}, HeadOutput::kLogits);
-  headless.units.pop_back();
-  prompt_pass_ = build_pass("prompt", headless);
-  token_pass_ = build_pass("token", model_);
-
+      catalog_(setting_.mesh.channel_sizes()),
+      logits_(state_.add("logits", {1, args.vocab_size})),
+      token_pass_{{"token.", cached_model(args, dtype, 1, capacity_), setting_, nullptr, state_}},
+      prompt_pass_{{"prompt.", without_head(cached_model(args, dtype, kPromptTokensAtOnce, capacity_)),
+                    setting_, &token_pass_.model, state_}} {
+  for (const Unit& unit : model().units) {
+    for (const Port& port : unit.graph.outputs) {
+      if (port.role == Role::kCache) state_.add(unit.prefix + port.name, unit.graph.types[port.value].shape);
+    }
+  }
+  build_program("token", token_pass_);
+  build_program("prompt", prompt_pass_);
   ProgramBuilder builder("clear", catalog_, false);
-  const Matrix all{1, state_.bytes() / size_of(DType::kFloat32)};
-  builder.zero({{Region::kState, 0, all.bytes()}, all});
+  builder.zero(state_.whole());
   clear_ = std::move(builder).finish();
 }
 
-DecoderPass DecoderPlan::build_pass(const std::string& name, const Model& model) {
-  DecoderPass pass{.tokens = model.microbatch.tokens()};
+void DecoderPlan::build_program(const std::string& name, DecoderPass& pass) {
+  const StateBinder bind = [this](Role /*role*/, const std::string& key, int /*microbatch*/) -> Binding {
+    return {state_.at(key).region};
+  };
   ProgramBuilder builder(name, catalog_, false);
-  Region hidden;
-  for (const Unit& unit : model.units) {
-    const Region input = hidden;
-    const auto bind = [&](const TemplatePort& port) -> Binding {
-      if (port.role == Role::kBatch || port.role == Role::kTable)
-        return {(pass.inputs[port.name] = array(name + "." + port.name, port.shape)).region};
-      if (port.name == "x") return {input};
-      if (port.name != "y")
-        return {array(unit.prefix + port.name, port.shape).region};  // a weight, or a cache
-      hidden = unit.kind == UnitKind::kHead ? logits_.region : builder.temporary(port.shape.bytes());
-      return {hidden};
-    };
-    builder.set_label(unit.name);
-    UnitMemory memory;
-    UnitTemplate(with_key_value_cache(unit.graph, capacity_), catalog_, false)
-        .emit(Phase::kForward, memory, bind, builder);
-  }
+  pass.model.emit({.first = true, .last = false}, false, bind, builder);
   pass.program = std::move(builder).finish();
-  return pass;
-}
-
-Array DecoderPlan::array(const std::string& name, const Matrix& shape) {
-  return state_.arrays().contains(name) ? state_.at(name) : state_.add(name, shape);
 }
 
 int64_t DecoderPlan::scratch_bytes() const {

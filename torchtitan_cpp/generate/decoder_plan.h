@@ -1,27 +1,24 @@
 // The programs that continue one sequence on one device, built before anything is allocated.
 #pragma once
 
-#include <map>
-#include <string>
-
-#include "torchtitan_cpp/models/model.h"
-#include "torchtitan_cpp/runtime/program_builder.h"
+#include "torchtitan_cpp/train/rank_model.h"
 
 namespace titan {
 
-// A program that takes the next `tokens` tokens, and what it reads about them.
+// A program that takes the next few tokens.
 struct DecoderPass {
-  int64_t tokens = 0;
-  std::map<std::string, Array> inputs;  // by port name
+  RankModel model;
   Program program;
+
+  int64_t tokens() const { return model.model().microbatch.tokens(); }
 };
 
 class DecoderPlan {
  public:
   // For sequences of at most `length` tokens.
-  DecoderPlan(const LlamaArgs& args, DType dtype, int64_t length);
+  DecoderPlan(const ModelArgs& args, DType dtype, int64_t length);
 
-  const Model& model() const { return model_; }
+  const Model& model() const { return token_pass_.model.model(); }
   int64_t capacity() const { return capacity_; }  // a multiple of the prompt pass's tokens
 
   // Weights are under their names, in the type that is computed in.
@@ -36,16 +33,15 @@ class DecoderPlan {
   int64_t scratch_bytes() const;
 
  private:
-  DecoderPass build_pass(const std::string& name, const Model& model);
-  Array array(const std::string& name, const Matrix& shape);
+  void build_program(const std::string& name, DecoderPass& pass);
 
-  Model model_;
+  RankSetting setting_;
   int64_t capacity_;
   StateLayout state_;
   Catalog catalog_;
   Array logits_;
-  DecoderPass prompt_pass_;
   DecoderPass token_pass_;
+  DecoderPass prompt_pass_;
   Program clear_;
 };
 

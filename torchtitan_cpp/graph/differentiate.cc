@@ -93,7 +93,8 @@ void split_weight_gradients(Graph& graph) {
     return port != nullptr && port->role == Role::kParameter;
   };
   for (Node& node : graph.nodes) {
-    if (std::ranges::all_of(node.outputs, is_parameter_gradient) &&
+    if (kernel_as<RowProgram>(node.work) == nullptr &&
+        std::ranges::all_of(node.outputs, is_parameter_gradient) &&
         std::ranges::none_of(node.inputs, is_parameter)) {
       node.phase = Phase::kWeightGradient;
     }

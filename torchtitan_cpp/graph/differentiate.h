@@ -14,6 +14,7 @@ inline constexpr const char* kLossWeight = "loss_weight";
 void differentiate(Graph& graph);
 
 // Moves to kWeightGradient the nodes that make parameter gradients and nothing else. They read no parameter.
+// A row program stays, since it costs next to nothing where it fuses.
 void split_weight_gradients(Graph& graph);
 
 }  // namespace titan

@@ -26,7 +26,9 @@ std::string describe(const Port& port) {
                                  "table",
                                  "scale",
                                  "amax",
-                                 "loss"};
+                                 "loss",
+                                 "logits",
+                                 "cache"};
   return fmt::format("{} {} v{}", kRoles.at(static_cast<size_t>(port.role)), port.name, port.value);
 }
 

@@ -63,9 +63,9 @@ std::string text(const MatmulSpec& s) {
 
 std::string text(const AttentionSpec& s) {
   return fmt::format(
-      "attention{} {} batch={} q_len={} kv_len={} heads={} kv_heads={} head_dim={} documents={}",
+      "attention{} {} batch={} q_len={} kv_len={} heads={} kv_heads={} head_dim={} documents={}{}",
       s.backward ? "_backward" : "", name_of(s.dtype), s.batch, s.q_len, s.kv_len, s.heads, s.kv_heads,
-      s.head_dim, s.max_documents);
+      s.head_dim, s.max_documents, s.window > 0 ? fmt::format(" window={}", s.window) : "");
 }
 
 std::string text(const GatherSpec& s) {
@@ -93,7 +93,11 @@ double flops_of(const KernelSpec& spec) {
     return 2 * static_cast<double>(s->m * s->n) * static_cast<double>(s->k);
   }
   if (const auto* s = std::get_if<AttentionSpec>(&spec)) {
-    const int64_t pairs = s->q_len * (s->kv_len - s->q_len) + s->q_len * (s->q_len + 1) / 2;
+    const auto pairs_of_first = [s](int64_t positions) {
+      const int64_t reach = s->window > 0 ? std::min(s->window, positions) : positions;
+      return reach * (reach + 1) / 2 + (positions - reach) * reach;
+    };
+    const int64_t pairs = pairs_of_first(s->kv_len) - pairs_of_first(s->kv_len - s->q_len);
     const int products = s->backward ? 5 : 2;
     return 2.0 * products * static_cast<double>(pairs) *
            static_cast<double>(s->batch * s->heads * s->head_dim);

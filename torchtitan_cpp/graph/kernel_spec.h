@@ -3,6 +3,7 @@
 // the memory plan aligns whole values to 256 bytes. No size is zero.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -41,8 +42,9 @@ struct MatmulSpec {
 //
 // q is [batch * q_len, heads * head_dim]; k and v are [batch * kv_len, kv_heads * head_dim]. Query head h
 // uses key head h / (heads / kv_heads). The queries are the last q_len positions: query i sees keys up to i +
-// kv_len - q_len. With documents there is one more input, int32 [batch * q_len, 1]: the first key that each
-// query sees. It never falls along a sequence, and where it rises it is the query's own position.
+// kv_len - q_len, and of those at most the last `window`. With documents there is one more input, int32
+// [batch * q_len, 1]: the first key that each query sees. It never falls along a sequence, and where it rises
+// it is the query's own position.
 //
 // Forward:  q, k, v, [first_keys]                    -> out, stats
 // Backward: q, k, v, out, stats, d_out, [first_keys] -> d_q, d_k, d_v
@@ -58,7 +60,12 @@ struct AttentionSpec {
   DType dtype = DType::kFloat32;
   int64_t max_documents = 0;  // in the whole batch; 0 for no document mask
   bool backward = false;
+  int64_t window = 0;  // counts the query's own key; 0 for no limit
 
+  // The first key that a query sees, but for documents.
+  int64_t first_key(int64_t query) const {
+    return window > 0 ? std::max<int64_t>(query + kv_len - q_len + 1 - window, 0) : 0;
+  }
   bool operator==(const AttentionSpec&) const = default;
 };
 
@@ -100,7 +107,8 @@ Signature signature_of(const KernelSpec& spec);
 // One line; equal for equal specs only.
 std::string describe(const KernelSpec& spec);
 
-// Multiplies and adds of matmul and attention, counting only the causal part. Other kernels count as 0.
+// Multiplies and adds of matmul and attention, counting only the keys that causality and the window leave.
+// Other kernels count as 0.
 double flops_of(const KernelSpec& spec);
 
 }  // namespace titan

@@ -62,6 +62,10 @@ void merge_equal_nodes(Graph& graph) {
       key += fmt::format(" v{}", value);
     }
     for (const int value : node.outputs) key += describe(graph.types[value]);
+    // Two parameters may have equal gradients, but each has its own memory.
+    for (const Port& port : graph.outputs) {
+      if (port.role == Role::kParameterGradient && port.value == node.outputs[0]) key += port.name;
+    }
     const Node& first = *seen.emplace(key, &node).first->second;
     for (size_t i = 0; i < node.outputs.size(); ++i) canonical[node.outputs[i]] = first.outputs[i];
   }

@@ -19,9 +19,14 @@ RowBuilder::RowBuilder(std::vector<Matrix> inputs) {
   program_.inputs = std::move(inputs);
 }
 
-Expr RowBuilder::input(int index) {
+Expr RowBuilder::input(int index, int64_t stretch) {
   const Matrix& shape = program_.inputs.at(index);
-  return append({.opcode = Opcode::kLoad, .extent = {shape.rows > 1, shape.cols > 1}, .input = index});
+  if (shape.rows == 1) stretch = 1;
+  check(rows() % (shape.rows * stretch) == 0, "{} does not stretch to {} rows", describe(shape), rows());
+  return append({.opcode = Opcode::kLoad,
+                 .extent = {shape.rows > 1, shape.cols > 1},
+                 .input = index,
+                 .stretch = stretch});
 }
 
 Expr RowBuilder::constant(float value) { return append({.opcode = Opcode::kConstant, .constant = value}); }

@@ -40,7 +40,7 @@ class RowBuilder {
   int64_t cols() const { return program_.cols; }
   DType dtype(int input) const { return program_.inputs.at(input).dtype; }
 
-  Expr input(int index);
+  Expr input(int index, int64_t stretch = 1);  // see Opcode::kLoad; an input has one stretch
   Expr constant(float value);
 
   // Appends an instruction, unless an equal one exists. At least one operand is not a literal.

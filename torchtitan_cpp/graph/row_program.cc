@@ -15,6 +15,7 @@ std::string describe(const RowProgram& program, const Instruction& instruction) 
   std::string text = kNames.at(static_cast<size_t>(instruction.opcode));
   if (instruction.opcode == Opcode::kLoad) {
     text += fmt::format(" in{}:{}", instruction.input, describe(program.inputs.at(instruction.input)));
+    if (instruction.stretch > 1) text += fmt::format(" stretched {}", instruction.stretch);
   }
   if (instruction.opcode == Opcode::kConstant) text += fmt::format(" {}", instruction.constant);
   if (instruction.opcode == Opcode::kRound) text += fmt::format(" {}", name_of(instruction.dtype));

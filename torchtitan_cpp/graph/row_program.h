@@ -18,7 +18,7 @@ namespace titan {
 
 enum class Opcode : uint8_t {
   // No operand.
-  kLoad,      // element (row % rows, col % cols) of input `input`: broadcasts, and repeats a table
+  kLoad,      // element (row / stretch % rows, col % cols) of input `input`: broadcasts, and repeats a table
   kConstant,  // `constant`; may be infinite
   // One operand.
   kNegate,
@@ -60,6 +60,7 @@ struct Instruction {
   Extent extent;
   std::array<int, 3> operands = {-1, -1, -1};  // earlier instructions
   int input = -1;
+  int64_t stretch = 1;  // how many consecutive rows of the grid read one row of the input
   float constant = 0;
   DType dtype = DType::kFloat32;
 

@@ -1,109 +1,47 @@
 #include "torchtitan_cpp/models/hf_config.h"
 
+#include <algorithm>
 #include <filesystem>
-#include <limits>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/json.h"
+#include "torchtitan_cpp/models/family.h"
 
 namespace titan {
 namespace {
 
-// Null for a key that is absent or null.
-const Json* find(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
-}
-
-const Json& require(const Json& object, const char* key) {
-  const Json* value = find(object, key);
-  if (value == nullptr) refuse("{} is missing", key);
-  return *value;
-}
-
-int64_t size(const Json& object, const char* key) {
-  const Json& value = require(object, key);
-  if (!value.is_number_integer() || value < 1 || value > std::numeric_limits<int32_t>::max()) {
-    refuse("{} must be a positive integer, not {}", key, value.dump());
+// A config that is written by hand may give only the class, or only Llama's sizes.
+const Family& family_of(const Json& config) {
+  const Json type = config.value("model_type", Json());
+  if (!type.is_null()) return find_family(type.is_string() ? type.get<std::string>() : type.dump());
+  const Json classes = config.value("architectures", Json());
+  for (const Family& family : families()) {
+    if (std::count(classes.begin(), classes.end(), family.hf.architecture) > 0) return family;
   }
-  return value.get<int64_t>();
-}
-
-double positive(const Json& object, const char* key) {
-  const Json& value = require(object, key);
-  if (!value.is_number() || value.get<double>() <= 0) refuse("{} must be above 0, not {}", key, value.dump());
-  return value.get<double>();
-}
-
-void require_if_present(const Json& object, const char* key, const Json& wanted) {
-  const Json* value = find(object, key);
-  if (value != nullptr && *value != wanted) {
-    refuse("{} is {}, but only {} is supported", key, value->dump(), wanted.dump());
+  for (const char* key :
+       {"hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "vocab_size"}) {
+    if (!config.contains(key)) refuse("model_type is missing, and so is {}", key);
   }
+  return find_family(ModelArgs().family);
 }
 
-void refuse_other_architectures(const Json& config) {
-  require_if_present(config, "model_type", "llama");
-  if (config.value("hidden_act", Json()) != "swish") require_if_present(config, "hidden_act", "silu");
-  require_if_present(config, "attention_bias", false);
-  require_if_present(config, "mlp_bias", false);
-  require_if_present(config, "attention_dropout", 0);
-  require_if_present(config, "partial_rotary_factor", 1);
-  require_if_present(config, "rope_interleaved", false);
-  require_if_present(config, "sliding_window", nullptr);
-  require_if_present(config, "quantization_config", nullptr);
-}
-
-// `rope` is rope_scaling, or since transformers 5 rope_parameters, which also holds the base.
-void read_rope(const Json& rope, LlamaArgs& args) {
-  if (!rope.is_object()) refuse("the RoPE settings must be an object, not {}", rope.dump());
-  require_if_present(rope, "partial_rotary_factor", 1);
-  if (find(rope, "rope_theta") != nullptr) args.rope_theta = positive(rope, "rope_theta");
-  const Json* type = find(rope, find(rope, "rope_type") != nullptr ? "rope_type" : "type");
-  if (type == nullptr ? find(rope, "factor") == nullptr : *type == "default") return;
-  if (type == nullptr || *type != "llama3") {
-    refuse("the RoPE scaling is {}, but only the rope_type \"llama3\" is supported", rope.dump());
-  }
-  const RopeScaling scaling{positive(rope, "factor"), positive(rope, "low_freq_factor"),
-                            positive(rope, "high_freq_factor"),
-                            size(rope, "original_max_position_embeddings")};
-  if (scaling.high_freq_factor <= scaling.low_freq_factor)
-    refuse("high_freq_factor must exceed low_freq_factor");
-  args.rope_scaling = scaling;
-}
-
-// A key that is left out has the default of transformers' LlamaConfig.
-LlamaArgs args_of(const Json& config) {
-  refuse_other_architectures(config);
-  LlamaArgs args{.dim = size(config, "hidden_size"),
-                 .n_layers = size(config, "num_hidden_layers"),
-                 .n_heads = size(config, "num_attention_heads"),
-                 .ffn_dim = size(config, "intermediate_size"),
-                 .vocab_size = size(config, "vocab_size"),
-                 .rope_theta = 10000,
-                 .norm_eps = 1e-6};
+ModelArgs args_of(const Family& family, Json config) {
+  ModelArgs args{.family = family.type};
+  ConfigKeys keys(ConfigKeys::kRead, config, args);
+  keys.unset("quantization_config");
+  keys.only("is_causal", {true});
+  family.config(keys, args);
   if (args.n_layers > kMostLayers)
-    refuse("num_hidden_layers is {}; the most is {}", args.n_layers, kMostLayers);
-  const auto has = [&](const char* key) { return find(config, key) != nullptr; };
-  args.n_kv_heads = has("num_key_value_heads") ? size(config, "num_key_value_heads") : args.n_heads;
-  if (has("head_dim") && size(config, "head_dim") * args.n_heads != args.dim)
-    args.head_dim = size(config, "head_dim");
-  if (has("rms_norm_eps")) args.norm_eps = positive(config, "rms_norm_eps");
-  if (has("rope_theta")) args.rope_theta = positive(config, "rope_theta");
-  for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    if (has(key)) read_rope(config.at(key), args);
-  }
-  if (const Json* tied = find(config, "tie_word_embeddings")) {
-    if (!tied->is_boolean()) refuse("tie_word_embeddings must be true or false, not {}", tied->dump());
-    args.tie_embeddings = tied->get<bool>();
-  }
+    refuse("the model has {} layers; the most is {}", args.n_layers, kMostLayers);
+  if (args.n_kv_heads == 0) args.n_kv_heads = args.n_heads;
+  if (args.head_dim * args.n_heads == args.dim) args.head_dim = 0;
   return args;
 }
 
 }  // namespace
 
-LlamaArgs read_hf_config(const std::string& path, std::string_view source) {
+ModelArgs read_hf_config(const std::string& path, std::string_view source) {
   std::error_code ignored;
   const std::string file = std::filesystem::is_directory(path, ignored) ? path + "/config.json" : path;
   Json config;
@@ -113,10 +51,39 @@ LlamaArgs read_hf_config(const std::string& path, std::string_view source) {
     refuse("{}: {}", source, refusal.what());
   }
   try {
-    return args_of(config);
+    return args_of(family_of(config), config);
   } catch (const Refusal& refusal) {
     refuse("{}: {}: {}", source, file, refusal.what());
   }
+}
+
+ModelArgs family_args(const Family& family, std::string_view config) {
+  return args_of(family, Json::parse(config));
+}
+
+std::string write_hf_config(const ModelArgs& args, std::string_view source, int64_t trained_length) {
+  const Family& family = find_family(args.family);
+  Json config = parse_json_object(source, "config.json");
+  ModelArgs written = args;
+  ConfigKeys keys(ConfigKeys::kWrite, config, written, trained_length);
+  family.config(keys, written);
+  config["architectures"] = Json::array({family.hf.architecture});
+  config["model_type"] = family.type;
+  config.erase("auto_map");  // it names code that is not exported
+  return format_json(config);
+}
+
+ModelArgs as_exported(ModelArgs args) {
+  args.vocab_size = std::max<int64_t>(args.vocab_size, 1);  // the planner may not know it yet
+  return family_args(find_family(args.family), write_hf_config(args, "{}", 0));
+}
+
+std::vector<std::string> unapplied_dropout(const ModelArgs& args, std::string_view config) {
+  Json json = parse_json_object(config, "config.json");
+  ModelArgs written = args;
+  ConfigKeys keys(ConfigKeys::kWrite, json, written);
+  find_family(args.family).config(keys, written);
+  return keys.unapplied();
 }
 
 }  // namespace titan

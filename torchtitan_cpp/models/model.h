@@ -8,37 +8,22 @@
 #include <vector>
 
 #include "torchtitan_cpp/graph/graph.h"
-#include "torchtitan_cpp/models/initializer.h"
-#include "torchtitan_cpp/models/llama_args.h"
+#include "torchtitan_cpp/models/batch.h"
+#include "torchtitan_cpp/models/model_args.h"
+#include "torchtitan_cpp/models/parameter.h"
 
 namespace titan {
 
-// The names of the units' kBatch and kTable inputs.
-inline constexpr const char* kTokens = "tokens";
-inline constexpr const char* kLabels = "labels";
-inline constexpr const char* kFirstKeys = "first_keys";  // see AttentionSpec
-inline constexpr const char* kRopeCos = "rope_cos";
-inline constexpr const char* kRopeSin = "rope_sin";
-inline constexpr const char* kTokenIds = "token_ids";  // see cross_entropy
-
-struct Parameter {
-  std::string name;  // torchtitan's
-  int64_t rows = 0;
-  int64_t cols = 1;
-  bool is_vector = false;  // of `rows` elements; graphs see it as one row
-  Initializer initializer;
-  bool tied = false;  // read by both the embedding and the head
-};
-
-// "attention.wq", for "attention.wq.weight"
-inline std::string module_of(const std::string& parameter) {
-  return parameter.substr(0, parameter.rfind('.'));
-}
+inline constexpr const char* kTokenIds = "token_ids";  // a table: see cross_entropy
 
 // A constant, computed only when it is uploaded.
 struct Table {
   Matrix shape;
   std::function<double(int64_t row, int64_t col)> element;
+  bool by_position = false;  // its rows are the positions in a sequence, and go on past the last
+
+  // As the device holds it, with its rows from `first_row` on.
+  std::vector<std::byte> bytes(int64_t first_row = 0) const;
 };
 
 Table constant_table(double value);
@@ -51,28 +36,38 @@ struct Unit {
   std::string prefix;  // of its graph's parameters and modules: "layers.3."
   int position = 0;    // in the chain; the embedding is first
   Graph graph;
+  std::map<std::string, Placement>
+      module_outputs;  // where each module's result lies under tensor parallelism
 
   int layer() const { return position - 1; }
 };
 
-// What passes through the model at once.
-struct Microbatch {
-  int64_t sequences = 1;
-  int64_t seq_len = 1;
-  DType dtype = DType::kFloat32;
-  int64_t max_documents = 0;  // per sequence; 0 lets attention cross documents
-
-  int64_t tokens() const { return sequences * seq_len; }
+enum class HeadOutput : uint8_t {
+  kLoss,
+  kMaskedLoss,  // leaves out the tokens with a negative label; forward only
+  kLogits,      // forward only
 };
 
 struct Model {
-  LlamaArgs args;
+  ModelArgs args;
   Microbatch microbatch;
+  HeadOutput head = HeadOutput::kLoss;
   std::vector<Unit> units;
   std::vector<Parameter> parameters;
   std::map<std::string, Table> tables;
+  std::map<std::string, BatchInput> inputs;
 
+  bool trains() const { return head == HeadOutput::kLoss; }
   int64_t parameter_count() const;
+
+  // The one behind a unit's kParameter port.
+  const Parameter& parameter(const std::string& prefix, const std::string& port) const;
+
+  // The input of a unit's graph, which the model then has.
+  Tensor read(Graph& graph, const BatchInput& input);
+  Tensor read(Graph& graph, const std::string& name, const Table& table);
 };
+
+Model build_model(const ModelArgs& args, const Microbatch& microbatch, HeadOutput head = HeadOutput::kLoss);
 
 }  // namespace titan

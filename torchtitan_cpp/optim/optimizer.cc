@@ -57,8 +57,9 @@ Optimizer::Optimizer(const JobConfig& config, std::vector<OptimizedShard> shards
       report_(state.add("optimizer.report", {1, parameters_ + kFieldCount})),
       scalars_(state.add("optimizer.scalars", {1, std::tuple_size_v<Scalars>})) {
   for (const OptimizedShard& shard : shards_) {
-    moments_.push_back({state.add(shard.name + ".exp_avg", shard.weight.shape),
-                        state.add(shard.name + ".exp_avg_sq", shard.weight.shape)});
+    moments_.push_back(
+        {state.add(shard.name + ".exp_avg", shard.weight.shape, MemoryKind::kOptimizerState),
+         state.add(shard.name + ".exp_avg_sq", shard.weight.shape, MemoryKind::kOptimizerState)});
   }
 }
 

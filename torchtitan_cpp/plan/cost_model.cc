@@ -63,8 +63,10 @@ double arithmetic_of(const KernelSpec& spec) {
   if (const auto* program = std::get_if<RowProgram>(&spec)) return pointwise_operations(*program);
   const auto* attention = std::get_if<AttentionSpec>(&spec);
   if (attention == nullptr) return flops_of(spec);
-  return flops_of(spec) *
-         (1 + kAttentionTile / static_cast<double>(2 * attention->kv_len - attention->q_len));
+  // Half a tile is wasted on each query at the diagonal, and again at the window's edge.
+  const int64_t twice_keys = 2 * attention->kv_len - attention->q_len;
+  const int64_t keys_per_tile = attention->window > 0 ? std::min(attention->window, twice_keys) : twice_keys;
+  return flops_of(spec) * (1 + kAttentionTile / static_cast<double>(keys_per_tile));
 }
 
 double bytes_touched(const KernelSpec& spec, DeviceKind device) {

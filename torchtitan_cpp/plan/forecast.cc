@@ -13,7 +13,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/checkpoint/hub_models.h"
 #include "torchtitan_cpp/checkpoint/saved_model.h"
-#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/models/costs.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
 #include "torchtitan_cpp/train/fit_memory.h"
@@ -175,9 +175,9 @@ RankTime Forecast::mean_time() const {
   return mean;
 }
 
-LlamaArgs planned_llama_args(JobConfig config) {
+ModelArgs planned_model_args(JobConfig config) {
   config.model.config_path = locate_model(config.model.config_path, ModelPart::kConfig, "model.config_path");
-  std::optional<LlamaArgs> base;
+  std::optional<ModelArgs> base;
   if (const std::string& path = config.checkpoint.initial_load_path;
       !path.empty() && config.model.config_path.empty()) {
     const char* option = "checkpoint.initial_load_path";
@@ -185,7 +185,7 @@ LlamaArgs planned_llama_args(JobConfig config) {
     if (std::filesystem::exists(folder)) base = describe_saved_model(folder, option).args;
     if (!base) log_warning("{} does not give a shape here, so the plan is for model.flavor", path);
   }
-  const LlamaArgs args = resolve_llama_args(config, 0, base ? &*base : nullptr);
+  const ModelArgs args = resolve_model_args(config, 0, base ? &*base : nullptr);
   if (base || (args.vocab_size > 0 && !config.set_by_dialect.contains("model.vocab_size"))) return args;
   std::unique_ptr<Tokenizer> tokenizer;
   try {
@@ -197,10 +197,10 @@ LlamaArgs planned_llama_args(JobConfig config) {
         "Cannot read the tokenizer {}, so the plan is for a vocabulary of {}; model.vocab_size gives another",
         config.model.tokenizer_path, std::max(args.vocab_size, tokenizer->vocab_size()));
   }
-  return resolve_llama_args(config, tokenizer->vocab_size());
+  return resolve_model_args(config, tokenizer->vocab_size());
 }
 
-Forecast forecast_job(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster,
+Forecast forecast_job(const JobConfig& config, const ModelArgs& model, const Cluster& cluster,
                       ContextRanks context_ranks) {
   Forecast forecast{config, cluster, resolve_parallel_dims(config, model, cluster.ranks)};
   const ParallelDims& dims = forecast.dims;

@@ -63,14 +63,14 @@ struct Forecast {
 };
 
 // The model's shape. Reads the tokenizer only for a flavor that takes its vocabulary from it.
-LlamaArgs planned_llama_args(JobConfig config);
+ModelArgs planned_model_args(JobConfig config);
 
 // Context-parallel ranks have programs of their own, whose memory differs by a percent or two.
 enum class ContextRanks : uint8_t { kAll, kLastOnly };
 
 // Refuses what training would refuse, but for a lack of memory. Work and time are those of the last
 // context-parallel rank, which never has less to do than another.
-Forecast forecast_job(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster,
+Forecast forecast_job(const JobConfig& config, const ModelArgs& model, const Cluster& cluster,
                       ContextRanks context_ranks = ContextRanks::kAll);
 
 // "dp_shard" and so on

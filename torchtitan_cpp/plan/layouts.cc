@@ -39,7 +39,7 @@ std::vector<int> thinned(const std::vector<int>& sizes) {
   return kept;
 }
 
-std::vector<ParallelDims> list_meshes(const JobConfig& config, const LlamaArgs& model, int ranks) {
+std::vector<ParallelDims> list_meshes(const JobConfig& config, const ModelArgs& model, int ranks) {
   const JobConfig::Training& training = config.training;
   std::vector<ParallelDims> meshes;
   for (const int pp : divisors_up_to(ranks, std::min(model.n_layers, kMostPipelineRanks))) {
@@ -57,7 +57,7 @@ std::vector<ParallelDims> list_meshes(const JobConfig& config, const LlamaArgs& 
 }
 
 // `layout` with each schedule under which it works.
-std::vector<Layout> with_schedules(Layout layout, const JobConfig& config, const LlamaArgs& model) {
+std::vector<Layout> with_schedules(Layout layout, const JobConfig& config, const ModelArgs& model) {
   const auto works = [&] {
     return find_layout_fault(layout.dims, with_layout(config, layout), model).empty();
   };
@@ -114,7 +114,7 @@ JobConfig with_layout(JobConfig config, const Layout& layout) {
   return config;
 }
 
-std::vector<Layout> list_layouts(const JobConfig& config, const LlamaArgs& model, int ranks) {
+std::vector<Layout> list_layouts(const JobConfig& config, const ModelArgs& model, int ranks) {
   std::vector<Layout> layouts;
   for (const ParallelDims& dims : list_meshes(config, model, ranks)) {
     const int64_t sequences = config.training.global_batch_size / dims.dp();

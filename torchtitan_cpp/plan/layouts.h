@@ -30,7 +30,7 @@ struct Layout {
 JobConfig with_layout(JobConfig config, const Layout& layout);
 
 // The layouts worth considering, all valid. `config` has a training.global_batch_size.
-std::vector<Layout> list_layouts(const JobConfig& config, const LlamaArgs& model, int ranks);
+std::vector<Layout> list_layouts(const JobConfig& config, const ModelArgs& model, int ranks);
 
 // The flags that, after those which gave `from`, give `to`.
 std::vector<std::string> flags_between(JobConfig from, JobConfig to);

@@ -5,10 +5,12 @@
 #include <map>
 #include <memory>
 #include <numeric>
+#include <set>
 #include <tuple>
 
 #include "parallelisms/parallelize_llama.h"
 #include "parallelisms/round_builder.h"
+#include "torchtitan_cpp/models/costs.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/plan/simulation.h"
 #include "torchtitan_cpp/train/workspace.h"
@@ -26,12 +28,26 @@ struct PerBlock {
   double each = 0;
 
   double at(double blocks) const { return fixed + each * blocks; }
+
+  // A share of the line through the values at two and at four blocks.
+  void add(double share, double two, double four) {
+    fixed += share * (2 * two - four);
+    each += share * (four - two) / 2;
+  }
 };
 
-// One microbatch, forward and backward, without FSDP's traffic.
+// Of a model with a few equal blocks.
+struct Sample {
+  double seconds = 0;
+  double activation_bytes = 0;
+  double deferred_bytes = 0;
+};
+
+// One microbatch through the mean block, forward and backward, without FSDP's traffic.
 struct BlockFacts {
   PerBlock seconds;
   PerBlock activation_bytes;
+  double deferred_bytes = 0;  // that a block's weight gradients wait with
 };
 
 // What a pipeline rank holds, in blocks.
@@ -78,15 +94,43 @@ double peak_activation_bytes(const Program& program) {
   return static_cast<double>(std::ranges::max(alive));
 }
 
+// The operands of its weight gradients.
+double deferred_bytes_of(const Graph& block) {
+  std::set<int> operands;
+  for (const Port& port : block.outputs) {
+    const Node* node = block.producer(port.value);
+    if (port.role == Role::kParameterGradient && kernel_as<MatmulSpec>(node->work) != nullptr)
+      operands.insert(node->inputs.begin(), node->inputs.end());
+  }
+  double bytes = 0;
+  for (const int value : operands) bytes += static_cast<double>(block.types[value].shape.bytes());
+  return bytes;
+}
+
+// Without the options' names for only some of the blocks, which a model of a few blocks may lack.
+JobConfig for_any_depth(JobConfig config, const ModelArgs& args) {
+  const Model model = build_model(args, {});
+  const auto names_some_blocks = [&](const std::string& name) {
+    std::set<int> layers;
+    for (const Parameter& parameter : model.parameters) {
+      if (parameter.layer && parameter.module.find(name) != std::string::npos)
+        layers.insert(*parameter.layer);
+    }
+    return !layers.empty() && std::ssize(layers) < args.n_layers;
+  };
+  std::erase_if(config.float8.filter_fqns, names_some_blocks);
+  std::erase_if(config.activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns, names_some_blocks);
+  return config;
+}
+
 class Screen {
  public:
-  Screen(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster)
-      : config_(config),
+  Screen(const JobConfig& config, const ModelArgs& model, const Cluster& cluster)
+      : config_(for_any_depth(config, model)),
         model_(model),
         cluster_(cluster),
-        block_parameters_(static_cast<double>(
-            model.dim * (2 * (model.n_heads + model.n_kv_heads) * model.head_dim + 3 * model.ffn_dim))),
-        table_parameters_(static_cast<double>(model.dim * model.vocab_size)),
+        block_parameters_(count_parameters(model).blocks / static_cast<double>(model.n_layers)),
+        table_parameters_(count_parameters(model).embedding),
         room_(kMemoryTolerance * static_cast<double>(cluster.device().available_bytes)) {}
 
   std::vector<ScreenedLayout> run(std::vector<Layout> layouts) {
@@ -137,27 +181,29 @@ class Screen {
         with_layout(config_, {dims, layout.microbatch_size, layout.microbatch_size, "", 0, layout.recompute});
     config.training.global_batch_size = -1;
     config.validation.enable = false;
-    // A filter may name a block that the small model lacks.
-    std::erase_if(config.float8.filter_fqns,
-                  [](const std::string& name) { return name.find_first_of("0123456789") < name.find('w'); });
-    const CostModel cost_model(cluster_, dims);
-    const auto measure = [&](int64_t blocks) {
-      LlamaArgs small = model_;
-      small.n_layers = blocks;
-      const JobPlan plan(config, small, cluster_.device(), dims.world_size() - 1, dims.world_size());
-      std::vector<Cost> costs = cost_model.of(plan.catalog());
-      for (size_t entry = 0; entry < costs.size(); ++entry) {
-        const Channel channel = plan.catalog().entries()[entry].channel;
-        if (channel == Channel::kGather || channel == Channel::kReduce) costs[entry] = {};
-      }
-      const Program& round = plan.round_program(0, false);
-      return std::pair(simulate(std::array{SimulatedRank{round, plan.catalog(), costs}}, true).seconds,
-                       peak_activation_bytes(round));
-    };
-    const auto line = [](double two, double four) { return PerBlock{2 * two - four, (four - two) / 2}; };
-    const auto two = measure(2);
-    const auto four = measure(4);
-    return {line(two.first, four.first), line(two.second, four.second)};
+    BlockFacts mean;
+    for (const auto& [layer, count] : block_groups(model_)) {
+      const double share = static_cast<double>(count) / static_cast<double>(model_.n_layers);
+      const Sample two = measure(config, with_blocks_like(model_, layer, 2), dims);
+      const Sample four = measure(config, with_blocks_like(model_, layer, 4), dims);
+      mean.seconds.add(share, two.seconds, four.seconds);
+      mean.activation_bytes.add(share, two.activation_bytes, four.activation_bytes);
+      mean.deferred_bytes += share * two.deferred_bytes;
+    }
+    return mean;
+  }
+
+  Sample measure(const JobConfig& config, const ModelArgs& small, const ParallelDims& dims) const {
+    const JobPlan plan(config, small, cluster_.device(), dims.world_size() - 1, dims.world_size());
+    std::vector<Cost> costs = CostModel(cluster_, dims).of(plan.catalog());
+    for (size_t entry = 0; entry < costs.size(); ++entry) {
+      const Channel channel = plan.catalog().entries()[entry].channel;
+      if (channel == Channel::kGather || channel == Channel::kReduce) costs[entry] = {};
+    }
+    const Program& round = plan.round_program(0, false);
+    return {simulate(std::array{SimulatedRank{round, plan.catalog(), costs}}, true).seconds,
+            peak_activation_bytes(round),
+            deferred_bytes_of(plan.parallel().units[1].chunks[0].graphs->steady)};
   }
 
   ScheduleFacts time_schedule(const Layout& layout) const {
@@ -191,15 +237,6 @@ class Screen {
            4 * (policy.keep_gradients ? held : std::min(held, in_use));
   }
 
-  // The two operands of each of a block's weight gradients.
-  double deferred_bytes(const Layout& layout) const {
-    const int64_t sharded = 2 * (model_.n_heads + model_.n_kv_heads) * model_.head_dim + 3 * model_.ffn_dim;
-    const int64_t tokens = layout.microbatch_size * config_.training.seq_len / layout.dims.cp;
-    const int64_t size = config_.float8.enable_float8_linear ? 1 : size_of(compute_type());
-    const int64_t elements = tokens * (4 * model_.dim + sharded / layout.dims.tp);
-    return static_cast<double>(elements * size);
-  }
-
   double memory_bytes(const Layout& layout, const BlockFacts& block, const ScheduleFacts& schedule) const {
     const ParallelDims& dims = layout.dims;
     double most = 0;
@@ -210,7 +247,7 @@ class Screen {
           parameter_bytes(dims, load.blocks, (rank == 0 ? 1 : 0) + (has_output ? 1 : 0));
       for (const auto& [saved, deferred] : load.in_flight)
         most =
-            std::max(most, parameters + block.activation_bytes.at(saved) + deferred * deferred_bytes(layout));
+            std::max(most, parameters + block.activation_bytes.at(saved) + deferred * block.deferred_bytes);
     }
     if (cluster_.is_cpu()) return most;
     const std::array sizes = {dims.shards(), dims.shards(), dims.dp_replicate,
@@ -254,17 +291,17 @@ class Screen {
            blocks * shard * kUpdateBytes / cluster_.hardware.memory_bandwidth;
   }
 
-  const JobConfig& config_;
-  const LlamaArgs& model_;
+  JobConfig config_;
+  const ModelArgs& model_;
   const Cluster& cluster_;
-  double block_parameters_;
+  double block_parameters_;  // of the mean block
   double table_parameters_;
   double room_;
 };
 
 }  // namespace
 
-std::vector<ScreenedLayout> screen_layouts(const JobConfig& config, const LlamaArgs& model,
+std::vector<ScreenedLayout> screen_layouts(const JobConfig& config, const ModelArgs& model,
                                            const Cluster& cluster, const std::vector<Layout>& layouts) {
   return Screen(config, model, cluster).run(layouts);
 }

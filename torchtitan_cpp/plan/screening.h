@@ -1,6 +1,6 @@
 // A quick, rough costing of thousands of layouts, which decides the few whose programs are built in full.
 //
-// A block's time and saved activations come from the programs of a model with a few blocks, and the bubble
+// A block's time and saved activations come from the programs of a model with a few like it, and the bubble
 // from the schedule's table. FSDP's traffic and buffers are formulas.
 #pragma once
 
@@ -18,7 +18,7 @@ struct ScreenedLayout {
 };
 
 // The layouts that may fit, fastest first. `config` has a training.global_batch_size.
-std::vector<ScreenedLayout> screen_layouts(const JobConfig& config, const LlamaArgs& model,
+std::vector<ScreenedLayout> screen_layouts(const JobConfig& config, const ModelArgs& model,
                                            const Cluster& cluster, const std::vector<Layout>& layouts);
 
 }  // namespace titan

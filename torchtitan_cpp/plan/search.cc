@@ -8,7 +8,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/models/model.h"
 #include "torchtitan_cpp/plan/screening.h"
 
 namespace titan {
@@ -22,7 +22,7 @@ constexpr int kTriedPerMesh = 6;
 constexpr int64_t kMostEffort = 120'000;
 
 // In passes of a block over a microbatch. Each pipeline rank also times the whole schedule.
-int64_t effort_of(const Layout& layout, const JobConfig& config, const LlamaArgs& model) {
+int64_t effort_of(const Layout& layout, const JobConfig& config, const ModelArgs& model) {
   const ParallelDims& dims = layout.dims;
   if (dims.pp == 1) return 0;
   const int64_t programs =
@@ -32,7 +32,7 @@ int64_t effort_of(const Layout& layout, const JobConfig& config, const LlamaArgs
          (model.n_layers * programs * pieces + dims.pp * dims.pp / 12);
 }
 
-int64_t global_batch_of(const JobConfig& config, const LlamaArgs& model, int ranks) {
+int64_t global_batch_of(const JobConfig& config, const ModelArgs& model, int ranks) {
   if (config.training.global_batch_size > 0) return config.training.global_batch_size;
   return config.training.batch_size * resolve_parallel_dims(config, model, ranks).dp();
 }
@@ -43,7 +43,7 @@ void sort_by_time(std::vector<FoundLayout>& layouts) {
 
 // The screening knows only a few amounts of recomputation. For a job that leaves the amount open, the fastest
 // layouts leave it open too, where that is no slower and not too long to plan.
-void fit_recomputation(const JobConfig& config, const LlamaArgs& model, size_t wanted,
+void fit_recomputation(const JobConfig& config, const ModelArgs& model, size_t wanted,
                        std::vector<FoundLayout>& layouts) {
   constexpr int64_t kTrials = 10;  // about as many plans as fitting builds
   int64_t effort = 0;
@@ -73,7 +73,7 @@ void fit_recomputation(const JobConfig& config, const LlamaArgs& model, size_t w
 
 }  // namespace
 
-SearchResult search_layouts(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster,
+SearchResult search_layouts(const JobConfig& config, const ModelArgs& model, const Cluster& cluster,
                             size_t wanted) {
   JobConfig base = config;
   base.training.global_batch_size = global_batch_of(config, model, cluster.ranks);
@@ -120,7 +120,7 @@ SearchResult search_layouts(const JobConfig& config, const LlamaArgs& model, con
   return result;
 }
 
-std::string suggest_layout(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster) {
+std::string suggest_layout(const JobConfig& config, const ModelArgs& model, const Cluster& cluster) {
   const SearchResult result = search_layouts(config, model, cluster, 1);
   if (result.layouts.empty()) return explain_no_layout(result, model, cluster);
   const auto& [forecast, flags] = result.layouts.front();
@@ -130,14 +130,14 @@ std::string suggest_layout(const JobConfig& config, const LlamaArgs& model, cons
       format_bytes(forecast.peak_memory_bytes()), format_count(result.global_batch), fmt::join(flags, " "));
 }
 
-std::string explain_no_layout(const SearchResult& result, const LlamaArgs& model, const Cluster& cluster) {
+std::string explain_no_layout(const SearchResult& result, const ModelArgs& model, const Cluster& cluster) {
   if (result.listed == 0) {
     return fmt::format(
         "No layout of {} ranks can share a global batch of {}; change training.global_batch_size",
         format_count(cluster.ranks), format_count(result.global_batch));
   }
   constexpr int64_t kStateBytes = 16;  // a master weight, its gradient and two moments
-  const int64_t state = kStateBytes * build_llama(model, {}).parameter_count();
+  const int64_t state = kStateBytes * build_model(model, {}).parameter_count();
   const int64_t room = std::max<int64_t>(cluster.device().available_bytes, 1);
   return fmt::format(
       "No layout was found that fits {} rank{} with {} to use. Weights, gradients and optimizer state alone "

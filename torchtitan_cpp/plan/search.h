@@ -22,13 +22,13 @@ struct SearchResult {
 
 // Keeps the model, the sequence length, the precision and the global batch. Its effort is counted in work,
 // not in time, so the result is the same on any machine.
-SearchResult search_layouts(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster,
+SearchResult search_layouts(const JobConfig& config, const ModelArgs& model, const Cluster& cluster,
                             size_t wanted);
 
 // Advice for a job that does not fit.
-std::string suggest_layout(const JobConfig& config, const LlamaArgs& model, const Cluster& cluster);
+std::string suggest_layout(const JobConfig& config, const ModelArgs& model, const Cluster& cluster);
 
 // For a search that found nothing.
-std::string explain_no_layout(const SearchResult& result, const LlamaArgs& model, const Cluster& cluster);
+std::string explain_no_layout(const SearchResult& result, const ModelArgs& model, const Cluster& cluster);
 
 }  // namespace titan

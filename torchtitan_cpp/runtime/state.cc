@@ -2,7 +2,6 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/runtime/memory_plan.h"
 
 namespace titan {
 
@@ -20,9 +19,10 @@ Array Array::elements(int64_t first, int64_t count) const {
   return {region.part(first * size_of(shape.dtype), count * size_of(shape.dtype)), {1, count, shape.dtype}};
 }
 
-Array StateLayout::add(const std::string& name, const Matrix& shape) {
+Array StateLayout::add(const std::string& name, const Matrix& shape, MemoryKind kind) {
   const Array array{{Region::kState, bytes_, shape.bytes()}, shape};
   check(arrays_.emplace(name, array).second, "the state has {} twice", name);
+  kinds_[name] = kind;
   bytes_ += round_up(shape.bytes(), kBufferAlignment);
   return array;
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "torchtitan_cpp/graph/matrix.h"
+#include "torchtitan_cpp/runtime/memory_plan.h"
 
 namespace titan {
 
@@ -32,14 +33,17 @@ struct Array {
 // Named arrays, laid out one after another. They are all zero when a job starts.
 class StateLayout {
  public:
-  Array add(const std::string& name, const Matrix& shape);
+  Array add(const std::string& name, const Matrix& shape, MemoryKind kind = MemoryKind::kWorkspace);
   const Array& at(const std::string& name) const;
+  MemoryKind kind_of(const std::string& name) const { return kinds_.at(name); }
 
   const std::map<std::string, Array>& arrays() const { return arrays_; }
   int64_t bytes() const { return bytes_; }
+  Array whole() const { return {{Region::kState, 0, bytes_}, {1, bytes_ / size_of(DType::kFloat32)}}; }
 
  private:
   std::map<std::string, Array> arrays_;
+  std::map<std::string, MemoryKind> kinds_;
   int64_t bytes_ = 0;
 };
 

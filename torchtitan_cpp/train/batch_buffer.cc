@@ -1,7 +1,5 @@
 #include "torchtitan_cpp/train/batch_buffer.h"
 
-#include <vector>
-
 namespace titan {
 
 int64_t max_documents_of(const JobConfig::Training& training, int64_t seq_len) {
@@ -17,19 +15,17 @@ Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences,
           .max_documents = max_documents_of(training, seq_len)};
 }
 
-BatchBuffer::BatchBuffer(const std::string& name, const TokenLayout& layout, int64_t microbatches,
-                         bool masks_documents, StateLayout& state)
-    : layout_(layout) {
-  std::vector<std::string> inputs = {kTokens, kLabels};
-  if (masks_documents) inputs.emplace_back(kFirstKeys);
+BatchBuffer::BatchBuffer(const std::string& name, const Model& model, const TokenLayout& layout,
+                         int64_t microbatches, StateLayout& state)
+    : model_(model), layout_(layout) {
   int64_t count = 0;
-  for (const std::string& input : inputs) count += microbatches * layout.rows(input);
+  for (const auto& [key, input] : model.inputs) count += microbatches * layout.rows(input);
   const Array all = state.add(name, {1, count, DType::kInt32});
   region_ = all.region;
   int64_t first = 0;
-  for (const std::string& input : inputs) {
+  for (const auto& [key, input] : model.inputs) {
     const Matrix shape{microbatches, layout.rows(input), DType::kInt32};
-    inputs_[input] = {all.elements(first, shape.elements()).region, shape};
+    inputs_[key] = {all.elements(first, shape.elements()).region, shape};
     first += shape.elements();
   }
 }
@@ -39,13 +35,17 @@ Region BatchBuffer::input(const std::string& name, int microbatch) const {
 }
 
 void BatchBuffer::arrange(std::span<const int32_t> samples, DocumentMarks marks, std::byte* host) const {
-  for (const auto& [name, input] : inputs_) {
-    const size_t microbatch_tokens = samples.size() / input.shape.rows;
-    auto* rows = reinterpret_cast<int32_t*>(host + (input.region.offset - region_.offset));
-    for (int64_t microbatch = 0; microbatch < input.shape.rows; ++microbatch) {
-      layout_.fill(name, samples.subspan(microbatch * microbatch_tokens, microbatch_tokens), marks,
-                   std::span(rows + microbatch * input.shape.cols, input.shape.cols));
-    }
+  const Microbatch& sizes = model_.microbatch;
+  const int64_t tokens = sizes.sequences * (sizes.seq_len + 1);
+  for (int64_t microbatch = 0; microbatch * tokens < std::ssize(samples); ++microbatch)
+    arrange(batch_of(samples.subspan(microbatch * tokens, tokens), sizes, marks), microbatch, host);
+}
+
+void BatchBuffer::arrange(const Batch& batch, int64_t microbatch, std::byte* host) const {
+  for (const auto& [name, array] : inputs_) {
+    auto* rows =
+        reinterpret_cast<int32_t*>(host + (array.rows(microbatch, 1).region.offset - region_.offset));
+    layout_.fill(model_.inputs.at(name), batch, std::span(rows, array.shape.cols));
   }
 }
 

@@ -18,8 +18,8 @@ Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences,
 
 class BatchBuffer {
  public:
-  // Adds the region to the state. `layout` outlives it.
-  BatchBuffer(const std::string& name, const TokenLayout& layout, int64_t microbatches, bool masks_documents,
+  // Adds to the state a region for the model's inputs. The model and `layout` outlive it.
+  BatchBuffer(const std::string& name, const Model& model, const TokenLayout& layout, int64_t microbatches,
               StateLayout& state);
 
   const Region& region() const { return region_; }
@@ -30,7 +30,11 @@ class BatchBuffer {
   // Writes to `host` what the region must hold for these samples.
   void arrange(std::span<const int32_t> samples, DocumentMarks marks, std::byte* host) const;
 
+  // Writes there the part for one microbatch.
+  void arrange(const Batch& batch, int64_t microbatch, std::byte* host) const;
+
  private:
+  const Model& model_;
   const TokenLayout& layout_;
   Region region_;
   std::map<std::string, Array> inputs_;  // each with a row per microbatch

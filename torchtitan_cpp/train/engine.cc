@@ -52,26 +52,11 @@ Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
                device.allocate_host(plan.optimizer().scalars().region.bytes),
                device.allocate_host(plan.optimizer().report().region.bytes), device.create_event()};
   }
-  if (plan.validation()) validation_batch_ = device.allocate_host(plan.validation()->batch().region().bytes);
+  if (plan.validation())
+    validation_batch_ = device.allocate_host(plan.validation()->model().batch().region().bytes);
   executor_.run(plan.clear_program());
-  upload_tables();
-}
-
-void Engine::upload_tables() {
-  for (const auto& [name, table] : plan_.tables()) {
-    const Matrix& shape = table.shape;
-    std::vector<std::byte> bytes(shape.bytes());
-    for (int64_t i = 0; i < shape.elements(); ++i) {
-      const double value = table.element(i / shape.cols, i % shape.cols);
-      if (shape.dtype == DType::kInt32) {
-        const auto index = static_cast<int32_t>(value);  // may be too large for a float
-        std::memcpy(&bytes[i * sizeof(index)], &index, sizeof(index));
-      } else {
-        store_element(shape.dtype, bytes.data(), i, static_cast<float>(value));
-      }
-    }
-    executor_.write(plan_.state().at(name).region, bytes);
-  }
+  for (const auto& [name, table] : plan.tables())
+    executor_.write(plan.state().at(name).region, table.bytes());
 }
 
 void Engine::connect(ProcessGroup& world) {
@@ -144,10 +129,11 @@ double Engine::sum_validation_losses(std::vector<int32_t> samples, DocumentMarks
   check(plan_.validation() && steps_enqueued_ > 0 && in_flight_.empty(), "validation cannot run now");
   check(std::ssize(samples) <= tokens, "validation takes {} tokens, not {}", tokens, samples.size());
   const ValidationPlan& validation = *plan_.validation();
-  const Region& batch = validation.batch().region();
+  const BatchBuffer& buffer = validation.model().batch();
+  const Region& batch = buffer.region();
 
-  samples.resize(tokens, ValidationPlan::kPadding);
-  validation.batch().arrange(samples, marks, validation_batch_->data());
+  samples.resize(tokens, kPadding);
+  buffer.arrange(samples, marks, validation_batch_->data());
   executor_.stream().copy_to_device(executor_.address(batch), validation_batch_->data(), batch.bytes);
   executor_.run(plan_.validation_program());
   executor_.take_traffic();  // it is no step's

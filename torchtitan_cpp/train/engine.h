@@ -71,8 +71,6 @@ class Engine {
     std::unique_ptr<Event> done;
   };
 
-  void upload_tables();
-
   const JobPlan& plan_;
   std::array<Mailbox, kMaxStepsInFlight> mailboxes_;
   std::unique_ptr<Memory> validation_batch_;  // on the host

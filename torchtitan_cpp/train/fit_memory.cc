@@ -111,7 +111,7 @@ MemoryNeeds worst_of(const MemoryNeeds& a, const MemoryNeeds& b) {
           std::max(a.scratch_bytes, b.scratch_bytes)};
 }
 
-void fit_to_memory(JobConfig config, const LlamaArgs& model, const ParallelDims& dims, int capability,
+void fit_to_memory(JobConfig config, const ModelArgs& model, const ParallelDims& dims, int capability,
                    const PlanTrial& trial) {
   config.memory_use = {};
   const std::vector<MemoryUse> ways = ways_to_keep(config, dims, capability);

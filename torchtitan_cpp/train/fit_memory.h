@@ -25,7 +25,7 @@ using PlanTrial = std::function<MemoryNeeds(const JobConfig&)>;
 
 // Chooses `config.memory_use`, for devices of this compute capability. The last trial is of that choice,
 // which is the leanest if none fits.
-void fit_to_memory(JobConfig config, const LlamaArgs& model, const ParallelDims& dims, int capability,
+void fit_to_memory(JobConfig config, const ModelArgs& model, const ParallelDims& dims, int capability,
                    const PlanTrial& trial);
 
 // What was chosen, for people: "12 of 32 blocks by operation", and "gathered weights" or "".

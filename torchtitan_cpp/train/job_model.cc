@@ -7,6 +7,7 @@
 #include <set>
 
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/models/hf_config.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 
 namespace titan {
@@ -130,15 +131,15 @@ TextRules choose_rules(const JobConfig& config, const ModelOrigin& origin, const
   return rules;
 }
 
-LlamaArgs choose_shape(const JobConfig& config, const ModelOrigin& origin, int64_t vocab_size) {
-  if (!origin.weights || !origin.weights->args) return resolve_llama_args(config, vocab_size);
-  const LlamaArgs& stored = *origin.weights->args;
-  LlamaArgs args = resolve_llama_args(config, vocab_size, began_from_scratch(origin) ? nullptr : &stored);
+ModelArgs choose_shape(const JobConfig& config, const ModelOrigin& origin, int64_t vocab_size) {
+  if (!origin.weights || !origin.weights->args) return resolve_model_args(config, vocab_size);
+  const ModelArgs& stored = *origin.weights->args;
+  ModelArgs args = resolve_model_args(config, vocab_size, began_from_scratch(origin) ? nullptr : &stored);
   // A flavor's own scaling may be another in a later release.
   if (origin.run && !config.model.rope_scaling && config.model.config_path.empty())
     args.rope_scaling = stored.rope_scaling;
 
-  LlamaArgs saved = resolve_llama_args({}, 0, &stored);
+  ModelArgs saved = resolve_model_args({}, 0, &stored);
   const std::vector<std::string> differences = model_differences(saved, args);
   if (differences.empty()) return args;
   const std::string finding = fmt::format("{} holds another model than the job's: its {}",
@@ -148,7 +149,8 @@ LlamaArgs choose_shape(const JobConfig& config, const ModelOrigin& origin, int64
         "{}. Give the job that model, whose shape is in the checkpoint's {}, or start a new run in another "
         "job.dump_folder",
         finding, kIndexFile);
-  if (!origin.weights->rules) saved.norm = args.norm;  // which config.json cannot say
+  if (!origin.weights->rules && saved.family == args.family)
+    saved.norm = args.norm;  // which config.json cannot say
   if (!have_same_weights(saved, args))
     refuse("{}. Leave out model.config_path, model.dim and the like, and the job takes that model", finding);
   log_warning("{}. The job's settings apply", finding);
@@ -207,6 +209,14 @@ JobModel resolve_job_model(const JobConfig& config, const ModelOrigin& origin, s
   model.longest_seq_len =
       std::max(config.training.seq_len, origin.weights ? origin.weights->longest_seq_len : 0);
   return model;
+}
+
+void log_unapplied_settings(const JobModel& model) {
+  const auto source = model.source_files.find(kModelConfigFile);
+  if (source == model.source_files.end()) return;
+  const std::vector<std::string> rates = unapplied_dropout(model.args, source->second);
+  if (!rates.empty())
+    log_warning("The model's config.json asks for dropout, which is not applied: {}", fmt::join(rates, ", "));
 }
 
 void refuse_unsuitable_data(const JobConfig& config, const JobModel& model,

@@ -18,7 +18,7 @@ struct ModelOrigin {
 };
 
 struct JobModel {
-  LlamaArgs args;
+  ModelArgs args;
   std::unique_ptr<Tokenizer> tokenizer;
   std::string tokenizer_path;
   bool has_default_tokenizer = false;  // bytes, only because nothing names another
@@ -40,6 +40,9 @@ ModelOrigin origin_of_new_run(const JobConfig& config);
 // `config` is located. `option` names its tokenizer in messages.
 JobModel resolve_job_model(const JobConfig& config, const ModelOrigin& origin,
                            std::string_view option = "model.tokenizer_path");
+
+// Warns of what the model's config.json asks for in vain.
+void log_unapplied_settings(const JobModel& model);
 
 // For a run that begins: refuses pretrained weights with no data named, and data that needs a tokenizer that
 // is not known.

@@ -7,9 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "float8/float8_handler.h"
 #include "float8/float8_scales.h"
-#include "parallelisms/round_builder.h"
 #include "torchtitan_cpp/optim/optimizer.h"
 #include "torchtitan_cpp/train/validation_plan.h"
 
@@ -18,29 +16,29 @@ namespace titan {
 class JobPlan {
  public:
   // Refuses a layout or a float8 setting that cannot work.
-  JobPlan(JobConfig config, const LlamaArgs& args, const DeviceInfo& device, int rank, int world_size);
+  JobPlan(const JobConfig& config, const ModelArgs& args, const DeviceInfo& device, int rank, int world_size);
   JobPlan(const JobPlan&) = delete;
   JobPlan& operator=(const JobPlan&) = delete;
 
-  const JobConfig& config() const { return config_; }
-  const ParallelDims& dims() const { return dims_; }
-  const DeviceMesh& mesh() const { return mesh_; }
-  const Model& model() const { return model_; }
-  const Pipeline& pipeline() const { return pipeline_; }
-  const Float8Handler& float8() const { return float8_; }
-  const ParallelModel& parallel() const { return parallel_; }
+  const JobConfig& config() const { return setting_.config; }
+  const ParallelDims& dims() const { return setting_.dims; }
+  const DeviceMesh& mesh() const { return setting_.mesh; }
+  const Model& model() const { return training_.model(); }
+  const Pipeline& pipeline() const { return training_.pipeline(); }
+  const Float8Handler& float8() const { return training_.float8(); }
+  const ParallelModel& parallel() const { return training_.parallel(); }
 
   int64_t global_batch() const { return global_batch_; }
-  int64_t rounds() const { return global_batch_ / dims_.dp() / config_.training.batch_size; }
+  int64_t rounds() const { return global_batch_ / dims().dp() / config().training.batch_size; }
 
   const StateLayout& state() const { return state_; }
-  const std::vector<ShardArrays>& shards() const { return shards_; }
+  const std::vector<ShardArrays>& shards() const { return training_.shards(); }
   const Optimizer& optimizer() const { return optimizer_; }
 
   // The constants to upload, by their names in the state.
-  const std::map<std::string, Table>& tables() const { return tables_; }
+  std::map<std::string, Table> tables() const;
 
-  const BatchBuffer& batch() const { return batch_; }
+  const BatchBuffer& batch() const { return training_.batch(); }
 
   // In the order in which they run. `first_step` is the step that has no float8 history before it.
   const Program& clear_program() const { return *clear_; }
@@ -57,28 +55,20 @@ class JobPlan {
   int64_t scratch_bytes() const;
 
  private:
-  std::map<std::string, Table> allocate_tables();
   void build_programs();
   const Program* add_program(const std::string& name, const std::function<void(ProgramBuilder&)>& emit);
   Binding bind(Role role, const std::string& name, int microbatch) const;
   std::vector<std::vector<Float8Weight>> float8_weights() const;
   void emit_float8_refresh(bool first_step, ProgramBuilder& builder) const;
 
-  JobConfig config_;
-  ParallelDims dims_;
-  DeviceMesh mesh_;
+  RankSetting setting_;
   int64_t global_batch_;
-  Float8Handler float8_;
-  Model model_;
-  Pipeline pipeline_;
-  ParallelModel parallel_;
-
   StateLayout state_;
-  std::vector<ShardArrays> shards_;
-  std::map<std::string, Table> tables_;
+  RankModel training_;
+  Array counted_;
+  Array loss_weight_;
   Float8Scales float8_scales_;
   Optimizer optimizer_;
-  BatchBuffer batch_;
   std::optional<ValidationPlan> validation_;
 
   Catalog catalog_;

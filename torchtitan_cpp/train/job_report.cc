@@ -37,12 +37,14 @@ void log_async_tensor_parallel(const JobPlan& plan) {
 
 void log_plan(const JobPlan& plan, const DeviceInfo& device) {
   const JobConfig& config = plan.config();
-  const LlamaArgs& args = plan.model().args;
+  const ModelArgs& args = plan.model().args;
   const ParallelDims& dims = plan.dims();
   log_info(
-      "Model: {} parameters; dim {}, {} layers, {} heads ({} for keys and values), ffn {}, vocabulary {}{}",
-      format_count(plan.model().parameter_count()), args.dim, args.n_layers, args.n_heads, args.n_kv_heads,
-      args.ffn_dim, args.vocab_size, args.tie_embeddings ? ", tied" : "");
+      "Model: {} parameters; {}, dim {}, {} layers, {} heads ({} for keys and values), ffn {}, vocabulary "
+      "{}{}{}",
+      format_count(plan.model().parameter_count()), args.family, args.dim, args.n_layers, args.n_heads,
+      args.n_kv_heads, args.ffn_dim, args.vocab_size, args.tie_embeddings ? ", tied" : "",
+      args.sliding_window > 0 ? fmt::format(", window {}", args.sliding_window) : "");
   log_info("Mesh: {} {} on {}; {}", dims.world_size(), dims.world_size() == 1 ? "rank" : "ranks", device.name,
            describe(dims));
   log_info(

@@ -22,17 +22,10 @@ int fullest_task(const Program& program) {
 
 int64_t MemoryBreakdown::total() const { return std::accumulate(bytes.begin(), bytes.end(), int64_t{0}); }
 
-MemoryKind kind_of_state(std::string_view name) {
-  if (name.ends_with(".grad")) return MemoryKind::kGradients;
-  if (name.starts_with("fsdp.")) return MemoryKind::kGatheredWeights;
-  if (name.ends_with(".exp_avg") || name.ends_with(".exp_avg_sq")) return MemoryKind::kOptimizerState;
-  if (name.ends_with(".compute")) name = name.substr(0, name.rfind('.'));
-  return name.ends_with(".weight") ? MemoryKind::kWeights : MemoryKind::kWorkspace;
-}
-
 MemoryBreakdown memory_breakdown(const JobPlan& plan, int64_t workspace_bytes) {
   MemoryBreakdown memory;
-  for (const auto& [name, array] : plan.state().arrays()) memory[kind_of_state(name)] += array.region.bytes;
+  for (const auto& [name, array] : plan.state().arrays())
+    memory[plan.state().kind_of(name)] += array.region.bytes;
   const Program& largest = *std::ranges::max_element(plan.programs(), {}, &Program::scratch_bytes);
   const int task = fullest_task(largest);
   for (const auto& [place, kind, name] : largest.temporaries) {

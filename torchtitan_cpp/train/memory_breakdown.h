@@ -16,9 +16,6 @@ struct MemoryBreakdown {
   int64_t total() const;
 };
 
-// The kind of an array of the state, by its name.
-MemoryKind kind_of_state(std::string_view name);
-
 // The scratch arena is split as at the fullest moment of the largest program. `workspace_bytes` is the
 // kernels' own. The total is what Engine allocates.
 MemoryBreakdown memory_breakdown(const JobPlan& plan, int64_t workspace_bytes = 0);

@@ -18,7 +18,7 @@ std::string state_json(const StateLayout& state) {
   std::string json = "[";
   for (const auto& [name, array] : state.arrays()) {
     append_item(json, fmt::format(R"({{"name": {}, "kind": "{}", "shape": "{}", "offset": {}, "bytes": {}}})",
-                                  json_string(name), name_of(kind_of_state(name)), describe(array.shape),
+                                  json_string(name), name_of(state.kind_of(name)), describe(array.shape),
                                   array.region.offset, array.region.bytes));
   }
   return json + ']';

@@ -6,7 +6,7 @@
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/metrics/json_text.h"
-#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/models/costs.h"
 #include "torchtitan_cpp/train/memory_breakdown.h"
 
 namespace titan {

@@ -27,10 +27,7 @@ bool is_empty(const ParameterShard& shard) { return shard.real_rows == 0 || shar
 
 // Replicas take turns, so that they share the work.
 bool is_saved_here(const JobPlan& plan, const ParameterShard& shard) {
-  const bool has_embedding = plan.parallel().units.front().kind == UnitKind::kEmbedding;
-  const bool is_copy = (shard.parameter.tied && !has_embedding) ||
-                       (shard.gathered.placement == Placement::kReplicate && plan.mesh().tp_rank() > 0);
-  return !is_empty(shard) && !is_copy &&
+  return !is_empty(shard) && !shard.is_copy &&
          shard.index % plan.dims().dp_replicate == plan.mesh().rank_in(Channel::kReplica);
 }
 
@@ -45,7 +42,7 @@ std::vector<StatePiece> pieces_of(const JobPlan& plan, StateParts parts, bool wi
     if (with_copies ? is_empty(shard) : !is_saved_here(plan, shard)) continue;
     for (const std::string& name : tensors_of(shard.parameter, parts)) {
       const Region rows = plan.state().at(name).elements(0, shard.real_rows * shard.cols).region;
-      pieces.push_back({name, block_of(shard), shard.parameter.is_vector, rows, shard.cols});
+      pieces.push_back({name, block_of(shard), shard.parameter.is_vector(), rows, shard.cols});
     }
   }
   const Array* history = float8_history(plan, parts);
@@ -120,7 +117,7 @@ void add_tensors(CheckpointIndex& index, const JobPlan& plan, const std::vector<
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
     for (const std::string& name : tensors_of(parameter, parts)) {
-      index.add_tensor(name, shape_of(parameter.rows, parameter.cols, parameter.is_vector), blocks[i]);
+      index.add_tensor(name, shape_of(parameter.rows, parameter.cols, parameter.is_vector()), blocks[i]);
     }
   }
   if (const Array* history = float8_history(plan, parts)) {

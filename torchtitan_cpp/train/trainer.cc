@@ -10,7 +10,7 @@
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/stopwatch.h"
-#include "torchtitan_cpp/models/llama.h"
+#include "torchtitan_cpp/models/costs.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
 #include "torchtitan_cpp/train/batch_buffer.h"
@@ -138,6 +138,7 @@ void Trainer::plan() {
   });
   agree(world_, [&] {
     log_plan(*plan_, device);
+    log_unapplied_settings(model_);
     try {
       refuse_unless_fits(*plan_, device);
     } catch (const Refusal&) {

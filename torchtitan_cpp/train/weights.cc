@@ -1,7 +1,5 @@
 #include "torchtitan_cpp/train/weights.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <future>
 
@@ -14,8 +12,6 @@ namespace titan {
 namespace {
 
 constexpr int64_t kElementsAtOnce = int64_t{1} << 21;
-constexpr const char* kEmbeddingWeight = "tok_embeddings.weight";
-constexpr const char* kOutputWeight = "output.weight";
 
 void fill_in_parallel(const WeightSource& source, const Parameter& parameter, const WeightBlock& block,
                       float* out, int threads) {
@@ -31,24 +27,6 @@ void fill_in_parallel(const WeightSource& source, const Parameter& parameter, co
   for (std::future<void>& part : parts) part.get();
 }
 
-// Some folders store tied embeddings under both names.
-void refuse_unless_tied(const HfWeights& weights, const std::string& folder, const WeightBlock& block,
-                        const float* embeddings) {
-  std::vector<float> output(block.rows * block.cols);
-  weights.read(kOutputWeight, block.first_row, block.rows, block.first_col, block.cols, output.data(),
-               block.cols);
-  for (int64_t row = 0; row < block.rows; ++row) {
-    if (std::ranges::equal(std::span(output).subspan(row * block.cols, block.cols),
-                           std::span(embeddings + (row * block.stride), block.cols))) {
-      continue;
-    }
-    refuse(
-        "the job ties the embeddings to the output, but the two differ in {}; set tie_word_embeddings to "
-        "false in its config.json",
-        folder);
-  }
-}
-
 }  // namespace
 
 WeightSource random_weights(int64_t seed) {
@@ -62,38 +40,9 @@ WeightSource random_weights(int64_t seed) {
 }
 
 WeightSource hugging_face_weights(const std::string& folder, const Model& model) {
-  const auto weights = std::make_shared<const HfWeights>(folder, model.args.head_dim);
-  const auto has = [&](const char* name) { return std::ranges::count(weights->names(), name) > 0; };
-  const bool has_tied_output = model.args.tie_embeddings && has(kOutputWeight);
-  const bool stores_tie_twice = has_tied_output && has(kEmbeddingWeight) &&
-                                weights->shape(kOutputWeight) == weights->shape(kEmbeddingWeight);
-  const bool stores_only_output = has_tied_output && !has(kEmbeddingWeight);
-  const auto stored_name = [stores_only_output](const Parameter& parameter) {
-    return stores_only_output && parameter.name == kEmbeddingWeight ? kOutputWeight : parameter.name;
-  };
-  for (const std::string& name : weights->names()) {
-    if (std::ranges::count(model.parameters, name, &Parameter::name) > 0) continue;
-    if ((stores_tie_twice || stores_only_output) && name == kOutputWeight) continue;
-    refuse(
-        "{} holds {}, which the job's model lacks; model.config_path should name that folder's config.json",
-        folder, name);
-  }
-  for (const Parameter& parameter : model.parameters) {
-    const std::vector<int64_t> stored = weights->shape(stored_name(parameter));
-    const auto wanted =
-        parameter.is_vector ? std::vector{parameter.rows} : std::vector{parameter.rows, parameter.cols};
-    if (stored == wanted) continue;
-    refuse(
-        "{} has {} with the shape {}, but the job's model needs {}; model.config_path should name that "
-        "folder's config.json",
-        folder, parameter.name, stored, wanted);
-  }
-  return [weights, folder, stores_tie_twice, stored_name](const Parameter& parameter,
-                                                          const WeightBlock& block, float* out) {
-    weights->read(stored_name(parameter), block.first_row, block.rows, block.first_col, block.cols, out,
-                  block.stride);
-    if (stores_tie_twice && parameter.name == kEmbeddingWeight)
-      refuse_unless_tied(*weights, folder, block, out);
+  return [weights = std::make_shared<const HfWeights>(folder, model)](const Parameter& parameter,
+                                                                      const WeightBlock& block, float* out) {
+    weights->read(parameter, {block.first_row, block.rows, block.first_col, block.cols}, out, block.stride);
   };
 }
 

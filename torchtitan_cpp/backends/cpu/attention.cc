@@ -125,8 +125,9 @@ class AttentionKernel : public CpuKernel {
       const int64_t query = first_query + std::min(lane, tile.queries - 1);
       const auto last = static_cast<int32_t>(query + spec_.kv_len - spec_.q_len);
       tile.last_keys[lane] = last;
-      if (arguments.first_keys == nullptr) continue;
-      tile.first_keys[lane] = std::clamp(arguments.first_keys[sequence * spec_.q_len + query], 0, last);
+      const int32_t document =
+          arguments.first_keys != nullptr ? arguments.first_keys[sequence * spec_.q_len + query] : 0;
+      tile.first_keys[lane] = std::clamp(document, static_cast<int32_t>(spec_.first_key(query)), last);
     }
   }
 

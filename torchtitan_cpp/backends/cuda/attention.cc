@@ -38,6 +38,7 @@ SdpaProblem problem_of(const AttentionSpec& s, const Gpu& gpu) {
           .stats = ragged ? token_major(batch, s.heads, q_len, 1) : head_major_stats,
           .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(s.head_dim))),
           .bottom_right = s.q_len != s.kv_len,
+          .window = s.window,
           .backward = s.backward,
           .deterministic = gpu.options().deterministic,
           .ragged = ragged,

@@ -268,15 +268,17 @@ extern "C" __global__ void unpack_heads(void* tensor, i64 type, const float* pac
   }
 }
 
-// A block per row of a tile's scores, in place. `first_keys` and `stats` may be null.
+// A block per row of a tile's scores, in place. Its columns are `keys` keys from `first_key` on. `first_keys`
+// and `stats` may be null.
 extern "C" __global__ void masked_softmax(float* scores, const int* first_keys, float* stats, float scale,
-                                          i64 first_query, i64 rows, i64 keys, i64 row_stride, i64 q_len,
-                                          i64 kv_len, i64 kv_heads, i64 group) {
+                                          i64 first_query, i64 rows, i64 first_key, i64 keys, i64 window,
+                                          i64 row_stride, i64 q_len, i64 kv_len, i64 kv_heads, i64 group) {
   const i64 matrix = blockIdx.x / rows;
   const i64 sequence = matrix / kv_heads;
   const i64 query = first_query + blockIdx.x % rows / group;
-  const i64 begin = first_keys == nullptr ? 0 : first_keys[sequence * q_len + query];
-  const i64 end = query + kv_len - q_len + 1;
+  const i64 end = query + kv_len - q_len + 1 - first_key;
+  const i64 document = (first_keys == nullptr ? 0 : first_keys[sequence * q_len + query]) - first_key;
+  const i64 begin = window > 0 && end - window > document ? end - window : document;
   float* row = scores + blockIdx.x * row_stride;
 
   float top = __uint_as_float(0xff800000);

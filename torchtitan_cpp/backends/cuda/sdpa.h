@@ -50,6 +50,7 @@ struct SdpaProblem {
   SdpaLayout stats;
   float scale = 1;
   bool bottom_right = false;  // the last query sees the last key; otherwise the first sees only the first
+  int64_t window = 0;         // as in AttentionSpec
   bool backward = false;
   bool deterministic = false;
   bool ragged = false;

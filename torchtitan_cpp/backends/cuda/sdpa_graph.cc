@@ -54,6 +54,7 @@ class Builder {
         .set_diagonal_alignment(problem_.bottom_right ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
                                                       : fe::DiagonalAlignment_t::TOP_LEFT)
         .set_diagonal_band_right_bound(0);
+    if (problem_.window > 0) options.set_diagonal_band_left_bound(problem_.window);
     if (problem_.ragged) options.set_padding_mask(true).set_seq_len_q(q_lengths_).set_seq_len_kv(kv_lengths_);
     return options;
   }

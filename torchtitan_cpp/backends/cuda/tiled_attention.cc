@@ -20,6 +20,7 @@ constexpr int64_t kMostQueries = 128;
 struct Tile {
   int64_t first = 0;  // query
   int64_t rows = 0;
+  int64_t first_key = 0;
   int64_t keys = 0;
   std::unique_ptr<Gemm> to_scores;   // query-like x key-like^T
   std::unique_ptr<Gemm> to_queries;  // score-like x key-like
@@ -32,7 +33,8 @@ class TiledAttention final : public Kernel {
       : spec_(spec),
         group_(spec.heads / spec.kv_heads),
         matrices_(spec.batch * spec.kv_heads),
-        score_stride_(round_up(spec.kv_len, 4)),
+        score_stride_(
+            round_up(spec.window > 0 ? std::min(spec.window + kMostQueries, spec.kv_len) : spec.kv_len, 4)),
         scale_(static_cast<float>(1 / std::sqrt(static_cast<double>(spec.head_dim)))),
         pack_(tools.handwritten.find("pack_heads")),
         unpack_(tools.handwritten.find("unpack_heads")),
@@ -97,10 +99,12 @@ class TiledAttention final : public Kernel {
 
   int64_t kv_bytes() const { return matrices_ * spec_.kv_len * spec_.head_dim * kFloatBytes; }
   int64_t start_of(const Tile& tile) const { return tile.first * group_ * spec_.head_dim * kFloatBytes; }
+  int64_t keys_of(const Tile& tile) const { return tile.first_key * spec_.head_dim * kFloatBytes; }
 
   Tile plan_tile(const Blas& blas, int64_t first, int64_t queries) const {
     const int64_t dim = spec_.head_dim;
-    Tile tile{.first = first, .rows = queries * group_, .keys = spec_.kv_len - spec_.q_len + first + queries};
+    Tile tile{.first = first, .rows = queries * group_, .first_key = spec_.first_key(first)};
+    tile.keys = spec_.kv_len - spec_.q_len + first + queries - tile.first_key;
     const GemmOperand query_like{DType::kFloat32, dim, false, spec_.q_len * group_ * dim};
     const GemmOperand key_like{DType::kFloat32, dim, false, spec_.kv_len * dim};
     const GemmOperand score_like{DType::kFloat32, score_stride_, false, tile.rows * score_stride_};
@@ -128,16 +132,17 @@ class TiledAttention final : public Kernel {
   }
 
   void find_probabilities(const Launch& launch, const Tile& tile, void* stats) const {
-    launch.multiply(*tile.to_scores, values_.q + start_of(tile), values_.k, values_.scores);
+    launch.multiply(*tile.to_scores, values_.q + start_of(tile), values_.k + keys_of(tile), values_.scores);
     softmax_(launch.stream, matrices_ * tile.rows, launch.at(values_.scores), launch.first_keys, stats,
-             scale_, tile.first, tile.rows, tile.keys, score_stride_, spec_.q_len, spec_.kv_len,
-             spec_.kv_heads, group_);
+             scale_, tile.first, tile.rows, tile.first_key, tile.keys, spec_.window, score_stride_,
+             spec_.q_len, spec_.kv_len, spec_.kv_heads, group_);
   }
 
   void forward(const Launch& launch, void* out, void* stats) const {
     for (const Tile& tile : tiles_) {
       find_probabilities(launch, tile, stats);
-      launch.multiply(*tile.to_queries, values_.scores, values_.v, values_.out + start_of(tile));
+      launch.multiply(*tile.to_queries, values_.scores, values_.v + keys_of(tile),
+                      values_.out + start_of(tile));
     }
     repack(unpack_, launch, out, values_.out, spec_.q_len, group_);
   }
@@ -149,13 +154,14 @@ class TiledAttention final : public Kernel {
     }
     for (const Tile& tile : tiles_) {
       const int64_t start = start_of(tile);
+      const int64_t keys = keys_of(tile);
       find_probabilities(launch, tile, nullptr);
-      launch.multiply(*tile.to_keys, values_.scores, gradients_.out + start, gradients_.v);
-      launch.multiply(*tile.to_scores, gradients_.out + start, values_.v, gradients_.scores);
+      launch.multiply(*tile.to_keys, values_.scores, gradients_.out + start, gradients_.v + keys);
+      launch.multiply(*tile.to_scores, gradients_.out + start, values_.v + keys, gradients_.scores);
       softmax_backward_(launch.stream, matrices_ * tile.rows, launch.at(values_.scores),
                         launch.at(gradients_.scores), scale_, tile.keys, score_stride_);
-      launch.multiply(*tile.to_queries, gradients_.scores, values_.k, gradients_.q + start);
-      launch.multiply(*tile.to_keys, gradients_.scores, values_.q + start, gradients_.k);
+      launch.multiply(*tile.to_queries, gradients_.scores, values_.k + keys, gradients_.q + start);
+      launch.multiply(*tile.to_keys, gradients_.scores, values_.q + start, gradients_.k + keys);
     }
     repack(unpack_, launch, d_qkv[0], gradients_.q, spec_.q_len, group_);
     repack(unpack_, launch, d_qkv[1], gradients_.k, spec_.kv_len, 1);

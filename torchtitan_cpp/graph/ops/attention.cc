@@ -7,15 +7,17 @@ namespace titan {
 Resolution Attention::resolve(std::span<const Type> inputs) const {
   const Type& q = inputs[0];
   const Type& k = inputs[1];
+  const int64_t keys = k.shape.rows / options_.sequences;
   const AttentionSpec spec{.batch = options_.sequences,
                            .q_len = q.shape.rows / options_.sequences,
-                           .kv_len = k.shape.rows / options_.sequences,
+                           .kv_len = keys,
                            .heads = q.shape.cols / options_.head_dim,
                            .kv_heads = k.shape.cols / options_.head_dim,
                            .head_dim = options_.head_dim,
                            .dtype = q.shape.dtype,
                            .max_documents = options_.max_documents,
-                           .backward = backward_};
+                           .backward = backward_,
+                           .window = options_.window < keys ? options_.window : 0};
   const Signature signature = signature_of(spec);
   check(signature.inputs[0] == q.shape && signature.inputs[1] == k.shape && inputs[2] == k &&
             spec.heads % spec.kv_heads == 0 && q.placement == k.placement &&

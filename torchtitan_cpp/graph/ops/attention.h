@@ -8,6 +8,7 @@ struct AttentionOptions {
   int64_t sequences = 1;
   int64_t head_dim = 0;
   int64_t max_documents = 0;  // in all sequences together; above 0, there is a fourth input
+  int64_t window = 0;
 };
 
 // q, k, v, [first_keys] -> out, stats. AttentionSpec has the layouts and the mask.

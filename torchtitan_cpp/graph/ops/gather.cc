@@ -6,7 +6,10 @@ namespace titan {
 namespace {
 
 Resolution resolve_gather(std::span<const Type> inputs, Placement placement) {
-  check(inputs[1].placement == Placement::kReplicate, "row indices must be replicated");
+  if (inputs[1].placement != Placement::kReplicate) {
+    check(placement == Placement::kReplicate, "the indices of a sharded table must be replicated");
+    placement = inputs[1].placement;
+  }
   const GatherSpec spec{inputs[0].shape, inputs[1].shape.rows};
   return {{{signature_of(spec).outputs[0], placement}}, KernelSpec(spec)};
 }
@@ -17,7 +20,9 @@ class EmbeddingBackward : public Op {
 
   Resolution resolve(std::span<const Type> inputs) const override {
     const ScatterAddSpec spec{inputs[0].shape, table_.shape.rows};
-    return {{{signature_of(spec).outputs[0], table_.placement}}, KernelSpec(spec)};
+    const bool sees_all_ids = inputs[1].placement == Placement::kReplicate;
+    return {{{signature_of(spec).outputs[0], sees_all_ids ? table_.placement : Placement::kPartialSum}},
+            KernelSpec(spec)};
   }
 
  private:

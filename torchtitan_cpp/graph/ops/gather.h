@@ -6,7 +6,7 @@
 namespace titan {
 
 // table, ids -> rows. With a table sharded by rows the ids are relative to the shard, and the result is
-// partial.
+// partial. With a replicated table, ranks may look up different ids.
 class Embedding : public Op {
  public:
   Embedding() : Op("embedding") {}

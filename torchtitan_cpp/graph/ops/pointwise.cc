@@ -1,5 +1,7 @@
 #include "torchtitan_cpp/graph/ops/pointwise.h"
 
+#include <numbers>
+
 #include "torchtitan_cpp/base/error.h"
 
 namespace titan {
@@ -19,6 +21,45 @@ Gradients swiglu_backward(const BackwardCall& call) {
   const Tensors results =
       apply_rows("swiglu_backward", {call.inputs[0], call.inputs[1], call.gradient()}, {body});
   return {results[0], results[1]};
+}
+
+// A function of one element, and its derivative there. What a kernel does not need is dropped.
+struct ValueAndSlope {
+  Expr value;
+  Expr slope;
+};
+
+Tensor activate(const std::string& name, Tensor x, ValueAndSlope (*function)(Expr)) {
+  const auto body = [function](RowBuilder& b) { b.store(function(b.input(0)).value, b.dtype(0)); };
+  const auto backward = [name, function](const BackwardCall& call) -> Gradients {
+    const auto chain = [function](RowBuilder& b) {
+      b.store(function(b.input(0)).slope * b.input(1), b.dtype(0));
+    };
+    return {apply_rows(name + "_backward", {call.inputs[0], call.gradient()}, {chain})[0]};
+  };
+  return apply_rows(name, {x}, {body, backward})[0];
+}
+
+constexpr float kTwiceDensityAtZero = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+
+// The tail is Abramowitz and Stegun's formula 26.2.17, whose error is below 7.5e-8, as float32's own is.
+ValueAndSlope exact_gelu(Expr x) {
+  const Expr density = exp(x * x * -0.5F) * (kTwiceDensityAtZero / 2);
+  const Expr t = 1 / (1 + abs(x) * 0.2316419F);
+  Expr series = t * 1.330274429F;
+  for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
+    series = t * (series + coefficient);
+  const Expr tail = density * series;
+  const Expr below = select(less(x, 0), tail, 1 - tail);
+  return {x * below, below + x * density};
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2 u).
+ValueAndSlope approximate_gelu(Expr x) {
+  constexpr float kLinear = 2 * kTwiceDensityAtZero;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const Expr open = sigmoid(x * (kLinear + x * x * kCubic));
+  return {x * open, open + x * open * (1 - open) * (kLinear + x * x * (3 * kCubic))};
 }
 
 // The derivative of a rotation is the opposite rotation.
@@ -53,6 +94,23 @@ Tensor operator+(Tensor a, Tensor b) {
   check(a.shape().rows == b.shape().rows && a.shape().cols == b.shape().cols, "cannot add {} and {}",
         describe(a.type()), describe(b.type()));
   return apply_op<Add>({a, b})[0];
+}
+
+Tensor add_bias(Tensor x, Tensor bias) {
+  const auto body = [](RowBuilder& b) { b.store(b.input(0) + b.input(1), b.dtype(0)); };
+  const auto backward = [](const BackwardCall& call) -> Gradients {
+    const auto sum = [](RowBuilder& b) { b.reduce_rows(b.input(0), Reduction::kSum); };
+    return {call.gradient(), apply_rows("bias_gradient", {call.gradient()}, {sum})[0]};
+  };
+  return apply_rows("bias", {x, bias}, {body, backward})[0];
+}
+
+Tensor gelu(Tensor x) { return activate("gelu", x, exact_gelu); }
+
+Tensor tanh_gelu(Tensor x) { return activate("tanh_gelu", x, approximate_gelu); }
+
+Tensor relu(Tensor x) {
+  return activate("relu", x, [](Expr e) { return ValueAndSlope{max(e, 0), less(0, e)}; });
 }
 
 Tensor swiglu(Tensor gate, Tensor up) {

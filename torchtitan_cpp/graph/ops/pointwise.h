@@ -19,6 +19,15 @@ class Transpose : public RowOp {
 // Of values with one shape.
 Tensor operator+(Tensor a, Tensor b);
 
+// Adds one row to every row.
+Tensor add_bias(Tensor x, Tensor bias);
+
+// x times the normal distribution function of x; or with its approximation by tanh, as in GPT-2.
+Tensor gelu(Tensor x);
+Tensor tanh_gelu(Tensor x);
+
+Tensor relu(Tensor x);
+
 // silu(gate) * up
 Tensor swiglu(Tensor gate, Tensor up);
 

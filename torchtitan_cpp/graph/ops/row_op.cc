@@ -42,6 +42,21 @@ Placement RowOp::required_placement(std::span<const Type> inputs, size_t input) 
 }
 
 Resolution RowOp::resolve(std::span<const Type> inputs) const {
+  const int64_t width = rules_.row_width;
+  if (width == 0) return resolve_on_grid(inputs);
+  const Type whole = inputs[0];
+  check(whole.shape.cols % width == 0, "{} cannot cut {} into rows of {}", name(), describe(whole), width);
+  // A rank that holds some of the columns holds some of the shorter rows.
+  const Type cut{{whole.shape.elements() / width, width, whole.shape.dtype},
+                 whole.placement == Placement::kShardCols ? Placement::kShardRows : whole.placement};
+  std::vector<Type> types(inputs.begin(), inputs.end());
+  std::ranges::replace(types, whole, cut);
+  Resolution result = resolve_on_grid(types);
+  std::ranges::replace(result.outputs, cut, whole);
+  return result;
+}
+
+Resolution RowOp::resolve_on_grid(std::span<const Type> inputs) const {
   std::vector<Matrix> shapes;
   for (const Type& input : inputs) shapes.push_back(input.shape);
   RowProgram program = build(shapes);

@@ -14,6 +14,8 @@ struct RowOpRules {
   std::function<Gradients(const BackwardCall&)> backward;  // empty if the operation has no derivative
   bool linear = false;      // so partial sums pass through it, if all its inputs are such
   bool transposes = false;  // its outputs are stored transposed
+  // Above 0, the body sees each row of the first input, and of any like it, as several rows this wide.
+  int64_t row_width = 0;
 };
 
 class RowOp : public Op {
@@ -25,6 +27,7 @@ class RowOp : public Op {
   Gradients backward(const BackwardCall& call) const override;
 
  private:
+  Resolution resolve_on_grid(std::span<const Type> inputs) const;
   bool passes_partial_sums(std::span<const Type> inputs) const;
   RowProgram build(std::vector<Matrix> shapes) const;
   std::vector<Placement> output_placements(std::span<const Type> inputs) const;

@@ -106,7 +106,7 @@ class PassWriter {
       const Instruction& instruction = program_.instructions[index];
       const bool load = instruction.opcode == Opcode::kLoad;
       out_.line("const Floats v{} = {};", index,
-                load ? load_of(instruction.input) : expression_of(instruction, value_name));
+                load ? load_of(instruction) : expression_of(instruction, value_name));
     }
     for (const RunningSum& sum : sums_)
       out_.line("{0} = {1}::add({0}, v{2}, count);", sum.name, sum.reducer, sum.value);
@@ -114,9 +114,10 @@ class PassWriter {
     out_.close(";");
   }
 
-  std::string load_of(int index) const {
+  std::string load_of(const Instruction& load) const {
+    const int index = load.input;
     const Matrix& input = program_.inputs[index];
-    const std::string start = row_start(input, program_.rows);
+    const std::string start = row_start(input, program_.rows, load.stretch);
     if (input.cols < program_.cols) {
       return fmt::format("load_repeating<{}>(in{}, {}, {}, col)", name_of(input.dtype), index, start,
                          input.cols);

@@ -51,7 +51,8 @@ class Interpreter final : public PassRunner {
     for (const int index : passes_[pass].body) {
       const Instruction& instruction = program_.instructions[index];
       if (instruction.opcode == Opcode::kLoad) {
-        ops_.load({tile.args[instruction.input], program_.inputs[instruction.input], tile.row, tile.col},
+        ops_.load({tile.args[instruction.input], program_.inputs[instruction.input], tile.row, tile.col,
+                   instruction.stretch},
                   shape, strip(index));
         continue;
       }

@@ -197,9 +197,12 @@ class BandWork {
       float* out = slots_ + instruction_slot(index) + rows.begin;
       if (instruction.opcode == Opcode::kLoad) {
         const Matrix& input = program_.inputs[instruction.input];
-        schedule_.ops->load(
-            {args_[instruction.input], {1, input.rows, input.dtype}, 0, rows_.begin + rows.begin}, shape,
-            out);
+        const Index run = instruction.stretch > 1 ? 1 : rows.size();  // of rows that lie side by side
+        for (Index done = 0; done < rows.size(); done += run) {
+          const Index first = (rows_.begin + rows.begin + done) / instruction.stretch;
+          schedule_.ops->load({args_[instruction.input], {1, input.rows, input.dtype}, 0, first}, {1, run},
+                              out + done);
+        }
         continue;
       }
       std::array<Operand, 3> operands;

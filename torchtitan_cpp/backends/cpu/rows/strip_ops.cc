@@ -102,7 +102,8 @@ struct Loading {
   static void run(Window from, StripShape shape, float* out) {
     const Index period = from.matrix.cols;
     const Index first = from.col % period;
-    Index source_row = from.row % from.matrix.rows;
+    Index source_row = from.row / from.stretch % from.matrix.rows;
+    Index uses = from.row % from.stretch;
     for (Index row = 0; row < shape.rows; ++row, out += shape.pitch()) {
       const Index start = source_row * period;
       if (first + shape.cols <= period) {
@@ -110,6 +111,8 @@ struct Loading {
       } else {
         load_periods(from.data, start, period, first, shape.cols, out);
       }
+      if (++uses < from.stretch) continue;
+      uses = 0;
       if (++source_row == from.matrix.rows) source_row = 0;
     }
   }

@@ -27,6 +27,7 @@ struct Window {
   Matrix matrix;
   Index row = 0;
   Index col = 0;
+  Index stretch = 1;  // for a load: see Opcode::kLoad
 };
 
 struct StripOps {

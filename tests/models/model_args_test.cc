@@ -1,18 +1,20 @@
-#include "torchtitan_cpp/models/llama_args.h"
+#include "torchtitan_cpp/models/model_args.h"
 
 #include "tests/support/user_input.h"
+#include "torchtitan_cpp/models/costs.h"
+#include "torchtitan_cpp/models/hf_config.h"
 
 namespace titan::testing {
 namespace {
 
 using Flags = std::vector<std::string>;
 
-LlamaArgs resolve(const Flags& flags, int64_t tokenizer_vocab_size = 272) {
-  return resolve_llama_args(load_job_config(flags), tokenizer_vocab_size);
+ModelArgs resolve(const Flags& flags, int64_t tokenizer_vocab_size = 272) {
+  return resolve_model_args(load_job_config(flags), tokenizer_vocab_size);
 }
 
 // `more` adds keys, each with a comma before it.
-LlamaArgs resolve_json(const std::string& more, Flags flags = {}) {
+ModelArgs resolve_json(const std::string& more, Flags flags = {}) {
   const TemporaryFolder folder;
   write_file(
       folder, "config.json",
@@ -24,12 +26,15 @@ LlamaArgs resolve_json(const std::string& more, Flags flags = {}) {
 }
 
 int64_t parameters_of(const std::string& name, const std::string& flavor) {
-  const LlamaArgs a = resolve({"--model.name=" + name, "--model.flavor=" + flavor});
-  const int64_t block = 2 * (a.n_heads + a.n_kv_heads) * a.head_dim + 3 * a.ffn_dim + 2;
-  return a.dim * (a.n_layers * block + 1 + (a.tie_embeddings ? 1 : 2) * a.vocab_size);
+  return build_model(resolve({"--model.name=" + name, "--model.flavor=" + flavor}), {}).parameter_count();
 }
 
-TEST(LlamaArgs, FlavorsHaveThePublishedParameterCounts) {
+ModelArgs llama(ModelArgs args) {
+  args.settings = {{"attention_bias", false}, {"mlp_bias", false}};
+  return args;
+}
+
+TEST(ModelArgs, FlavorsHaveThePublishedParameterCounts) {
   EXPECT_EQ(parameters_of("llama2", "7B"), 6'738'415'616);
   EXPECT_EQ(parameters_of("llama2", "13B"), 13'015'864'320);
   EXPECT_EQ(parameters_of("llama2", "70B"), 68'976'648'192);
@@ -41,18 +46,18 @@ TEST(LlamaArgs, FlavorsHaveThePublishedParameterCounts) {
   EXPECT_EQ(parameters_of("llama3", "405B"), 405'853'388'800);
 }
 
-TEST(LlamaArgs, TheFlavorsOfLlama32HaveItsScaling) {
+TEST(ModelArgs, TheFlavorsOfLlama32HaveItsScaling) {
   for (const char* flavor : {"--model.flavor=1B", "--model.flavor=3B"})
     EXPECT_EQ(resolve({flavor}).rope_scaling, (RopeScaling{32, 1, 4, 8192}));
   EXPECT_FALSE(resolve({"--model.flavor=8B"}).rope_scaling);
 }
 
-TEST(LlamaArgs, TheDebugModelTakesTheTokenizersVocabulary) {
-  EXPECT_EQ(resolve({}, 2256), (LlamaArgs{256, 8, 16, 16, 16, 768, 2256, 500000, 1e-5}));
+TEST(ModelArgs, TheDebugModelTakesTheTokenizersVocabulary) {
+  EXPECT_EQ(resolve({}, 2256), llama({256, 8, 16, 16, 16, 768, 2256, 500000, 1e-5}));
   EXPECT_EQ(resolve({"--model.name=llama2"}).rope_theta, 10000);
 }
 
-TEST(LlamaArgs, EveryOverrideApplies) {
+TEST(ModelArgs, EveryOverrideApplies) {
   const Flags flags = {"--model.dim=48",
                        "--model.n_layers=2",
                        "--model.n_heads=6",
@@ -65,21 +70,21 @@ TEST(LlamaArgs, EveryOverrideApplies) {
                        "--model.tie_embeddings",
                        "--model.rope_scaling=llama3.1",
                        "--model.norm_type=layernorm"};
-  const LlamaArgs expected{
-      48, 2, 6, 3, 10, 80, 500, 99, 0.5, RopeScaling{8, 1, 4, 8192}, true, NormType::kLayerNorm};
+  const ModelArgs expected =
+      llama({48, 2, 6, 3, 10, 80, 500, 99, 0.5, RopeScaling{8, 1, 4, 8192}, true, NormType::kLayerNorm});
   EXPECT_EQ(resolve(flags), expected);
   EXPECT_EQ(resolve_json("", flags), expected);
 }
 
-TEST(LlamaArgs, DerivedSizesFollowOverrides) {
-  const LlamaArgs args = resolve({"--model.n_heads=4"});
+TEST(ModelArgs, DerivedSizesFollowOverrides) {
+  const ModelArgs args = resolve({"--model.n_heads=4"});
   EXPECT_EQ(args.n_kv_heads, 4);
   EXPECT_EQ(args.head_dim, 64);
   EXPECT_EQ(resolve({"--model.flavor=8B", "--model.n_heads=16"}).n_kv_heads, 8);
   EXPECT_EQ(resolve_json(R"(, "head_dim": 8)", {"--model.dim=128"}).head_dim, 16);
 }
 
-TEST(LlamaArgs, ImpossibleShapesAreRefused) {
+TEST(ModelArgs, ImpossibleShapesAreRefused) {
   expect_refusal([] { resolve({"--model.flavor=7B"}); }, {"7B", "llama3", "8B, 70B"});
   expect_refusal([] { resolve({"--model.n_heads=3"}); }, {"model.n_heads (3)", "model.dim (256)"});
   expect_refusal([] { resolve({"--model.n_kv_heads=3"}); }, {"model.n_kv_heads (3)"});
@@ -91,7 +96,7 @@ TEST(LlamaArgs, ImpossibleShapesAreRefused) {
 }
 
 TEST(HfConfig, AbsentKeysHaveTheDefaultsOfTransformers) {
-  EXPECT_EQ(resolve_json(R"(, "rope_scaling": null)"), (LlamaArgs{64, 3, 8, 8, 8, 96, 300, 10000, 1e-6}));
+  EXPECT_EQ(resolve_json(R"(, "rope_scaling": null)"), llama({64, 3, 8, 8, 8, 96, 300, 10000, 1e-6}));
 }
 
 TEST(HfConfig, OldAndNewRopeKeysMeanTheSame) {
@@ -99,7 +104,7 @@ TEST(HfConfig, OldAndNewRopeKeysMeanTheSame) {
                              R"("tie_word_embeddings": true, "attention_dropout": 0.0, )";
   const std::string scaling = R"("rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, )"
                               R"("high_freq_factor": 4.0, "original_max_position_embeddings": 4096})";
-  const LlamaArgs expected{64, 3, 8, 2, 32, 96, 300, 5e5, 1e-5, RopeScaling{32, 1, 4, 4096}, true};
+  const ModelArgs expected = llama({64, 3, 8, 2, 32, 96, 300, 5e5, 1e-5, RopeScaling{32, 1, 4, 4096}, true});
   const std::string old_keys = common + R"("rope_theta": 500000.0, "rope_scaling": {)" + scaling;
   EXPECT_EQ(resolve_json(old_keys), expected);
   EXPECT_EQ(resolve_json(common + R"("rope_parameters": {"rope_theta": 500000, )" + scaling), expected);
@@ -110,10 +115,10 @@ TEST(HfConfig, OldAndNewRopeKeysMeanTheSame) {
 
 TEST(HfConfig, WhatWeWouldComputeDifferentlyIsRefused) {
   for (const auto& [key, value] :
-       std::vector<std::pair<std::string, std::string>>{{"model_type", R"("qwen2")"},
+       std::vector<std::pair<std::string, std::string>>{{"model_type", R"("rwkv")"},
                                                         {"hidden_act", R"("gelu")"},
-                                                        {"attention_bias", "true"},
-                                                        {"mlp_bias", "true"},
+                                                        {"attention_bias", "1"},
+                                                        {"is_causal", "false"},
                                                         {"attention_dropout", "0.1"},
                                                         {"sliding_window", "4096"},
                                                         {"partial_rotary_factor", "0.5"},
@@ -124,7 +129,7 @@ TEST(HfConfig, WhatWeWouldComputeDifferentlyIsRefused) {
     const std::string more = fmt::format(R"(, "{}": {})", key, value);
     expect_refusal([&] { resolve_json(more); }, {"config.json", key, value});
   }
-  expect_refusal([] { resolve_json(R"(, "rope_scaling": {"type": "linear", "factor": 2})"); }, {"linear"});
+  expect_refusal([] { resolve_json(R"(, "rope_scaling": {"type": "dynamic", "factor": 2})"); }, {"dynamic"});
   expect_refusal([] { resolve_json(R"(, "rope_scaling": {"rope_type": "llama3"})"); }, {"factor is missing"});
   expect_refusal([] { resolve_json(","); }, {"config.json", "not valid JSON"});
   expect_refusal([] { resolve({"--model.config_path=no/such.json"}); },
