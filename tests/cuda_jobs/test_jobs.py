@@ -29,15 +29,21 @@ PIPELINE = (
 )
 FLOAT8_2D = (4, *SPLIT, *FLOAT8, "--parallelism.tensor_parallel_degree=2")
 CONTEXT = (2, *SPLIT, "--parallelism.context_parallel_degree=2", "--training.document_masking")
+# Between them, all that the other families add: a window, biases, GELU, positions and the norm of each head.
+WINDOW = (*CONTEXT, "--model.name=qwen3", "--model.sliding_window=5")
+GPT2 = (1, COMPILE, BF16, "--model.name=gpt2", "--model.n_kv_heads=4")
 
 
 @pytest.mark.parametrize(
     ("job", "error"),
     [
         (EAGER, FLOAT32_ERROR),
-        *((job, NARROW_ERROR) for job in (COMPILED, FLOAT8_GRAPHS, FLOAT8_2D, PIPELINE, CONTEXT)),
+        *(
+            (job, NARROW_ERROR)
+            for job in (COMPILED, FLOAT8_GRAPHS, FLOAT8_2D, PIPELINE, CONTEXT, WINDOW, GPT2)
+        ),
     ],
-    ids=["eager", "compiled", "float8_graphs", "float8_2d", "pipeline", "context"],
+    ids=["eager", "compiled", "float8_graphs", "float8_2d", "pipeline", "context", "window", "gpt2"],
 )
 def test_the_curve_is_the_cpus(host, job, error):
     steps = "--training.steps=4"

@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
@@ -12,6 +13,8 @@ from tests.e2e.test_tokenize import FRAGMENTS, LLAMA_3_PATTERN
 MARK = "\u2581"
 BOS, EOS = "<|begin_of_text|>", "<|end_of_text|>"
 TRICKY = [*FRAGMENTS, MARK, BOS, "<think>", "<|end", "<0x41>", "\u017f", "'\u017f", "\u212a", "ǅ", "Ⅷ"]
+TRICKY += ["e\u0301", "\u0323", "\u1112\u1161"]
+QWEN_PATTERN = LLAMA_3_PATTERN.replace("{1,3}", "")
 GPT_4O_PATTERN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -39,6 +42,8 @@ STYLES = {
     "Llama 3": {"pre": byte_level(split(LLAMA_3_PATTERN)), "alphabet": ALL_BYTES, "ignore_merges": True},
     "SmolLM2": {"pre": byte_level(pre_tokenizers.Digits(individual_digits=True), regex=True)},
     "GPT-2": {"pre": byte_level(regex=True), "alphabet": ALL_BYTES},
+    "Qwen": {"normalizer": normalizers.NFC(), "pre": byte_level(split(QWEN_PATTERN)), "alphabet": ALL_BYTES},
+    "Pythia": {"normalizer": normalizers.NFC(), "pre": byte_level(regex=True), "alphabet": ALL_BYTES},
     "a space before each piece": {"pre": byte_level(pre_tokenizers.Digits(), prefix=True, regex=True)},
     "only matches kept": {"pre": byte_level(split(GPT_4O_PATTERN, "removed", True)), "unk_token": "<unk>"},
     "split at a string": {"pre": pre_tokenizers.Split(".", "isolated")},
@@ -117,6 +122,39 @@ def test_every_character_is_of_the_librarys_class(workspace, step):
     characters = [*range(0xD800), *range(0xE000, 0x33000)]
     texts = ["".join(f".{chr(c)}" for c in characters[i : i + 64]) for i in range(0, len(characters), 64)]
     assert_same_ids(workspace, tokenizer, texts)
+
+
+def of_bytes(**steps):
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate([*ALL_BYTES, BOS, EOS])}, []))
+    tokenizer.pre_tokenizer = byte_level()
+    for name, step in steps.items():
+        setattr(tokenizer, name, step)
+    return tokenizer
+
+
+def test_nfc_is_the_librarys_for_every_character_and_for_runs_of_marks(workspace):
+    characters = [chr(c) for c in [*range(0x80, 0xD800), *range(0xE000, 0x30000)]]
+    pieces = [f"{c}a\u0345{c}\u0334{unicodedata.normalize('NFD', c)}\uac00{c}" for c in characters]
+    texts = ["".join(pieces[i : i + 256]) for i in range(0, len(pieces), 256)]
+    changing = [c for c in characters if unicodedata.normalize("NFD", c) != c and not "\uac20" < c < "\ud7a4"]
+    parts = [part for c in changing for part in unicodedata.normalize("NFD", c)]
+    marks = [c for c in characters if unicodedata.combining(c)]
+    texts += texts_of(random.Random(4), 3000, [*changing, *parts, *marks, *map(chr, range(0x1100, 0x1200))])
+    texts += ["\U000105d2\u0307\U00011382\U000113c9\U00016d63\U00016d67", "a" + "\u0301\u0323" * 100_000]
+    assert_same_ids(workspace, of_bytes(normalizer=normalizers.NFC()), texts)
+
+
+def test_added_tokens_follow_their_flags(workspace):
+    generator = random.Random(5)
+    names = ["ab", "<x>", "é", "b<"]
+    fragments = [*names, "e\u0301", " ", " ", "\n", "_", "1", ".", "c", "中", "\u24b6", "\u00b2", "\u200d"]
+    for _ in range(12):
+        tokenizer = of_bytes(normalizer=normalizers.NFC())
+        flags = ("single_word", "lstrip", "rstrip", "normalized")
+        tokenizer.add_tokens(
+            [AddedToken(name, **{flag: generator.random() < 0.5 for flag in flags}) for name in names]
+        )
+        assert_same_ids(workspace, tokenizer, texts_of(generator, 200, fragments))
 
 
 def test_a_long_plain_text_gives_the_ids_of_the_whole(workspace):

@@ -6,21 +6,25 @@
 #include <random>
 
 #include "parallelisms/pipeline_orders.h"
+#include "tests/gradients/recordings.h"
 #include "tests/gradients/test_job.h"
 #include "tests/support/user_input.h"
+#include "torchtitan_cpp/models/hf_config.h"
 
 namespace titan::testing {
 namespace {
 
 class Draw {
  public:
-  Draw(uint32_t seed, bool pipelined) : random_(seed), pp_(pipelined ? pick({2, 2, 2, 3, 4}) : 1) {}
+  // Without a recording, whose settings it would take, it draws a Llama.
+  Draw(uint32_t seed, bool pipelined, const Recording* recording = nullptr)
+      : random_(seed), recording_(recording), pp_(pipelined ? pick({2, 2, 2, 3, 4}) : 1) {}
 
   TestJob job() {
     choose_mesh();
     if (pp_ > 1) choose_schedule();
     choose_precision();
-    choose_model();
+    recording_ != nullptr ? choose_recorded_model() : choose_model();
     choose_batch();
     choose_features();
     return {.ranks = pp_ * replicas_ * shards_ * cp_ * tp_,
@@ -132,6 +136,23 @@ class Draw {
     set("model.rope_scaling", pick({"none", "llama3.1"}));
   }
 
+  void choose_recorded_model() {
+    const std::string path = recording_->write_config(folder_);
+    const ModelArgs recorded = read_hf_config(path);
+    flags_ += fmt::format(" {}{}", TestJob::kNoShape, path);
+    const int kv_heads = tp_ * pick({1, 2});
+    const int heads = kv_heads * (recorded.n_kv_heads < recorded.n_heads ? pick({1, 2}) : 1);
+    const int head_dim = float8_ || heads == 1 ? 16 : 8;
+    set("model.n_kv_heads", kv_heads);
+    set("model.n_heads", heads);
+    set("model.head_dim", head_dim);
+    set("model.dim", recorded.head_dim > 0 ? 32 : heads * head_dim);
+    set("model.ffn_dim", float8_ ? pick({32, 48}) : pick({16, 23}));
+    set("model.vocab_size", pick({24, 31}));
+    set("model.n_layers", std::max(stages_ - 2, 1) + pick({0, 1, 2}));
+    set("model.tie_embeddings", chance(2));
+  }
+
   void choose_batch() {
     const int batch = microbatches_ * (microbatches_ > 1 ? pick({1, 2}) : pick({1, 2, 3}));
     set("training.seq_len", 2 * cp_ * tp_ * (cp_ * tp_ > 3 ? 1 : pick({3, 5})));
@@ -166,6 +187,7 @@ class Draw {
   }
 
   std::mt19937 random_;
+  const Recording* recording_;
   TemporaryFolder folder_;
   std::string flags_;
   int pp_;
@@ -195,6 +217,19 @@ void expect_draws_to_hold(bool pipelined) {
 TEST(RandomMesh, GivesThePlainGradients) { expect_draws_to_hold(false); }
 
 TEST(RandomMesh, GivesThePlainGradientsThroughAPipeline) { expect_draws_to_hold(true); }
+
+TEST(RandomMesh, GivesEveryFamilyTheGradientsOfOneRank) {
+  int seed = 0;
+  for (const Recording& recording : recordings()) {
+    for (int round = 0; round < count_draws(8); ++round, ++seed) {
+      SCOPED_TRACE(fmt::format("{}, seed {}", recording.name, seed));
+      Draw draw(seed, seed % 2 == 1, &recording);
+      TestJob job = draw.job_with_validation_sizes().with("--validation.enable --optimizer.lr=0");
+      job.steps = 1;
+      expect_one_ranks_gradients(job);
+    }
+  }
+}
 
 TEST(RandomMesh, ValidatesAsThePlainLlamaDoesAndTrainsAsWithout) {
   for (int seed = 0; seed < count_draws(24); ++seed) {

@@ -26,9 +26,19 @@ constexpr const char* kSmallJob =
 
 WeightSource lively_weights() {
   return [](Parameter parameter, const WeightBlock& block, float* out) {
-    parameter.initializer =
-        parameter.is_vector() ? Initializer{1, 0.2} : Initializer{0, 1 / std::sqrt(parameter.cols)};
+    parameter.initializer = parameter.is_vector() ? Initializer{parameter.initializer.mean, 0.2}
+                                                  : Initializer{0, 1 / std::sqrt(parameter.cols)};
     random_weights(7)(parameter, block, out);
+  };
+}
+
+WeightSource weights_of(const TestJob& job) {
+  if (job.weights.empty()) return job.real_initialisation ? random_weights(0) : lively_weights();
+  return [&job](const Parameter& parameter, const WeightBlock& block, float* out) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      std::copy_n(&job.weights.at(parameter.name)[(block.first_row + row) * parameter.cols + block.first_col],
+                  block.cols, out + row * block.stride);
+    }
   };
 }
 
@@ -173,13 +183,15 @@ JobConfig TestJob::config() const {
 
 ModelArgs TestJob::args() const {
   ModelArgs args = resolve_model_args(config(), 2);
-  if (args.rope_scaling) args.rope_scaling->original_max_positions = 40;  // so that all three bands occur
+  if (config().model.rope_scaling && args.rope_scaling)
+    args.rope_scaling->original_max_positions = 40;  // so that all three bands occur
   return args;
 }
 
 std::optional<Outcome> run_job(const TestJob& job) {
-  const std::unique_ptr<ProcessGroup> group = first_ranks(job.ranks);
-  if (!group) return std::nullopt;
+  const std::unique_ptr<ProcessGroup> own = job.group == nullptr ? first_ranks(job.ranks) : nullptr;
+  ProcessGroup* group = job.group != nullptr ? job.group : own.get();
+  if (group == nullptr) return std::nullopt;
   const std::unique_ptr<Device> device = hostile_cpu(group->local_size(), job.delay_seed);
   DeviceInfo info = device->info();
   info.capability = job.capability;
@@ -187,7 +199,7 @@ std::optional<Outcome> run_job(const TestJob& job) {
   verify_job(plan, *group);
   Engine engine(plan, *device);
   engine.connect(*group);
-  write_weights(engine, job.real_initialisation ? random_weights(0) : lively_weights());
+  write_weights(engine, weights_of(job));
   engine.start();
 
   Outcome outcome{.first_weights = assemble(engine, *group, &ShardArrays::master)};
@@ -242,6 +254,49 @@ void expect_plain_gradients(const TestJob& job) {
   }
   const double loss_tolerance = rounds ? 0.015 : 1e-5;
   EXPECT_NEAR(outcome->losses[0], plain.loss, float8 ? 0.15 : loss_tolerance);
+  EXPECT_NEAR(outcome->norms[0] / norm_of(outcome->first_gradients), 1, 1e-5);
+}
+
+void expect_one_ranks_gradients(const TestJob& job) {
+  SCOPED_TRACE(std::to_string(job.ranks) + " ranks, " + job.flags);
+  const JobConfig config = job.config();
+  const bool rounds =
+      config.float8.enable_float8_linear || config.training.mixed_precision_param == "bfloat16";
+  const int64_t held_out =
+      config.validation.local_batch_size * resolve_parallel_dims(config, job.args(), job.ranks).dp();
+  const TestJob alone = job.on_one_rank().with("--compile.fold_adds=false --validation.local_batch_size=" +
+                                               std::to_string(held_out));
+  std::optional<Outcome> outcome = run_job(job);
+  const std::optional<Outcome> rounded = rounds ? run_job(alone) : std::nullopt;
+  std::optional<Outcome> exact = run_job(alone.with(
+      "--training.mixed_precision_param=float32 --float8.enable_float8_linear=false --training.compile=false "
+      "--activation_checkpoint.mode=none"));
+  if (!outcome) return;
+  // A bias of keys that RoPE does not turn shifts all of a query's scores alike, so its gradient is only
+  // rounding.
+  const double whole = norm_of(exact->first_gradients);
+  std::erase_if(exact->first_gradients, [&](const auto& entry) {
+    if (norm_of({entry}) > 1e-6 * whole) return false;
+    EXPECT_LT(norm_of({{"", outcome->first_gradients.at(entry.first)}}), (rounds ? 3e-3 : 1e-6) * whole)
+        << entry.first;
+    return true;
+  });
+  const auto comparable = [&](NamedValues gradients) {
+    std::erase_if(gradients,
+                  [&](const auto& entry) { return !exact->first_gradients.contains(entry.first); });
+    return gradients;
+  };
+  if (rounds) {
+    expect_no_noisier(comparable(outcome->first_gradients), comparable(rounded->first_gradients),
+                      exact->first_gradients);
+  } else {
+    expect_close(comparable(outcome->first_gradients), exact->first_gradients, 2e-5);
+  }
+  const double loss_tolerance = rounds ? 0.015 : 1e-5;
+  EXPECT_NEAR(outcome->losses[0], exact->losses[0],
+              config.float8.enable_float8_linear ? 0.15 : loss_tolerance);
+  EXPECT_NEAR(outcome->validation_loss, exact->validation_loss,
+              config.float8.enable_float8_linear ? 0.15 : loss_tolerance);
   EXPECT_NEAR(outcome->norms[0] / norm_of(outcome->first_gradients), 1, 1e-5);
 }
 

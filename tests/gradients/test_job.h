@@ -8,17 +8,26 @@
 #include <vector>
 
 #include "tests/gradients/plain_llama.h"
+#include "torchtitan_cpp/device/communicator.h"
 
 namespace titan::testing {
 
 struct TestJob {
+  // Flags that take back the small job's shape. A config.json may follow.
+  static constexpr const char* kNoShape =
+      "--model.dim= --model.n_layers= --model.n_heads= --model.n_kv_heads= --model.head_dim= "
+      "--model.ffn_dim= "
+      "--model.vocab_size= --model.rope_theta= --model.config_path=";
+
   int ranks = 1;
   std::string flags;  // separated by spaces; they override the small float32 job in test_job.cc
   int steps = 1;
   bool real_initialisation = false;  // otherwise weights large enough that every term matters
   uint32_t delay_seed = 0;           // unless 0, collectives are delayed at random
   JobConfig::MemoryUse memory_use;
-  int capability = 0;  // the programs are those for such a GPU
+  int capability = 0;             // the programs are those for such a GPU
+  NamedValues weights;            // to start from, if any
+  ProcessGroup* group = nullptr;  // to run on, without the other ranks of the world
 
   TestJob with(const std::string& more) const;
   TestJob on_one_rank() const;  // with the same global batch
@@ -52,6 +61,10 @@ void expect_close(const NamedValues& actual, const NamedValues& expected, double
 
 // Compares the first step's loss, norm and gradients with the plain Llama's, within the job's precision.
 void expect_plain_gradients(const TestJob& job);
+
+// The same for a model of any family, on several ranks: against one rank in float32, with nothing turned on.
+// The validation loss is compared too.
+void expect_one_ranks_gradients(const TestJob& job);
 
 // Turns validation on. It must give the plain Llama's loss, within the job's precision, and change nothing
 // else.

@@ -44,6 +44,21 @@ TEST(ModelArgs, FlavorsHaveThePublishedParameterCounts) {
   EXPECT_EQ(parameters_of("llama3", "8B_flex"), 8'030'261'248);
   EXPECT_EQ(parameters_of("llama3", "70B"), 70'553'706'496);
   EXPECT_EQ(parameters_of("llama3", "405B"), 405'853'388'800);
+  EXPECT_EQ(parameters_of("qwen2", "0.5B"), 494'032'768);
+  EXPECT_EQ(parameters_of("qwen2", "1.5B"), 1'543'714'304);
+  EXPECT_EQ(parameters_of("qwen2", "7B"), 7'615'616'512);
+  EXPECT_EQ(parameters_of("qwen3", "0.6B"), 596'049'920);
+  EXPECT_EQ(parameters_of("qwen3", "1.7B"), 1'720'574'976);
+  EXPECT_EQ(parameters_of("qwen3", "4B"), 4'022'468'096);
+  EXPECT_EQ(parameters_of("Qwen3", "8B"), 8'190'735'360);
+  EXPECT_EQ(parameters_of("qwen3", "14B"), 14'768'307'200);
+  EXPECT_EQ(parameters_of("qwen3", "32B"), 32'762'123'264);
+  EXPECT_EQ(parameters_of("mistral", "7B"), 7'241'732'096);
+  EXPECT_EQ(parameters_of("pythia", "70M"), 70'426'624);
+  EXPECT_EQ(parameters_of("pythia", "160M"), 162'322'944);
+  EXPECT_EQ(parameters_of("pythia", "410M"), 405'334'016);
+  EXPECT_EQ(parameters_of("gpt_neox", "1B"), 1'011'781'632);
+  EXPECT_EQ(parameters_of("gpt2", "124M"), 124'439'808);
 }
 
 TEST(ModelArgs, TheFlavorsOfLlama32HaveItsScaling) {
@@ -93,6 +108,64 @@ TEST(ModelArgs, ImpossibleShapesAreRefused) {
   expect_refusal([] { resolve({"--model.vocab_size=16777217"}); }, {"model.vocab_size", "16777216"});
   expect_refusal([] { resolve({"--model.name=llama2", "--model.flavor=7B"}, 128256); }, {"32000", "128256"});
   expect_refusal([] { resolve({"--model.dim=2000000000", "--model.ffn_dim=2000000000"}); }, {"parameters"});
+}
+
+TEST(ModelArgs, AnOverrideThatTheFamilyCannotHoldIsRefused) {
+  for (const auto& [name, option, value] :
+       std::vector<std::array<std::string, 3>>{{"gpt2", "rope_theta", "500"},
+                                               {"gpt2", "rope_scaling", "llama3.1"},
+                                               {"gpt2", "n_kv_heads", "4"},
+                                               {"pythia", "head_dim", "16"},
+                                               {"pythia", "norm_type", "np_layernorm"},
+                                               {"llama3", "sliding_window", "8"},
+                                               {"qwen3", "max_positions", "8"}}) {
+    const Flags flags = {"--model.name=" + name, fmt::format("--model.{}={}", option, value)};
+    expect_refusal([&] { resolve(flags); }, {"model." + option, "cannot apply"});
+  }
+  EXPECT_EQ(resolve({"--model.name=gpt2", "--model.norm_type=rmsnorm"}).norm, NormType::kLayerNormWithBias);
+  EXPECT_EQ(resolve({"--model.name=mistral", "--model.sliding_window=0"}).sliding_window, 0);
+  expect_refusal([] { resolve({"--model.name=gemma"}); }, {"gemma", "llama3, llama2", "pythia"});
+}
+
+TEST(Costs, FollowTheGraphsAndFallWithTheWindow) {
+  constexpr double kWeights = 32 * 4096.0 * (2 * (32 + 8) * 128 + 3 * 14336) + 4096.0 * 32000;
+  const auto flops = [](double keys) { return 6 * kWeights + 12 * 32 * 4096 * keys; };
+  const ModelArgs mistral = resolve({"--model.name=mistral", "--model.flavor=7B"});
+  EXPECT_EQ(flops_per_token(mistral, 2048), flops(2048));
+  EXPECT_EQ(flops_per_token(mistral, 32768), flops(4096));
+  ModelArgs mixed = mistral;
+  mixed.layer_types.assign(32, kSlidingAttention);
+  std::fill_n(mixed.layer_types.begin() + 3, 8, kFullAttention);
+  EXPECT_EQ(flops_per_token(mixed, 32768), flops(0.75 * 4096 + 0.25 * 32768));
+  // Of 5 queries among 7 keys, in windows of 4: 3 + 4 + 4 + 4 + 4 pairs.
+  EXPECT_EQ(flops_of(AttentionSpec{
+                .batch = 1, .q_len = 5, .kv_len = 7, .heads = 1, .kv_heads = 1, .head_dim = 1, .window = 4}),
+            4 * 19);
+}
+
+TEST(HfConfig, EachFamilyHasItsOwnDefaults) {
+  const auto of = [](const std::string& type, const std::string& more = "") {
+    return resolve_json(fmt::format(R"(, "model_type": "{}"{})", type, more));
+  };
+  EXPECT_EQ(of("mistral").sliding_window, 4096);
+  EXPECT_EQ(of("mistral", R"(, "sliding_window": null)").sliding_window, 0);
+  EXPECT_EQ(of("qwen2", R"(, "num_key_value_heads": null)").n_kv_heads, 8);
+  EXPECT_EQ(of("qwen3", R"(, "num_attention_heads": 64)").n_kv_heads, 32);
+  EXPECT_EQ(resolve_json(R"(, "architectures": ["GPTNeoXForCausalLM"])").rope_fraction, 0.25);
+  for (const auto& [type, key, value] : std::vector<std::array<std::string, 3>>{
+           {"gpt2", "scale_attn_by_inverse_layer_idx", "true"},
+           {"gpt2", "activation_function", R"("mish")"},
+           {"gpt_neox", "hidden_dropout", "0.1"},
+           {"gpt_neox", "rotary_pct", "1.5"},
+           {"gpt_neox", "rotary_emb_base", R"(5, "rope_theta": 6)"},
+           {"mistral", "layer_types", R"(["full_attention"])"},
+           {"qwen3", "layer_types", R"(["full_attention"])"},
+           {"qwen3", "rope_parameters", R"({"full_attention": {}})"},
+           {"qwen2", "layer_types", R"(["full_attention", "sliding_attention", "full_attention"])"}}) {
+    const std::string family = type;
+    const std::string more = fmt::format(R"(, "{}": {})", key, value);
+    expect_refusal([&] { of(family, more); }, {"config.json", key});
+  }
 }
 
 TEST(HfConfig, AbsentKeysHaveTheDefaultsOfTransformers) {

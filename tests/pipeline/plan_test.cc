@@ -30,26 +30,15 @@ struct Job {
   }
 
   JobConfig config;
-  ModelArgs args{.dim = 64,
-                 .n_layers = 8,
-                 .n_heads = 4,
-                 .n_kv_heads = 2,
-                 .head_dim = 16,
-                 .ffn_dim = 192,
-                 .vocab_size = 256};
+  ModelArgs args = resolve_model_args(
+      {.model = {.dim = 64, .n_layers = 8, .n_heads = 4, .n_kv_heads = 2, .ffn_dim = 192}}, 256);
   DeviceInfo device;
   int ranks_per_stage = 1;
 };
 
 Job llama_405b(std::string_view schedule) {
   Job job(schedule, 8, 32);
-  job.args = {.dim = 16384,
-              .n_layers = 126,
-              .n_heads = 128,
-              .n_kv_heads = 8,
-              .head_dim = 128,
-              .ffn_dim = 53248,
-              .vocab_size = 128256};
+  job.args = resolve_model_args({.model = {.flavor = "405B"}}, 0);
   job.device = {.kind = DeviceKind::kCuda, .has_float8 = true};
   job.ranks_per_stage = 64;
   job.config.parallelism.tensor_parallel_degree = 8;

@@ -42,6 +42,15 @@ TEST(Bytes, ABlockOfThe8BKeepsToItsBudget) {
   }
 }
 
+TEST(Bytes, Qwen3sNormsOfEachHeadAddLittle) {
+  for (const std::string flags : {"", kDynamicScaling, kDelayedScaling}) {
+    const UnitBytes llama = block_of(goal_job(flags));
+    const UnitBytes qwen = block_of(goal_job(flags + " --model.name=qwen3 --model.ffn_dim=14336"));
+    EXPECT_LE(qwen.other, 1.15 * llama.other) << flags;
+    if (flags.empty()) EXPECT_EQ(qwen.other_kernels, llama.other_kernels);
+  }
+}
+
 TEST(Bytes, TheLossReadsItsLogitsTwiceAndWritesTheirGradient) {
   constexpr double kLogits = 8192.0 * 128256 * 2;
   constexpr double kHidden = 8192.0 * 4096 * 2;  // the final norm passes over this five times

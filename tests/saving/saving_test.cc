@@ -291,8 +291,14 @@ TEST_F(Saving, ProgressComesBackExactly) {
 }
 
 // The attention weights are too large to be moved at once, and the cut falls inside a head.
-TEST_F(Saving, AnExportInManyFilesLoadsAsTheSameWeights) {
-  ThreadJob wide = job(1, "--model.dim=1040 --model.n_layers=1");
+class SavingEach : public Saving, public ::testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(KindOfPacking, SavingEach, ::testing::Values("llama3", "pythia", "gpt2"));
+
+TEST_P(SavingEach, AnExportInManyFilesLoadsAsTheSameWeights) {
+  ThreadJob wide = job(
+      1,
+      fmt::format("--model.name={} --model.dim=1040 --model.n_layers=1 --model.n_kv_heads= --model.head_dim=",
+                  GetParam()));
   wide.save({1});
   EXPECT_EQ(wide.run(), 1);
   create_folder(path("hf"));

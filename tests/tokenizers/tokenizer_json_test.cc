@@ -108,11 +108,10 @@ TEST(TokenizerJson, RefusesByNameWhatItDoesNotImplement) {
       {R"("dropout": null)", R"("dropout": 0.1)", "dropout"},
       {R"(suffix": null)", R"(suffix": "</w>")", "end_of_word_suffix"},
       {R"("dropout": null)", R"("byte_fallback": true)", "byte_fallback"},
-      {R"("normalizer": null)", R"("normalizer": {"type": "NFC"})", "NFC"},
+      {R"("normalizer": null)", R"("normalizer": {"type": "NFKC"})", "NFKC"},
       {R"("Split")", R"("Punctuation")", "Punctuation"},
       {R"("Split")", R"("ByteLevel", "add_prefix_space": false)", "after ByteLevel"},
       {"Isolated", "MergedWithNext", "MergedWithNext"},
-      {R"("lstrip": false)", R"("single_word": true)", "single_word"},
       {R"("1.0")", R"("2.0")", "version 2.0"},
       {R"(\\d)", R"(\\w)", R"(\w)"},
   };

@@ -27,14 +27,11 @@ constexpr std::array<NamedActivation, 5> kActivations = {{{"gelu", gelu},
                                                           {"gelu_pytorch_tanh", tanh_gelu},
                                                           {"relu", relu}}};
 
-// Gives logits of unit variance.
-double output_deviation(const ModelArgs& args) { return 1 / std::sqrt(static_cast<double>(args.dim)); }
-
-// A token's own row of a tied table meets what is left of it in the residual stream, so a table as large as
-// an untied output would start by predicting its input.
-Initializer embedding_initializer(const ModelArgs& args) {
-  if (!args.tie_embeddings) return {.deviation = 1};
-  return {.deviation = std::min(kDeviation, output_deviation(args)), .cutoff = 3};
+// As in transformers, but never so large that the first logits have more than unit variance. A tied table
+// must start small: a token's own row meets what is left of it in the residual stream, so the model would
+// predict its input.
+Initializer table_initializer(const ModelArgs& args) {
+  return {.deviation = std::min(kDeviation, 1 / std::sqrt(static_cast<double>(args.dim))), .cutoff = 3};
 }
 
 }  // namespace
@@ -42,15 +39,16 @@ Initializer embedding_initializer(const ModelArgs& args) {
 Layers::Layers(Model& model, Unit& unit, std::string hf_prefix)
     : model_(model), unit_(unit), hf_prefix_(std::move(hf_prefix)) {}
 
-Tensor Layers::token_embedding(const std::string& hf_name) {
+Tensor Layers::token_embedding(const std::string& hf_name, std::optional<Initializer> if_untied) {
   const ModuleName name{"tok_embeddings", hf_name};
-  const Tensor table = declare(name, "weight",
-                               {.kind = ParameterKind::kEmbedding,
-                                .rows = args().vocab_size,
-                                .cols = args().dim,
-                                .initializer = embedding_initializer(args()),
-                                .placement = Placement::kShardRows,
-                                .tied = args().tie_embeddings});
+  const Tensor table =
+      declare(name, "weight",
+              {.kind = ParameterKind::kEmbedding,
+               .rows = args().vocab_size,
+               .cols = args().dim,
+               .initializer = if_untied && !args().tie_embeddings ? *if_untied : table_initializer(args()),
+               .placement = Placement::kShardRows,
+               .tied = args().tie_embeddings});
   return in_module(name.ours, kByToken, [&] { return embedding(table, model_.read(unit_.graph, kTokens)); });
 }
 
@@ -60,7 +58,7 @@ Tensor Layers::position_embedding(const std::string& hf_name) {
                                {.kind = ParameterKind::kEmbedding,
                                 .rows = args().max_positions,
                                 .cols = args().dim,
-                                .initializer = embedding_initializer(args())});
+                                .initializer = table_initializer(args())});
   return in_module(name.ours, kByToken,
                    [&] { return embedding(table, model_.read(unit_.graph, kPositions)); });
 }
@@ -163,7 +161,7 @@ Tensor Layers::gated_mlp(Tensor x, bool bias) {
   return rowwise({"feed_forward.w2", "mlp.down_proj"}, swiglu(gate, up), {.bias = bias});
 }
 
-Tensor Layers::output(const std::string& hf_name, Tensor x) {
+Tensor Layers::output(const std::string& hf_name, Tensor x, std::optional<Initializer> if_untied) {
   const ModuleName name{"output", hf_name};
   Tensor weight;
   if (const auto table = std::ranges::find_if(model_.parameters, &Parameter::tied);
@@ -174,7 +172,7 @@ Tensor Layers::output(const std::string& hf_name, Tensor x) {
     weight = declare(name, "weight",
                      {.rows = args().vocab_size,
                       .cols = args().dim,
-                      .initializer = {.deviation = output_deviation(args()), .cutoff = 3},
+                      .initializer = if_untied.value_or(table_initializer(args())),
                       .placement = Placement::kShardRows});
     model_.parameters.back().hf.name = hf_name + ".weight";
   }

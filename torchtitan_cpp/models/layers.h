@@ -2,6 +2,7 @@
 // so sharding, float8, costs, import and export need nothing more from a family.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -30,7 +31,8 @@ class Layers {
 
   const ModelArgs& args() const { return model_.args; }
 
-  Tensor token_embedding(const std::string& hf_name);
+  // `if_untied`, here and in output(), replaces the usual small initial values.
+  Tensor token_embedding(const std::string& hf_name, std::optional<Initializer> if_untied = {});
   Tensor position_embedding(const std::string& hf_name);  // learned
 
   // Of the model's NormType.
@@ -54,7 +56,7 @@ class Layers {
   Tensor gated_mlp(Tensor x, bool bias = false);
 
   // The logits, from the token embedding's table if the model ties them. `hf_name` takes no prefix.
-  Tensor output(const std::string& hf_name, Tensor x);
+  Tensor output(const std::string& hf_name, Tensor x, std::optional<Initializer> if_untied = {});
 
  private:
   // Fills in the names, from the module's and "weight" or "bias".

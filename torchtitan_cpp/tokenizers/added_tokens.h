@@ -21,7 +21,7 @@ class AddedTokens {
     bool is_special = false;
     bool strips_left = false;  // it takes the white space on that side with it
     bool strips_right = false;
-    bool is_single_word = false;  // not implemented: finding it is refused
+    bool is_single_word = false;  // it is not found next to a letter, a digit or an underscore
   };
   void add(const std::string& content, const Token& token);
 
@@ -30,9 +30,9 @@ class AddedTokens {
     size_t end;
     int32_t id;
   };
-  // The leftmost, and of those the longest. Without one: the end of the text, and kNoToken. A special token
-  // that is not among the sorted `markers` stays text, but no other token is found inside it.
-  Found find(std::string_view text, std::span<const int32_t> markers) const;
+  // The leftmost from `from` on, and of those the longest. Without one: the end of the text, and kNoToken. A
+  // special token that is not among the sorted `markers` stays text, but no other token is found inside it.
+  Found find(std::string_view text, size_t from, std::span<const int32_t> markers) const;
 
  private:
   std::map<std::string, Token, std::less<>> tokens_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "torchtitan_cpp/tokenizers/nfc.h"
 #include "torchtitan_cpp/tokenizers/spelling.h"
 
 namespace titan {
@@ -12,11 +13,11 @@ namespace {
 template <typename Encode>
 void encode_around(const AddedTokens& tokens, std::span<const int32_t> markers, std::string_view text,
                    bool starts_text, std::vector<int32_t>& ids, const Encode& encode) {
-  for (; !text.empty(); starts_text = false) {
-    const AddedTokens::Found found = tokens.find(text, markers);
-    if (found.begin > 0) encode(text.substr(0, found.begin), starts_text);
+  for (size_t at = 0; at < text.size();) {
+    const AddedTokens::Found found = tokens.find(text, at, markers);
+    if (found.begin > at) encode(text.substr(at, found.begin - at), starts_text && at == 0);
     if (found.id != kNoToken) ids.push_back(found.id);
-    text.remove_prefix(found.end);
+    at = found.end;
   }
 }
 
@@ -47,13 +48,17 @@ void encode_piece(std::span<const TextPipeline::PreTokenizer> steps, const Bpe& 
 
 std::string TextPipeline::normalize(std::string_view text) const {
   std::string result(text);
-  for (const auto& [from, to] : normalizers)
-    result = from.empty() ? to + result : replace_all(result, from, to);
+  for (const auto& [kind, from, to] : normalizers) {
+    if (kind == Normalizer::kPrepend) result.insert(0, to);
+    if (kind == Normalizer::kReplace) result = replace_all(result, from, to);
+    if (kind == Normalizer::kNfc) result = to_nfc(result);
+  }
   return result;
 }
 
 bool TextPipeline::adds_leading_space() const {
-  return std::ranges::any_of(normalizers, [](const Normalizer& step) { return step.from.empty(); }) ||
+  return std::ranges::any_of(normalizers,
+                             [](const Normalizer& step) { return step.kind == Normalizer::kPrepend; }) ||
          std::ranges::any_of(pre_tokenizers, [](const PreTokenizer& step) { return !step.prefix.empty(); });
 }
 

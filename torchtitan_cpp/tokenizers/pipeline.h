@@ -15,7 +15,8 @@ namespace titan {
 // The members are in the order in which they act.
 struct TextPipeline {
   struct Normalizer {
-    std::string from;  // empty: `to` goes before the text
+    enum Kind : uint8_t { kPrepend, kReplace, kNfc } kind = kNfc;
+    std::string from;
     std::string to;
   };
 

@@ -141,7 +141,7 @@ std::vector<int32_t> Tokenizer::encode_marked(std::string_view text, std::span<c
   if (markers.empty()) return encode(text);
   std::vector<int32_t> ids;
   while (!text.empty()) {
-    const AddedTokens::Found found = special_finder_.find(text, markers);
+    const AddedTokens::Found found = special_finder_.find(text, 0, markers);
     for (const int32_t id : encode(text.substr(0, found.begin))) ids.push_back(id);
     if (found.id != kNoToken) ids.push_back(found.id);
     text.remove_prefix(found.end);

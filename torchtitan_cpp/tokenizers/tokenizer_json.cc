@@ -97,14 +97,17 @@ void for_each_step(JsonObject step, std::string_view list,
 }
 
 TextPipeline::Normalizer read_normalizer(std::string_view type, JsonObject step) {
-  if (type == "Prepend") return {.to = std::string(required<std::string_view>(step, "prepend"))};
+  using Normalizer = TextPipeline::Normalizer;
+  if (type == "NFC") return {Normalizer::kNfc};
+  if (type == "Prepend")
+    return {.kind = Normalizer::kPrepend, .to = std::string(required<std::string_view>(step, "prepend"))};
   if (type != "Replace") refuse("the normalizer {} is not implemented", type);
   const auto from = member<std::string_view>(required<JsonObject>(step, "pattern"), "String").value_or("");
   const auto to = required<std::string_view>(step, "content");
   if (from.empty() || to.empty()) {
     refuse("the normalizer Replace is not implemented for a Regex or an empty String or content");
   }
-  return {std::string(from), std::string(to)};
+  return {Normalizer::kReplace, std::string(from), std::string(to)};
 }
 
 WordSplitter read_split(JsonObject step) {
@@ -257,8 +260,6 @@ void read_added_token(JsonObject token, TokenNames& names, std::vector<std::stri
   const std::string content(required<std::string_view>(token, "content"));
   const bool is_special = required<bool>(token, "special");
   const auto has = [&](const char* option) { return member<bool>(token, option).value_or(false); };
-  if (!is_special && has("single_word"))
-    refuse("single_word is not implemented, and the added token \"{}\" has it", content);
   int32_t id = names.find(content);
   if (id == kNoToken) names.add(content, id = names.count());
   // The tokenizers library would number it so, whatever the file says.

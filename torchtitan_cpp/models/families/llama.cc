@@ -1,5 +1,7 @@
 // Llama 2 and 3: RMSNorm before each half of a block, grouped-query attention with RoPE, and a gated
 // feed-forward layer. Models that borrow the architecture may add biases.
+#include <cmath>
+
 #include "torchtitan_cpp/models/family.h"
 
 namespace titan::llama {
@@ -24,7 +26,8 @@ void config(ConfigKeys& c, ModelArgs& a) {
   c.unset("sliding_window");
 }
 
-Tensor embed(Layers& l) { return l.token_embedding("embed_tokens"); }
+// As in torchtitan, an untied model starts with embeddings and logits of unit variance.
+Tensor embed(Layers& l) { return l.token_embedding("embed_tokens", Initializer{.deviation = 1}); }
 
 Tensor block(Layers& l, Tensor x) {
   const ModelArgs& a = l.args();
@@ -40,7 +43,10 @@ Tensor block(Layers& l, Tensor x) {
   return h + l.gated_mlp(l.norm({"ffn_norm", "post_attention_layernorm"}, h), a.is_on("mlp_bias"));
 }
 
-Tensor head(Layers& l, Tensor x) { return l.output("lm_head", l.norm({"norm", "norm"}, x)); }
+Tensor head(Layers& l, Tensor x) {
+  const Initializer start{.deviation = 1 / std::sqrt(static_cast<double>(l.args().dim)), .cutoff = 3};
+  return l.output("lm_head", l.norm({"norm", "norm"}, x), start);
+}
 
 constexpr const char* kV2 = R"({"rms_norm_eps": 1e-5})";
 constexpr const char* kV3 = R"({"rms_norm_eps": 1e-5, "rope_theta": 500000})";

@@ -5,14 +5,19 @@
 namespace titan::testing {
 namespace {
 
-using Llama3 = CudaTest;
+class LargeJob : public CudaTest, public ::testing::WithParamInterface<const char*> {};
+
+// Qwen3 gets a window too.
+INSTANTIATE_TEST_SUITE_P(Of8B, LargeJob, ::testing::Values("llama3", "qwen3"));
 
 // Preparing fails if the real NVRTC spills a register, and warns of any slow path.
-TEST_F(Llama3, TheCompiledFloat8JobOnEightHoppersHasNoSpillAndNoSlowPath) {
+TEST_P(LargeJob, TheCompiledFloat8JobOnEightHoppersHasNoSpillAndNoSlowPath) {
   stand_in::settings().real_cudnn_plans = true;
-  JobConfig config = load_job_config(std::vector<std::string>{
-      "--model.name=llama3", "--model.flavor=8B", "--training.seq_len=8192", "--training.batch_size=1",
-      "--training.compile", "--float8.enable_float8_linear", "--training.global_batch_size=128"});
+  JobConfig config = load_job_config(
+      std::vector<std::string>{std::string("--model.name=") + GetParam(), "--model.flavor=8B",
+                               "--training.seq_len=8192", "--training.batch_size=1", "--training.compile",
+                               "--float8.enable_float8_linear", "--training.global_batch_size=128"});
+  if (config.model.name == "qwen3") config.model.sliding_window = 4096;
   config.memory_use = {.keep_weights = true, .keep_transposes = true};
   const auto device = open();
   const JobPlan plan(config, resolve_model_args(config, 128256), device->info(), 0, 8);
