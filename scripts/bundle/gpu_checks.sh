@@ -72,6 +72,17 @@ check_one_rank() {
   curve compiled-float8-rowwise 1 float8 "${modes[float8]} --float8.recipe_name=rowwise"
 }
 
+check_families() {
+  local window='--model.sliding_window=24' ungrouped=--model.n_kv_heads=4
+  heading "Other model families against the CPU's curves"
+  curve qwen3-float8 1 float8 "${modes[float8]} --model.name=qwen3"
+  curve mistral-window 1 bfloat16 "--model.name=mistral $window"
+  curve qwen2-window-documents 2 bfloat16 "--model.name=qwen2 $window --training.document_masking" \
+    --parallelism.context_parallel_degree=2
+  curve pythia 1 bfloat16 "${modes[compiled]} --model.name=pythia $ungrouped"
+  curve gpt2 1 float32 "--model.name=gpt2 $ungrouped"
+}
+
 check_two_ranks() {
   heading "Two ranks on one GPU: titan doctor (the warning about sockets is expected, and rates mean nothing)"
   titan_step two-rank-doctor 150 2 doctor
@@ -100,7 +111,7 @@ check_pipelines() {
 
 # The checks run side by side, since most of their time goes to compiling on the host.
 run_checks() {
-  local check checks=(operations row_kernels with_sanitizer one_rank two_ranks two_rank_jobs pipelines) i pids=()
+  local check checks=(operations row_kernels with_sanitizer one_rank families two_ranks two_rank_jobs pipelines) i pids=()
   for check in "${checks[@]}"; do
     "check_$check" >"$work/$check.txt" 2>&1 &
     pids+=($!)

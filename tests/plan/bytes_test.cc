@@ -45,7 +45,8 @@ TEST(Bytes, ABlockOfThe8BKeepsToItsBudget) {
 TEST(Bytes, Qwen3sNormsOfEachHeadAddLittle) {
   for (const std::string flags : {"", kDynamicScaling, kDelayedScaling}) {
     const UnitBytes llama = block_of(goal_job(flags));
-    const UnitBytes qwen = block_of(goal_job(flags + " --model.name=qwen3 --model.ffn_dim=14336"));
+    const UnitBytes qwen =
+        block_of(goal_job(flags + " --model.name=qwen3 --activation_checkpoint.mode=none"));
     EXPECT_LE(qwen.other, 1.15 * llama.other) << flags;
     if (flags.empty()) EXPECT_EQ(qwen.other_kernels, llama.other_kernels);
   }

@@ -1,4 +1,4 @@
-"""Takes a real pretrained Llama through titan and back, with transformers as the judge.
+"""Takes a real pretrained model through titan and back, with transformers as the judge.
 
     PYTHON tests/pretrained/round_trip.py [--model=REPO_OR_FOLDER] [--ranks=4]
 
@@ -85,7 +85,8 @@ def require_same_loss(what, ours, theirs):
 
 
 def round_trip(original, ranks, work):
-    original_tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(original)
+    end = transformers.AutoTokenizer.from_pretrained(original).eos_token  # which may be its class's default
+    original_tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(original, eos_token=end)
     # Without the names of special tokens, which transformers would all take for those tokens.
     texts = [page.read_text().replace("<", "< ") for page in sorted((ROOT / "docs").glob("*.md"))]
     if original_tokenizer.chat_template:

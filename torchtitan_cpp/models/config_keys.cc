@@ -160,7 +160,8 @@ ConfigKeys::ConfigKeys(Direction direction, Json& config, ModelArgs& args, int64
 
 void ConfigKeys::size(const char* key, int64_t& value, int64_t fallback) {
   if (reads()) value = integer_at(config_, key, fallback);
-  if (!reads()) config_[key] = value;
+  // A null that still means the same stays.
+  if (!reads() && !(config_.value(key, Json(0)).is_null() && value == fallback)) config_[key] = value;
 }
 
 void ConfigKeys::size_or_null(const char* key, int64_t& value, int64_t fallback) {
