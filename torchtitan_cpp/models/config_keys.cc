@@ -160,8 +160,9 @@ ConfigKeys::ConfigKeys(Direction direction, Json& config, ModelArgs& args, int64
 
 void ConfigKeys::size(const char* key, int64_t& value, int64_t fallback) {
   if (reads()) value = integer_at(config_, key, fallback);
-  // A null that still means the same stays.
-  if (!reads() && !(config_.value(key, Json(0)).is_null() && value == fallback)) config_[key] = value;
+  // A key that the source left out or null stays so, while that still means the same.
+  if (!reads() && !(has_source_ && find_key(config_, key) == nullptr && value == fallback))
+    config_[key] = value;
 }
 
 void ConfigKeys::size_or_null(const char* key, int64_t& value, int64_t fallback) {
