@@ -210,8 +210,8 @@ def test_processes_that_want_one_file_fetch_it_once(downloads, hub):
 
 
 def test_another_architecture_is_refused_before_its_weights(downloads, hub):
-    downloads.files["config.json"] = json.dumps(CONFIG | {"model_type": "qwen2"}).encode()
-    assert "qwen2" in downloads.error(REPO)
+    downloads.files["config.json"] = json.dumps(CONFIG | {"model_type": "gemma2"}).encode()
+    assert "gemma2" in downloads.error(REPO)
     assert hub.transfers(".safetensors") == []
     assert (downloads.fetch("--tokenizer") / "tokenizer.json").exists()
 

@@ -3,7 +3,8 @@
     PYTHON tests/pretrained/round_trip.py [--model=REPO_OR_FOLDER] [--ranks=4]
 
 PYTHON needs torch and transformers. The default model is a download of 260 MiB, and the run needs about 8 GiB
-of memory and 3 GiB of disk, so ./run_tests.sh leaves this out. Everything is float32, on the CPU.
+of memory and 3 GiB of disk, so ./run_tests.sh leaves this out. All of it runs on the CPU: titan in
+float32, and the reference in float64.
 """
 
 import argparse
@@ -36,7 +37,7 @@ def require(holds, finding):
 
 def load(folder):
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float64, output_loading_info=True
     )
     require(not any(report.values()), f"transformers loads every weight of {folder}")
     return model
