@@ -53,7 +53,7 @@ with_build_lock prepare_product
 titan=$build/bin/titan
 flags=(--job.config_file="${CONFIG_FILE:-$root/train_configs/llama3_8b.toml}" --checkpoint.enable_checkpoint "$@")
 config=$("$titan" config "${flags[@]}")
-with_build_lock prepare_for_data "${flags[@]}"
+with_build_lock prepare_for_job "${flags[@]}"
 
 default OMPI_MCA_mpi_yield_when_idle 1
 if [[ $(mpirun --version 2>&1) == *HYDRA* ]]; then default SLURM_MPI_TYPE pmi2; else default SLURM_MPI_TYPE pmix; fi

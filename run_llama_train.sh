@@ -10,7 +10,8 @@ Usage: [NGPU=8] [CONFIG_FILE=FILE] [LOG_RANK=0] [MAX_RESTARTS=0] $0 [--section.o
 Installs what is missing, builds when needed, and trains on this host.
 
   NGPU          ranks: one per GPU, or CPU processes where there is no GPU (default: 8)
-  CONFIG_FILE   the job's TOML file, which flags override (default: train_configs/debug_model.toml)
+  CONFIG_FILE   the job's TOML file, which flags override (default: train_configs/debug_model.toml, or
+                fine_tuning.toml there for a job that fine-tunes)
   LOG_RANK      the ranks that log, separated by commas (default: 0)
   MAX_RESTARTS  how often to start again, from the last checkpoint, after a crash (default: 0)
   TITAN_SETUP   where missing dependencies come from: auto, apt, conda or none (default: auto)
@@ -22,7 +23,7 @@ EOF
 }
 
 ranks=${NGPU:-8}
-config_file=${CONFIG_FILE:-$root/train_configs/debug_model.toml}
+config_file() { "$root/scripts/default_config.sh" "$build/bin/titan" "$root/train_configs" "$@"; }
 export LOG_RANK=${LOG_RANK:-0}
 
 for argument in "$@"; do
@@ -43,10 +44,10 @@ set -m
 {
   with_build_lock configure
   with_build_lock build_targets product
-  with_build_lock prepare_for_data --job.config_file="$config_file" "$@"
+  with_build_lock prepare_for_job --job.config_file="$(config_file "$@")" "$@"
 } </dev/null &
 builder=$!
 set +m
 wait "$builder"
 
-exec "$root/scripts/mpirun.sh" "$ranks" "$build/bin/titan" train --job.config_file="$config_file" "$@"
+exec "$root/scripts/mpirun.sh" "$ranks" "$build/bin/titan" train --job.config_file="$(config_file "$@")" "$@"

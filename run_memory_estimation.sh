@@ -12,7 +12,7 @@ One process does it, with no GPU, tokenizer or data. docs/planning.md explains t
 
   NGPU          ranks on each node (default: 8)
   NNODES        nodes (default: 1)
-  CONFIG_FILE   the job's TOML file, which flags override (default: train_configs/debug_model.toml)
+  CONFIG_FILE   the job's TOML file, which flags override (default: as for run_llama_train.sh)
 
   --search                               rank the layouts that fit, and print their flags
   --memory_estimation.hardware=NAME      A100, H100 (the default), H200, B200, or a profile's file
@@ -28,4 +28,7 @@ for argument in "$@"; do
 done
 
 with_build_lock prepare_product
-exec "$build/bin/titan" plan --job.config_file="${CONFIG_FILE:-$root/train_configs/debug_model.toml}" "$@"
+flags=()
+for argument in "$@"; do [[ $argument == --search || $argument == --ranks=* ]] || flags+=("$argument"); done
+config_file=$("$root/scripts/default_config.sh" "$build/bin/titan" "$root/train_configs" "${flags[@]}")
+exec "$build/bin/titan" plan --job.config_file="$config_file" "$@"

@@ -18,7 +18,7 @@ endif()
 find_program(TITAN_MPIRUN mpirun)
 configure_file(scripts/titan-train.in titan-train @ONLY)
 install(PROGRAMS ${PROJECT_BINARY_DIR}/titan-train DESTINATION bin)
-install(PROGRAMS scripts/mpirun.sh DESTINATION ${share})
+install(PROGRAMS scripts/mpirun.sh scripts/default_config.sh DESTINATION ${share})
 install(DIRECTORY train_configs docs DESTINATION ${share})
 install(FILES README.md CONTRIBUTING.md LICENSE DESTINATION ${share})
 

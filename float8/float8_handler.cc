@@ -42,7 +42,9 @@ void Float8Handler::convert_to_float8_training(Model& model) {
   std::erase(unused_filters_, kSmallLinears);
   for (Unit& unit : model.units) {
     const auto swap = [&](const Node& node, const Tensors& inputs) -> Tensors {
-      if (node.as<Linear>() == nullptr ||
+      if (node.as<Linear>() == nullptr) return {};
+      const Parameter& weight = model.parameter(unit.prefix, unit.graph.input_port(node.inputs[1])->name);
+      if (weight.kind == ParameterKind::kAdapter ||
           !should_swap(unit.prefix + node.module, inputs[1].shape(), unit.kind))
         return {};
       linears_.push_back(unit.prefix + node.module);

@@ -42,7 +42,8 @@ void shard_parameters(const Model& model, const DeviceMesh& mesh, const Parallel
     const Parameter* parameter = &model.parameter(unit.prefix, port.name);
     const int64_t index = parameter - model.parameters.data();
     const Type& type = graph.types[port.value];
-    const Placement gradient = model.trains() ? gradient_placement_in(graph, port.name) : type.placement;
+    const Placement gradient =
+        model.trains() && !parameter->frozen ? gradient_placement_in(graph, port.name) : type.placement;
     const bool partial = gradient == Placement::kPartialSum && type.placement == Placement::kReplicate;
     check(partial || gradient == type.placement, "{} and its gradient are placed differently",
           parameter->name);
@@ -76,14 +77,13 @@ std::vector<ShardArrays> allocate_shards(const ParallelModel& model, bool trains
   for (const ParameterShard& shard : model.shards) {
     const std::string& name = shard.parameter.name;
     const DType dtype = shard.gathered.shape.dtype;
-    if (!trains) {
-      arrays.push_back({.compute = state.add(name, shard.shape(dtype), MemoryKind::kWeights)});
-      continue;
-    }
-    const Array master = state.add(name, shard.shape(DType::kFloat32), MemoryKind::kWeights);
-    const Array gradient = state.add(name + ".grad", master.shape, MemoryKind::kGradients);
+    const bool is_fixed = !trains || shard.parameter.frozen;
+    const Array master =
+        state.add(name, shard.shape(is_fixed ? model.hidden.dtype : DType::kFloat32), MemoryKind::kWeights);
+    const Array gradient =
+        is_fixed ? Array() : state.add(name + ".grad", master.shape, MemoryKind::kGradients);
     arrays.push_back({master, gradient,
-                      dtype == DType::kFloat32
+                      dtype == master.shape.dtype
                           ? master
                           : state.add(name + ".compute", shard.shape(dtype), MemoryKind::kWeights)});
   }
@@ -93,7 +93,7 @@ std::vector<ShardArrays> allocate_shards(const ParallelModel& model, bool trains
 void emit_mixed_precision_casts(const std::vector<ShardArrays>& arrays, ProgramBuilder& builder) {
   builder.set_label("bfloat16 weights");
   for (const ShardArrays& shard : arrays) {
-    if (shard.compute.shape.dtype != DType::kBFloat16) continue;
+    if (shard.compute.shape.dtype != DType::kBFloat16 || shard.master.shape == shard.compute.shape) continue;
     builder.convert(shard.master, shard.compute);
   }
 }

@@ -16,16 +16,19 @@ void shard_parameters(const Model& model, const DeviceMesh& mesh, const Parallel
 // Sets ParameterShard::is_copy, once the model has all its units.
 void mark_copies(ParallelModel& model, const DeviceMesh& mesh);
 
+// A weight that does not train has no gradient, and is held in the activations' type instead of float32.
 struct ShardArrays {
-  Array master;    // float32, under the parameter's name
+  Array master;    // under the parameter's name
   Array gradient;  // float32
-  Array compute;   // in the type that is gathered; the master itself for float32
+  Array compute;   // in the type that is gathered; the master itself if it has that type
+
+  bool trains() const { return gradient.region.bytes > 0; }
 };
 
 // The type in which gradients travel between data-parallel ranks.
 DType reduce_dtype(const JobConfig& config);
 
-// By shard. Without training there are only the `compute` arrays, under the parameters' names.
+// By shard.
 std::vector<ShardArrays> allocate_shards(const ParallelModel& model, bool trains, StateLayout& state);
 
 // Refreshes the bfloat16 `compute` arrays from their masters.

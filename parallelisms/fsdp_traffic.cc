@@ -245,7 +245,7 @@ void GradientReducer::reduce_replicas(const Residency& residency) {
   InFlight flight{&residency, false};
   std::vector<Array> bucket;
   for (const auto& [name, shard] : residency.unit->shards) {
-    if (final_call_[shard] != residency.last_call) continue;
+    if (!shards_[shard].trains() || final_call_[shard] != residency.last_call) continue;
     const Array& own = shards_[shard].gradient;
     const Array& sent = bucket.emplace_back(to_send(own));
     if (sent.shape != own.shape) flight.terms.push_back({own, sent, true});

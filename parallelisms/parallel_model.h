@@ -72,7 +72,8 @@ struct ParallelModel {
   std::vector<ParameterShard> shards;
   std::map<std::string, Table> tables;
   TokenLayout token_layout;
-  Matrix hidden;  // what passes between units
+  Matrix hidden;          // what passes between units
+  int first_trained = 0;  // the position of the first unit that trains; no gradient passes beyond it
   bool weights_in_float8 = false;
   PassReport report;
 };

@@ -37,6 +37,16 @@ Graph with_tokens(const Graph& graph, int64_t tokens) {
                  }});
 }
 
+int first_trained_position(const Model& model) {
+  auto first = static_cast<int>(model.args.n_layers) + 1;
+  for (const Parameter& each : model.parameters) {
+    if (each.frozen) continue;
+    if (each.kind == ParameterKind::kEmbedding) return 0;
+    if (each.layer) first = std::min(first, *each.layer + 1);
+  }
+  return first;
+}
+
 struct Recomputing {
   Recomputation mode = Recomputation::kNone;
   std::set<std::string> always;
@@ -60,6 +70,7 @@ class Parallelizer {
         result_{.tables = model.tables,
                 .token_layout = {context_, dims.tp, mesh.tp_rank(), pieces_},
                 .hidden = {tokens_ / dims.tp, model.args.dim, model.microbatch.dtype},
+                .first_trained = first_trained_position(model),
                 .weights_in_float8 = has_float8_shards(config, dims),
                 .report = {.async_pieces = pieces_}} {
     if (config.float8.enable_float8_linear) recipe_ = Float8Recipe::from(config.float8);
@@ -100,10 +111,25 @@ class Parallelizer {
     return {mode, always_recomputed(config_.activation_checkpoint, model_, block)};
   }
 
+  // Of the unit's frozen parameters, and of its input if nothing before it trains.
+  std::set<std::string> unwanted_gradients(const Unit& unit) const {
+    std::set<std::string> names;
+    if (!has_frozen_) return names;
+    for (const Port& port : unit.graph.inputs) {
+      if ((port.role == Role::kActivation && unit.position <= result_.first_trained) ||
+          (port.role == Role::kParameter && model_.parameter(unit.prefix, port.name).frozen)) {
+        names.insert(port.name);
+      }
+    }
+    return names;
+  }
+
   std::shared_ptr<const UnitGraphs> graphs_for(const Unit& unit, int64_t tokens) {
     const bool trains_block = trains() && unit.kind == UnitKind::kBlock;
     const Recomputing recomputation = trains_block ? recomputing(unit) : Recomputing{};
-    std::shared_ptr<const UnitGraphs>& graphs = finished_[{describe(unit.graph), tokens, recomputation}];
+    const std::set<std::string> unwanted = unwanted_gradients(unit);
+    std::shared_ptr<const UnitGraphs>& graphs =
+        finished_[{describe(unit.graph), tokens, recomputation, unwanted}];
     if (graphs) return graphs;
 
     Graph graph = unit.graph;
@@ -111,10 +137,11 @@ class Parallelizer {
     if (tokens != tokens_) graph = with_tokens(graph, tokens);
     if (dims_.tp > 1) graph = apply_tensor_parallel(graph, model_, unit, tensor_);
     if (trains()) differentiate(graph);
+    drop_gradients(graph, [&](const Port& port) { return unwanted.contains(port.name); });
 
     UnitGraphs made{.steady = finish(graph, unit, recomputation, false, result_.report),
                     .generate = compiles(unit) && generates_kernels(config_, dims_)};
-    if (recipe_.any_delayed() && trains_block) {
+    if (recipe_.any_delayed() && unit.kind == UnitKind::kBlock) {
       PassReport uncounted;
       made.first_step = finish(graph, unit, recomputation, true, uncounted);
     }
@@ -169,8 +196,11 @@ class Parallelizer {
   ContextLayout context_;
   int64_t tokens_;  // of a microbatch, on one context-parallel rank
   int pieces_;
+  bool has_frozen_ = std::ranges::any_of(model_.parameters, &Parameter::frozen);
   Float8Recipe recipe_;
-  std::map<std::tuple<std::string, int64_t, Recomputing>, std::shared_ptr<const UnitGraphs>> finished_;
+  std::map<std::tuple<std::string, int64_t, Recomputing, std::set<std::string>>,
+           std::shared_ptr<const UnitGraphs>>
+      finished_;
   ParallelModel result_;
 };
 

@@ -7,9 +7,9 @@
 
 namespace titan {
 
-PipelineTraffic::PipelineTraffic(const Pipeline& pipeline, int pp_rank, const Matrix& hidden,
+PipelineTraffic::PipelineTraffic(const Pipeline& pipeline, int pp_rank, const ParallelModel& model,
                                  ProgramBuilder& builder)
-    : hidden_(hidden), builder_(builder) {
+    : hidden_(model.hidden), builder_(builder) {
   const PipelineSchedule& schedule = pipeline.schedule;
   for (const std::vector<TimedAction>& row : schedule.rows) {
     for (const auto& [action, start, end] : row) {
@@ -21,6 +21,7 @@ PipelineTraffic::PipelineTraffic(const Pipeline& pipeline, int pp_rank, const Ma
       if (send == (to == pp_rank)) continue;
       const Boundary boundary{pipeline.stage_starts[std::max(*receiver, action.stage)], action.microbatch,
                               action.kind != ActionKind::kForward};
+      if (boundary.is_gradient && boundary.position <= model.first_trained) continue;
       pending_.emplace(end, Transfer{boundary, send ? to : from, send, *receiver});
     }
   }

@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "parallelisms/parallel_model.h"
 #include "parallelisms/pipeline_llama.h"
 #include "torchtitan_cpp/runtime/program_builder.h"
 
@@ -27,7 +28,7 @@ struct Boundary {
 // neighbours share a group.
 class PipelineTraffic {
  public:
-  PipelineTraffic(const Pipeline& pipeline, int pp_rank, const Matrix& hidden, ProgramBuilder& builder);
+  PipelineTraffic(const Pipeline& pipeline, int pp_rank, const ParallelModel& model, ProgramBuilder& builder);
 
   Region buffer(const Boundary& boundary);
 

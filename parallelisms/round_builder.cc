@@ -1,6 +1,7 @@
 #include "parallelisms/round_builder.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "parallelisms/pipeline_traffic.h"
@@ -31,7 +32,7 @@ class RoundBuilder::Emitter {
         calls_(list_calls()),
         weights_(calls_, owner.shards_, owner.policy_, round, builder),
         gradients_(calls_, owner.shards_, owner.policy_, round, builder),
-        traffic_(owner.pipeline_, owner.pp_rank_, model_.hidden, builder) {}
+        traffic_(owner.pipeline_, owner.pp_rank_, model_, builder) {}
 
   void run() {
     for (size_t action = 0; action < row_.size(); ++action) emit_action(action);
@@ -129,8 +130,9 @@ class RoundBuilder::Emitter {
       case Role::kBatch:
         return chunk_rows(bind_(port.role, port.name, call.microbatch).region);
       case Role::kLoss:
+      case Role::kGroupLosses:
         return {bind_(port.role, port.name, call.microbatch).region,
-                std::exchange(loss_started_, true) || !round_.first};
+                !started_sums_.insert(port.role).second || !round_.first};
       case Role::kTable:
         return bind_(port.role, port.name, call.microbatch);
       default:
@@ -156,7 +158,7 @@ class RoundBuilder::Emitter {
     const int last = schedule_.rank_of_stage.back();
     const int peer = owner_.pp_rank_ == first ? last : first;
     for (size_t i = 0; i < model_.shards.size() && first != last; ++i) {
-      if (!model_.shards[i].parameter.tied) continue;
+      if (!model_.shards[i].parameter.tied || !owner_.shards_[i].trains()) continue;
       builder_.set_label("tied gradients");
       const Array& own = owner_.shards_[i].gradient;
       const Array other = builder_.temporary(own.shape, MemoryKind::kGradients);
@@ -183,7 +185,7 @@ class RoundBuilder::Emitter {
   GradientReducer gradients_;
   PipelineTraffic traffic_;
   std::map<std::pair<int, int>, UnitMemory> memories_;  // by position and microbatch
-  bool loss_started_ = false;
+  std::set<Role> started_sums_;
 };
 
 RoundBuilder::RoundBuilder(const ParallelModel& model, const Pipeline& pipeline, int pp_rank,

@@ -54,9 +54,10 @@ Graph apply_tensor_parallel(const Graph& graph, const Model& model, const Unit& 
   };
   const auto place_output = [&](const Node& node, Tensors inputs) -> Tensors {
     for (Tensor& input : inputs) {
-      // The labels take the path of their tokens, and so end in the same order.
+      // The labels and their groups take the path of their tokens, and so end in the same order.
       const Port* port = input.graph->input_port(input.id);
-      if (port != nullptr && port->name == kLabels.name) input = redistribute(input, Placement::kReplicate);
+      if (port != nullptr && port->role == Role::kBatch && unit.kind == UnitKind::kHead)
+        input = redistribute(input, Placement::kReplicate);
     }
     if (node.as<Embedding>() != nullptr && inputs[0].placement() == Placement::kShardRows)
       inputs[1] = relative_to_own_tokens(inputs[1]);

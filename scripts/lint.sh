@@ -7,7 +7,7 @@ source "$(dirname -- "$(readlink -f -- "$0")")/setup.sh"
 
 prepare_lint() {
   if ((${#python[@]})); then
-    install_python_packages "$root/tests/requirements.txt" "$root/scripts/lint-requirements.txt"
+    install_python_packages "$root/tests/requirements.txt" "$root"/scripts/{lint,jinja2,wandb}-requirements.txt
   fi
   configure TITAN_TESTS=ON TITAN_BENCHMARKS=ON
   build_targets build.ninja # lists new sources in compile_commands.json

@@ -150,8 +150,9 @@ install_python_packages() {
     installed=$python_environment/${requirements##*/}
     if cmp -s "$requirements" "$installed"; then continue; fi
     say "Installing the Python packages of ${requirements#"$root"/} into $python_environment"
-    [[ -x $python_environment/bin/pip ]] || python3 -m venv "$python_environment"
-    "$python_environment/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" >&2
+    [[ -x $python_environment/bin/pip ]] || python3 -m venv "$python_environment" || return
+    "$python_environment/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" >&2 ||
+      return
     cp "$requirements" "$installed"
   done
 }
@@ -243,22 +244,33 @@ prepare_parquet() {
   build_targets titan-parquet
 }
 
-# The first launch tries to get Arrow, so that `titan` reads every format from then on. Only a job with these flags
-# that needs it fails without it. What else is wrong with the job, it reports itself.
-prepare_for_data() {
-  local files tried=$build/.tried-arrow
-  files=$'\n'$("$build/bin/titan" tokenize --list "$@" 2>/dev/null) || files=''
-  if [[ $files == *$'\nparquet\t'* || $files == *$'\narrow\t'* ]]; then
+# Makes build/venv hold jinja2 or wandb.
+prepare_python() {
+  [[ -x $python_environment/bin/pip ]] || install_dependencies python
+  install_python_packages "$root/scripts/$1-requirements.txt"
+}
+
+# Sets up what a job with these flags needs. The first launch tries to get Arrow, so that `titan` reads every format
+# from then on. What else is wrong with the job, or still missing, it reports itself.
+prepare_for_job() {
+  local needs package tried=$build/.tried-arrow
+  needs=$("$build/bin/titan" config --needs "$@" 2>/dev/null) || needs=''
+  if [[ $needs == *parquet* ]]; then
     prepare_parquet
+    needs=$("$build/bin/titan" config --needs "$@" 2>/dev/null) || needs='' # only now can it see the records
   elif [[ ! -e $tried && ${TITAN_SETUP:-auto} != none ]]; then
     touch "$tried"
     (prepare_parquet) || say "Going on without Parquet and Arrow files; scripts/enable_parquet.sh tries again."
   fi
+  for package in jinja2 wandb; do
+    if [[ $needs != *"$package"* || ${TITAN_PYTHON:-} || ${TITAN_SETUP:-auto} == none ]]; then continue; fi
+    (prepare_python "$package") || say "Going on without $package; scripts/enable_python.sh $package tries again."
+  done
 }
 
 prepare_tests() {
   install_dependencies product tests
-  install_python_packages "$root/tests/requirements.txt"
+  install_python_packages "$root/tests/requirements.txt" "$root"/scripts/{jinja2,wandb}-requirements.txt
   configure TITAN_TESTS=ON ${TITAN_WERROR:+"TITAN_WERROR=$TITAN_WERROR"}
   build_targets all
   prepare_parquet

@@ -72,7 +72,7 @@ class Weights : public ::testing::Test {
  protected:
   HfWeights open(const std::vector<Stored>& tensors, const std::vector<Parameter>& parameters) const {
     write_file(folder, "model.safetensors", safetensors(tensors));
-    return {folder.path(), {.parameters = parameters}};
+    return {folder.path(), Model{.parameters = parameters}};
   }
 
   Floats converted(const std::string& dtype, const std::vector<uint16_t>& bits) const {
@@ -155,7 +155,7 @@ TEST_F(Weights, WhatTheModelCannotUseIsRefused) {
   expect_refusal([&] { open({counting("w", {8})}, {w}); }, {"[8]"});
   expect_refusal([&] { open({{"w", "I8", {4, 2}, "12345678"}}, {w}); }, {"I8"});
   expect_refusal([&] { open({}, {w}); }, {folder.path(), "no weights for w"});
-  expect_refusal([] { HfWeights("no/such", {}); }, {"no/such"});
+  expect_refusal([] { HfWeights("no/such", Model()); }, {"no/such"});
 }
 
 TEST_F(Weights, AFileCutAnywhereIsRefused) {

@@ -197,7 +197,7 @@ TEST(Review, SaysWhatHasNoEffect) {
   EXPECT_THAT(review_options(load_flags({"--optimizer.fused"})),
               ElementsAre(HasSubstr("always one fused pass")));
   for (const char* flag : {"--optimizer.implementation=foreach", "--optimizer.implementation=fused",
-                           "--metrics.enable_wandb", "--training.gc_freq=1"}) {
+                           "--metrics.disable_logging_from_checkpoint", "--training.gc_freq=1"}) {
     EXPECT_THAT(review_options(load_flags({flag})), ElementsAre(HasSubstr("has no effect here"))) << flag;
   }
   EXPECT_THAT(

@@ -51,7 +51,8 @@ TEST_F(Choice, OneSplitIsRead) {
   config.training.dataset_split = "valid";
   EXPECT_THAT(trained(), ElementsAre("c4-validation.0.json", "x_dev.json"));
   config.validation.dataset_path = folder / "data";
-  EXPECT_THAT(names_in(find_validation_data(config)), ElementsAre("c4-validation.0.json", "x_dev.json"));
+  EXPECT_THAT(names_in(find_validation_data(config).front().data),
+              ElementsAre("c4-validation.0.json", "x_dev.json"));
 }
 
 TEST_F(Choice, FilesOfNoSplitAreForTrainingUnlessThatIsUnclear) {

@@ -287,8 +287,7 @@ TEST(Fuzzing, AMutatedFileIsReadOrRefusedByName) {
     const DataFile file = dataset_in(write_file(folder, name, content)).files.front();
     try {
       if (file.format == DataFormat::kTokenFile) {
-        const TokenFile tokens = open_token_file(file.path, bytes->vocab_size(), "");
-        EXPECT_LE(tokens.size(), file.bytes);
+        EXPECT_LE(open_token_file(file.path, bytes->vocab_size(), "")->size(), file.bytes);
       } else {
         int64_t marks = 0;
         const int64_t documents = encode_file(file, {}, *bytes, {}, [&](auto more, double) {

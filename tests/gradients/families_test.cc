@@ -36,7 +36,7 @@ TEST(Families, GenerationGivesTheLogitsOfTransformers) {
     const DecoderPlan plan(recorded_job(recording, folder).args(), DType::kFloat32, std::ssize(tokens));
     // No prompt pass, a short one, and one that a second follows.
     for (const size_t prompt : {1, 20, 68}) {
-      Decoder decoder(plan, *device, hugging_face_weights(path, plan.model()));
+      Decoder decoder(plan, *device, saved_weights(path, plan.model().args));
       for (size_t read = 0, end = prompt; end <= tokens.size(); read = end++) {
         const std::vector<float> logits = decoder.extend(tokens.subspan(read, end - read));
         const std::vector<double>& expected = recording.first_logits[end - 1];

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "torchtitan_cpp/base/sample.h"
+
 namespace titan::testing {
 namespace {
 
@@ -92,7 +94,11 @@ class Sequence {
     }
   }
 
-  void add_to(PlainResult& result, std::span<const int32_t> tokens, int32_t document_end, double share) {
+  void add_to(PlainResult& result, std::span<const int32_t> sample, int32_t document_end, double share) {
+    std::vector<int32_t> ids(sample.begin(), std::ranges::find(sample, kPadding));
+    if (ids.empty()) return;
+    std::ranges::transform(ids, ids.begin(), id_of);
+    const std::span<const int32_t> tokens = ids;
     std::vector<Vector> x;
     for (const int32_t token : tokens.first(tokens.size() - 1)) {
       const auto row = weights_.at("tok_embeddings.weight").begin() + token * args_.dim;
@@ -102,6 +108,7 @@ class Sequence {
       block("layers." + std::to_string(layer) + ".", x, tokens, document_end);
     Number loss = t_.make(0);
     for (size_t i = 0; i < x.size(); ++i) {
+      if (!is_counted(sample[i + 1])) continue;
       const Vector logits = linear(args_.tie_embeddings ? "tok_embeddings" : "output", norm("norm", x[i]));
       Vector odds;
       for (const Number& logit : logits) odds.push_back(t_.exp(logit));
@@ -230,7 +237,7 @@ PlainResult plain_llama(const ModelArgs& args, const NamedValues& weights, const
   for (size_t i = 0; i < sequences; ++i) {
     Sequence(args, weights, batch)
         .add_to(result, batch.samples.subspan(i * stride, stride), batch.document_end,
-                1.0 / sequences / batch.seq_len);
+                1.0 / count_labels(batch.samples, batch.seq_len));
   }
   return result;
 }

@@ -16,7 +16,7 @@ namespace titan::testing {
 using NamedValues = std::map<std::string, std::vector<double>>;
 
 struct PlainBatch {
-  std::span<const int32_t> samples;  // of seq_len + 1 tokens each
+  std::span<const int32_t> samples;  // as in base/sample.h
   int64_t seq_len = 0;
   int32_t document_end = -1;  // attention does not look back past this token
   // Cuts the blocks' linear operands to float8's precision, though not to its range. The result is no more

@@ -44,6 +44,24 @@ class Draw {
     return drawn;
   }
 
+  // Adapters, frozen modules or neither, on examples from one corpus or from several.
+  TestJob tuning_job() {
+    TestJob drawn = job_with_validation_sizes();
+    if (!chance(3)) {
+      set("lora.rank", pick({1, 3, 8, 16}));
+      set("lora.alpha", pick({0.5, 1.0}));
+      const std::string last_block = fmt::format("layers.{}", drawn.args().n_layers - 1);
+      set("lora.target_modules", pick<std::string>({"", "", "wq,wv", "wo,w2", last_block}));
+    } else if (!chance(4)) {
+      set("training.frozen_modules", pick({"tok_embeddings", "tok_embeddings,layers.0", "attention,norm",
+                                           "feed_forward,tok_embeddings"}));
+    }
+    if (chance(3)) set("training.dataset_mixture", "1:a,1:b,1:c");
+    drawn.flags = flags_;
+    drawn.has_examples = !chance(4);
+    return drawn;
+  }
+
  private:
   void choose_mesh() {
     do {
@@ -227,6 +245,25 @@ TEST(RandomMesh, GivesEveryFamilyTheGradientsOfOneRank) {
       TestJob job = draw.job_with_validation_sizes().with("--validation.enable --optimizer.lr=0");
       job.steps = 1;
       expect_one_ranks_gradients(job);
+    }
+  }
+}
+
+TEST(RandomMesh, FineTunesAsThePlainLlamaDoes) {
+  for (int seed = 0; seed < count_draws(60); ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    Draw draw(seed, seed % 2 == 1);
+    expect_plain_gradients(draw.tuning_job());
+  }
+}
+
+TEST(RandomMesh, FineTunesEveryFamilyAsOneRankDoes) {
+  int seed = 0;
+  for (const Recording& recording : recordings()) {
+    for (int round = 0; round < count_draws(3); ++round, ++seed) {
+      SCOPED_TRACE(fmt::format("{}, seed {}", recording.name, seed));
+      Draw draw(seed, seed % 2 == 1, &recording);
+      expect_one_ranks_gradients(draw.tuning_job().with("--validation.enable --optimizer.lr=0"));
     }
   }
 }

@@ -8,6 +8,8 @@
 
 #include "tests/gradients/hostile_device.h"
 #include "tests/mpi_support/world.h"
+#include "torchtitan_cpp/base/document_marks.h"
+#include "torchtitan_cpp/train/job_graphs.h"
 #include "torchtitan_cpp/train/verify_job.h"
 #include "torchtitan_cpp/train/weights.h"
 
@@ -25,19 +27,19 @@ constexpr const char* kSmallJob =
     "--compile.components=embedding,model,loss ";
 
 WeightSource lively_weights() {
-  return [](Parameter parameter, const WeightBlock& block, float* out) {
+  return [](Parameter parameter, const Block& block, float* out, int64_t stride) {
     parameter.initializer = parameter.is_vector() ? Initializer{parameter.initializer.mean, 0.2}
                                                   : Initializer{0, 1 / std::sqrt(parameter.cols)};
-    random_weights(7)(parameter, block, out);
+    random_weights(7)(parameter, block, out, stride);
   };
 }
 
 WeightSource weights_of(const TestJob& job) {
   if (job.weights.empty()) return job.real_initialisation ? random_weights(0) : lively_weights();
-  return [&job](const Parameter& parameter, const WeightBlock& block, float* out) {
+  return [&job](const Parameter& parameter, const Block& block, float* out, int64_t stride) {
     for (int64_t row = 0; row < block.rows; ++row) {
       std::copy_n(&job.weights.at(parameter.name)[(block.first_row + row) * parameter.cols + block.first_col],
-                  block.cols, out + row * block.stride);
+                  block.cols, out + row * stride);
     }
   };
 }
@@ -50,7 +52,22 @@ std::vector<int32_t> random_batch(const JobPlan& plan, int seed, int64_t samples
     const auto other = static_cast<int32_t>(random() % (plan.model().args.vocab_size - 1));
     tokens[i] = ends ? kDocumentEnd : other + (other >= kDocumentEnd ? 1 : 0);
   }
+  for (int64_t i = 0; i < samples; ++i) {
+    const std::span<int32_t> sample = std::span(tokens).subspan(i * (seq_len + 1), seq_len + 1);
+    DocumentMarks{kDocumentEnd}.flag(sample);
+    if (!plan.config().workload.trains_on_examples) continue;
+    for (int32_t& token : sample.subspan(2)) token |= random() % 3 == 0 ? kUncounted : 0;
+    if (i > 0 && random() % 2 == 0) std::ranges::fill(sample.subspan(random() % sample.size()), kPadding);
+  }
   return tokens;
+}
+
+// For each token.
+std::vector<int32_t> corpora_in_turn(const JobConfig& config, size_t tokens) {
+  std::vector<int32_t> corpora(config.training.dataset_mixture.empty() ? 0 : tokens);
+  for (size_t i = 0; i < corpora.size(); ++i)
+    corpora[i] = i / (config.training.seq_len + 1) % config.training.dataset_mixture.size();
+  return corpora;
 }
 
 std::vector<int32_t> random_held_out(const JobPlan& plan) {
@@ -64,9 +81,10 @@ double validate(Engine& engine, std::span<const int32_t> samples) {
   const int64_t share = sizes.local_batch_size * (sizes.seq_len + 1);
   const auto edge = [&](int rank) { return samples.begin() + std::min(rank * share, std::ssize(samples)); };
   const int rank = engine.plan().mesh().dp_rank();
-  const int64_t tokens = std::ssize(samples) / (sizes.seq_len + 1) * sizes.seq_len;
-  return engine.sum_validation_losses({edge(rank), edge(rank + 1)}, {kDocumentEnd}) /
-         static_cast<double>(tokens);
+  std::vector<int32_t> own(edge(rank), edge(rank + 1));
+  own.resize(share, kPadding);
+  return engine.sum_validation_losses({own}).front() /
+         static_cast<double>(count_labels(samples, sizes.seq_len));
 }
 
 struct Element {
@@ -80,8 +98,13 @@ std::vector<Element> own_elements(Engine& engine, Array ShardArrays::* which) {
   std::vector<Element> elements;
   for (size_t i = 0; i < plan.shards().size(); ++i) {
     const ParameterShard& shard = plan.parallel().shards[i];
+    const Array& array = plan.shards()[i].*which;
+    if (array.region.bytes == 0) continue;
+    std::vector<std::byte> bytes(array.region.bytes);
+    engine.executor().read(array.region, bytes);
     std::vector<float> values(shard.rows * shard.cols);
-    engine.executor().read((plan.shards()[i].*which).region, std::as_writable_bytes(std::span(values)));
+    for (size_t at = 0; at < values.size(); ++at)
+      values[at] = load_element(array.shape.dtype, bytes.data(), at);
     for (int64_t at = 0; at < std::ssize(values); ++at) {
       const int64_t row = at / shard.cols;
       const int64_t col = at % shard.cols;
@@ -119,6 +142,9 @@ NamedValues assemble(Engine& engine, ProcessGroup& group, Array ShardArrays::* w
     }
   }
   EXPECT_EQ(differing_copies, 0);
+  for (const Parameter& parameter : engine.plan().model().parameters) {
+    if (parameter.frozen && which == &ShardArrays::gradient) whole.erase(parameter.name);
+  }
   return whole;
 }
 
@@ -152,6 +178,21 @@ void expect_no_noisier(const NamedValues& actual, const NamedValues& yardstick, 
     EXPECT_LE(error, 2.5 * std::max(noise.at(name), mean)) << name;
 }
 
+// The tolerance is for each label of the whole batch.
+void expect_plain_corpus_losses(const TestJob& job, const Outcome& outcome, double tolerance) {
+  const JobConfig config = job.config();
+  const std::vector<int32_t> corpora = corpora_in_turn(config, outcome.batches[0].size());
+  const auto labels = static_cast<double>(count_labels(outcome.batches[0], config.training.seq_len));
+  ASSERT_EQ(outcome.first_corpus_losses.size(), config.training.dataset_mixture.size());
+  for (int32_t corpus = 0; corpus < std::ssize(outcome.first_corpus_losses); ++corpus) {
+    std::vector<int32_t> own = outcome.batches[0];
+    for (size_t i = 0; i < own.size(); ++i) own[i] = corpora[i] == corpus ? own[i] : kPadding;
+    const int64_t own_labels = count_labels(own, config.training.seq_len);
+    const double sum = own_labels == 0 ? 0 : plain_step(job, outcome.first_weights, own).loss * own_labels;
+    EXPECT_NEAR(outcome.first_corpus_losses[corpus], sum, tolerance * labels);
+  }
+}
+
 }  // namespace
 
 TestJob TestJob::on_one_rank() const {
@@ -178,6 +219,7 @@ JobConfig TestJob::config() const {
   std::istringstream words(kSmallJob + flags);
   JobConfig config = load_job_config(std::vector<std::string>(std::istream_iterator<std::string>(words), {}));
   config.memory_use = memory_use;
+  config.workload.trains_on_examples = config.workload.validates_on_examples = has_examples;
   return config;
 }
 
@@ -208,8 +250,12 @@ std::optional<Outcome> run_job(const TestJob& job) {
     const std::span<const int32_t> batch = outcome.batches.emplace_back(
         random_batch(plan, step, plan.global_batch(), plan.config().training.seq_len));
     const size_t share = batch.size() / plan.dims().dp();
-    engine.enqueue_step(step, batch.subspan(plan.mesh().dp_rank() * share, share), {kDocumentEnd});
-    const StepReport report = engine.finish_step().report;
+    const std::vector<int32_t> corpora = corpora_in_turn(plan.config(), batch.size());
+    engine.enqueue_step(step, Samples{batch, corpora}.part(plan.mesh().dp_rank() * share, share),
+                        count_labels(batch, plan.config().training.seq_len));
+    const StepResult result = engine.finish_step();
+    const StepReport& report = result.report;
+    if (step == 1) outcome.first_corpus_losses = result.corpus_losses;
     outcome.losses.push_back(report.loss);
     outcome.norms.push_back(report.gradient_norm);
     if (plan.validation()) outcome.validation_loss = validate(engine, outcome.held_out);
@@ -222,9 +268,42 @@ std::optional<Outcome> run_job(const TestJob& job) {
 PlainResult plain_step(const TestJob& job, const NamedValues& weights, const std::vector<int32_t>& batch,
                        bool rounds_like_float8) {
   const JobConfig::Training training = job.config().training;
-  return plain_llama(job.args(), weights,
-                     {batch, training.seq_len, training.document_masking ? kDocumentEnd : -1,
-                      rounds_like_float8, rounds_like_float8 && job.config().float8.include_output});
+  const std::optional<Lora> lora = lora_of(job.config().lora);
+  const std::vector<Parameter> parameters = build_tuned_model(job.args(), job.config()).parameters;
+  const auto adapters = lora ? adapters_for(parameters, *lora) : std::map<std::string, Adapter>();
+  // Calls `term` for each product of B's element [row, k] and A's [k, col].
+  const auto for_each_term = [&](const Adapter& adapter, const auto& term) {
+    const auto& [a, b] = adapter;
+    for (int64_t at = 0; at < b.rows * a.cols; ++at) {
+      for (int64_t k = 0; k < a.rows; ++k) term(at, k * a.cols + at % a.cols, at / a.cols * a.rows + k);
+    }
+  };
+  NamedValues merged = weights;
+  for (const auto& [name, adapter] : adapters) {
+    const std::vector<double>& a = weights.at(adapter.a.name);
+    const std::vector<double>& b = weights.at(adapter.b.name);
+    std::vector<double>& sum = merged.at(name);
+    for_each_term(adapter, [&](int64_t w, int64_t i, int64_t j) { sum[w] += lora->scale() * a[i] * b[j]; });
+  }
+  PlainResult result =
+      plain_llama(job.args(), merged,
+                  {batch, training.seq_len, training.document_masking || job.has_examples ? kDocumentEnd : -1,
+                   rounds_like_float8, rounds_like_float8 && job.config().float8.include_output});
+  for (const auto& [name, adapter] : adapters) {
+    const std::vector<double>& whole = result.gradients.at(name);
+    const std::vector<double>& a = weights.at(adapter.a.name);
+    const std::vector<double>& b = weights.at(adapter.b.name);
+    std::vector<double>& da = result.gradients.at(adapter.a.name);
+    std::vector<double>& db = result.gradients.at(adapter.b.name);
+    for_each_term(adapter, [&](int64_t w, int64_t i, int64_t j) {
+      da[i] += lora->scale() * whole[w] * b[j];
+      db[j] += lora->scale() * whole[w] * a[i];
+    });
+  }
+  for (const Parameter& parameter : parameters) {
+    if (parameter.frozen) result.gradients.erase(parameter.name);
+  }
+  return result;
 }
 
 void expect_close(const NamedValues& actual, const NamedValues& expected, double tolerance) {
@@ -254,6 +333,8 @@ void expect_plain_gradients(const TestJob& job) {
   }
   const double loss_tolerance = rounds ? 0.015 : 1e-5;
   EXPECT_NEAR(outcome->losses[0], plain.loss, float8 ? 0.15 : loss_tolerance);
+  if (!config.training.dataset_mixture.empty())
+    expect_plain_corpus_losses(job, *outcome, float8 ? 0.15 : loss_tolerance);
   EXPECT_NEAR(outcome->norms[0] / norm_of(outcome->first_gradients), 1, 1e-5);
 }
 

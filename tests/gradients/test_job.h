@@ -23,6 +23,7 @@ struct TestJob {
   std::string flags;  // separated by spaces; they override the small float32 job in test_job.cc
   int steps = 1;
   bool real_initialisation = false;  // otherwise weights large enough that every term matters
+  bool has_examples = false;         // so some labels do not count, and samples end in padding
   uint32_t delay_seed = 0;           // unless 0, collectives are delayed at random
   JobConfig::MemoryUse memory_use;
   int capability = 0;             // the programs are those for such a GPU
@@ -41,6 +42,7 @@ struct Outcome {
   NamedValues last_weights;
   std::vector<double> losses;
   std::vector<double> norms;
+  std::vector<float> first_corpus_losses;     // of a mixture, whose corpora take turns
   std::vector<std::vector<int32_t>> batches;  // they depend on the global batch size alone
   // With validation, which runs after every step: a batch that is often short, and its last mean loss.
   std::vector<int32_t> held_out;

@@ -140,10 +140,11 @@ TEST_F(Derivative, SelectRows) {
   expect_finite_differences(select_rows(variable("x", 3, 4), {"ids", "places", 2}));
 }
 
-TEST_F(Derivative, CrossEntropyWithPadding) {
+TEST_F(Derivative, CrossEntropyWithPaddingAndAnUncountedRow) {
   expect_finite_differences(
-      cross_entropy(variable("logits", 3, 5), table("labels", {3, 1, DType::kInt32}, {3, 0, 1}),
-                    table("ids", {1, 5}, {0, 1, 2, 3, -1})),
+      CrossEntropy(variable("logits", 4, 5), table("labels", {4, 1, DType::kInt32}, {3, 0, -1, 1}),
+                   table("ids", {1, 5}, {0, 1, 2, 3, -1}))
+          .sum(),
       Role::kLoss);
 }
 

@@ -5,6 +5,7 @@
 
 #include "parallelisms/async_tensor_parallel.h"
 #include "tests/parallelisms/plans.h"
+#include "torchtitan_cpp/base/document_marks.h"
 #include "torchtitan_cpp/base/error.h"
 
 namespace titan::testing {
@@ -95,8 +96,9 @@ TEST(ContextParallel, EachRankDoesItsShareOfTheFlopsAndNoMore) {
 
 TEST(DocumentMask, StartsAfterEachEndAndRejectsTooManyDocuments) {
   const auto batch = [](int64_t max_documents) {
-    return batch_of(std::vector<int32_t>{5, 9, 5, 5, 9, 5, 9}, {.seq_len = 6, .max_documents = max_documents},
-                    {9});
+    std::vector<int32_t> sample = {5, 9, 5, 5, 9, 5, 9};
+    DocumentMarks{9}.flag(sample);
+    return batch_of({sample}, {.seq_len = 6, .max_documents = max_documents});
   };
   EXPECT_THAT(batch(3).first_keys, ElementsAre(0, 0, 2, 2, 2, 5));
   EXPECT_THAT(batch(3).positions, ElementsAre(0, 1, 0, 1, 2, 0));

@@ -20,9 +20,9 @@ TEST(Validation, RunsForwardOnlyInTheMemoryOfTraining) {
     const auto with = plan(4, layout + kValidate);
     EXPECT_EQ(with->scratch_bytes(), without->scratch_bytes());
     EXPECT_LT(with->state().bytes() - without->state().bytes(), 32 << 10);  // its tokens and tables
-    EXPECT_LT(flops_of(with->validation_program(), with->catalog()),
+    EXPECT_LT(flops_of(with->validation_program(false), with->catalog()),
               flops_of(last_round(*with), with->catalog()) / 3);
-    EXPECT_EQ(count_on(Channel::kReduce, with->validation_program()), 0);
+    EXPECT_EQ(count_on(Channel::kReduce, with->validation_program(false)), 0);
   }
 }
 

@@ -281,8 +281,8 @@ TEST_F(Saving, ProgressComesBackExactly) {
                               {{"b", 9, 10, 13, "c", "d", true}, {"e"}},
                               {{14, 15, 16}},
                               {17, 18, 19, 20, 21, 22, 23}};
-  const Progress progress{1,  2,  3,         {int64_t{1} << 60, 5, {corpus, {}}},
-                          11, 12, 0.1 + 0.2, {{24, "f", "g", "h"}}};
+  const Progress progress{
+      1, 2, 3, {int64_t{1} << 60, 5, {corpus, {}}}, 11, 12, 25, 0.1 + 0.2, 26, "i", {{24, "f", "g", "h"}}};
   job(1).run([&](Rank& rank, CheckpointManager& manager) {
     rank.fill(1);
     manager.save(progress);

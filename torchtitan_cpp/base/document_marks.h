@@ -3,6 +3,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+
+#include "torchtitan_cpp/base/sample.h"
 
 namespace titan {
 
@@ -11,7 +14,12 @@ struct DocumentMarks {
   int32_t eos = 0;
   std::optional<int32_t> bos;
 
-  bool begins_document(int32_t previous, int32_t id) const { return previous == eos || id == bos; }
+  // Gives kBeginsDocument to the ids of a sample, from its second on, that do.
+  void flag(std::span<int32_t> sample) const {
+    for (size_t at = 1; at < sample.size(); ++at) {
+      if (id_of(sample[at - 1]) == eos || sample[at] == bos) sample[at] |= kBeginsDocument;
+    }
+  }
 };
 
 }  // namespace titan

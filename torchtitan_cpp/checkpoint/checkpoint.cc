@@ -94,6 +94,7 @@ std::string Checkpoint::read_file(const std::string& file) const {
 
 JobConfig Checkpoint::config() const {
   JobConfig config = parse_saved_config(read_file(kConfigFile), existing_path(kConfigFile));
+  config.derived.insert(index_.derived_options.begin(), index_.derived_options.end());
   if (index_.version == 1) {
     config.training.dataset_split = "all";
     config.training.special_tokens = false;

@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/checkpoint/hf_configs.h"
 #include "torchtitan_cpp/checkpoint/hf_tokenizer.h"
+#include "torchtitan_cpp/checkpoint/peft.h"
 #include "torchtitan_cpp/checkpoint/safetensors_writer.h"
 #include "torchtitan_cpp/models/hf_config.h"
 #include "torchtitan_cpp/models/model.h"
@@ -27,9 +28,20 @@ void refuse_unless_exportable(const ModelArgs& model) {
 
 HfExport::HfExport(Checkpoint checkpoint, std::string folder, Options options)
     : checkpoint_(std::move(checkpoint)), folder_(std::move(folder)), options_(std::move(options)) {
-  refuse_unless_exportable(checkpoint_.index().model);
-  for (const Parameter& parameter : build_model(checkpoint_.index().model, {}).parameters)
-    tensors_[parameter.hf.name].push_back(parameter);
+  const CheckpointIndex& index = checkpoint_.index();
+  refuse_unless_exportable(index.model);
+  std::vector<Parameter> parameters = build_model(index.model, {}).parameters;
+  if (options_.adapter) {
+    if (!index.lora) refuse("{} has no adapter: its run did not set lora.rank", checkpoint_.folder());
+    parameters = parameters_of(adapters_for(parameters, *index.lora));
+    options_.file_bytes = INT64_MAX;
+    weights_ = [this](const Parameter& parameter, const Block& block, float* out, int64_t stride) {
+      checkpoint_.read(parameter.name, block, out, stride);
+    };
+  } else {
+    weights_ = saved_weights(checkpoint_.folder(), index.model, options_.base_path);
+  }
+  for (const Parameter& parameter : parameters) tensors_[parameter.hf.name].push_back(parameter);
   int64_t room = 0;
   for (const auto& [name, parts] : tensors_) {
     const int64_t bytes = stored_bytes(parts.front().hf_shape(), options_.dtype);
@@ -44,6 +56,7 @@ HfExport::HfExport(Checkpoint checkpoint, std::string folder, Options options)
 }
 
 std::string HfExport::file_name(size_t file) const {
+  if (options_.adapter) return kAdapterWeightsFile;
   return files_.size() == 1 ? "model.safetensors"
                             : fmt::format("model-{:05}-of-{:05}.safetensors", file + 1, files_.size());
 }
@@ -68,11 +81,11 @@ void HfExport::remove_weights() const {
 }
 
 // Writes what `part` holds of these rows of its stored tensor.
-void HfExport::copy_part(const Parameter& part, int64_t first_row, int64_t rows, float* out) {
+void HfExport::copy_part(const Parameter& part, int64_t first_row, int64_t rows, float* out) const {
   const HfTensor& hf = part.hf;
   if (hf.packing.transposed) {
     std::vector<float> columns(part.rows * rows);
-    checkpoint_.read(part.name, {0, part.rows, first_row, rows}, columns.data(), rows);
+    weights_(part, {0, part.rows, first_row, rows}, columns.data(), rows);
     for (int64_t row = 0; row < part.rows; ++row) {
       float* to = out + hf.stored_row(row);
       for (int64_t i = 0; i < rows; ++i) to[i * part.rows * hf.packing.parts] = columns[(row * rows) + i];
@@ -86,7 +99,7 @@ void HfExport::copy_part(const Parameter& part, int64_t first_row, int64_t rows,
   if (moves.empty()) return;
   const Block block{moves.front().first, moves.back().first + 1 - moves.front().first, 0, part.cols};
   std::vector<float> values(block.rows * block.cols);
-  checkpoint_.read(part.name, block, values.data(), block.cols);
+  weights_(part, block, values.data(), block.cols);
   for (const auto& [from, to] : moves)
     std::copy_n(&values[(from - block.first_row) * part.cols], part.cols, out + (to * part.cols));
 }
@@ -106,6 +119,11 @@ void HfExport::finish() const {
     create_folder(path.parent_path());
     write_synced(disk(), path, content);
   };
+  if (options_.adapter) {
+    write(kAdapterConfigFile, peft_config(checkpoint_.index()));
+    disk().sync_folder(folder_);
+    return;
+  }
   if (files_.size() > 1) write("model.safetensors.index.json", weights_index());
   const SavedModel model = describe_checkpoint(checkpoint_);
   std::unique_ptr<Tokenizer> tokenizer;

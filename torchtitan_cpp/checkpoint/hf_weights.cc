@@ -8,7 +8,6 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/json.h"
-#include "torchtitan_cpp/models/family.h"
 
 namespace titan {
 namespace {
@@ -17,8 +16,6 @@ namespace fs = std::filesystem;
 
 // How much of a file a read may make resident before it lets go.
 constexpr int64_t kResidentBytes = int64_t{16} << 20;
-
-constexpr const char* kRemedy = "model.config_path should name that folder's config.json";
 
 // Each tensor's file.
 std::map<std::string, std::string> read_index(const std::string& path) {
@@ -33,11 +30,21 @@ std::map<std::string, std::string> read_index(const std::string& path) {
 
 }  // namespace
 
-HfWeights::HfWeights(const std::string& folder, const Model& model) : folder_(folder) {
+HfWeights::HfWeights(const std::string& folder, const Model& model)
+    : folder_(folder), remedy_("model.config_path should name that folder's config.json") {
   open_files();
-  const HfLayout& layout = find_family(model.args.family).hf;
+  find_tensors(model.parameters, find_family(model.args.family).hf);
+}
+
+HfWeights::HfWeights(const std::string& file, const std::vector<Parameter>& adapters)
+    : folder_(file), remedy_("only plain LoRA on the linear layers of this model's blocks can be loaded") {
+  files_.try_emplace(file, file);
+  find_tensors(adapters, {});
+}
+
+void HfWeights::find_tensors(const std::vector<Parameter>& parameters, const HfLayout& layout) {
   std::set<std::string> wanted;
-  for (const Parameter& parameter : model.parameters) {
+  for (const Parameter& parameter : parameters) {
     wanted.insert(parameter.hf.name);
     if (parameter.tied) wanted.insert(parameter.hf.tied_name);
   }
@@ -46,20 +53,19 @@ HfWeights::HfWeights(const std::string& folder, const Model& model) : folder_(fo
       const std::string name = wanted.contains(stored_name) ? stored_name : layout.prefix + stored_name;
       if (wanted.contains(name)) {
         if (!tensors_.try_emplace(name, Stored{&file, &tensor}).second)
-          refuse("{} holds {} twice", folder, name);
+          refuse("{} holds {} twice", folder_, name);
       } else if (std::ranges::none_of(layout.buffers, [&](const std::string& part) {
                    return name.find(part) != std::string::npos;
                  })) {
-        refuse("{} holds {}, which the job's {} model has no place for; {}", path, stored_name,
-               model.args.family, kRemedy);
+        refuse("{} holds {}, which the job's model has no place for; {}", path, stored_name, remedy_);
       }
     }
     file.release_pages();
   }
-  for (const Parameter& parameter : model.parameters) {
+  for (const Parameter& parameter : parameters) {
     const HfTensor& hf = parameter.hf;
     if (!tensors_.contains(hf.name) && !tensors_.contains(hf.tied_name))
-      refuse("{} has no weights for {}; {}", folder, hf.name, kRemedy);
+      refuse("{} has no weights for {}; {}", folder_, hf.name, remedy_);
     for (const std::string& name : {hf.name, hf.tied_name}) {
       if (tensors_.contains(name)) refuse_misfit(parameter, name);
     }
@@ -100,7 +106,7 @@ void HfWeights::refuse_misfit(const Parameter& parameter, const std::string& nam
     refuse("{}: {} is {}; the weights must be F64, F32, BF16 or F16", file->path(), name, tensor->dtype);
   if (tensor->shape != parameter.hf_shape()) {
     refuse("{} has {} with the shape {}, but the job's model needs {}; {}", folder_, name, tensor->shape,
-           parameter.hf_shape(), kRemedy);
+           parameter.hf_shape(), remedy_);
   }
 }
 

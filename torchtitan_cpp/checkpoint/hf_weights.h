@@ -7,7 +7,7 @@
 
 #include "torchtitan_cpp/checkpoint/index.h"
 #include "torchtitan_cpp/checkpoint/tensor_file.h"
-#include "torchtitan_cpp/models/model.h"
+#include "torchtitan_cpp/models/family.h"
 
 namespace titan {
 
@@ -16,6 +16,8 @@ class HfWeights {
   // Reads model.safetensors or else pytorch_model.bin, or the shards that its index lists. Refuses a folder
   // whose tensors are not exactly the model's.
   HfWeights(const std::string& folder, const Model& model);
+  // The same for one file of adapters.
+  HfWeights(const std::string& file, const std::vector<Parameter>& adapters);
   HfWeights(const HfWeights&) = delete;
   HfWeights& operator=(const HfWeights&) = delete;
 
@@ -30,11 +32,13 @@ class HfWeights {
   };
 
   void open_files();
+  void find_tensors(const std::vector<Parameter>& parameters, const HfLayout& layout);
   void refuse_misfit(const Parameter& parameter, const std::string& name) const;
   static void read_stored(const Stored& stored, const Parameter& parameter, const Block& block, float* out,
                           int64_t stride);
 
   std::string folder_;
+  const char* remedy_;
   std::map<std::string, TensorFile> files_;
   std::map<std::string, Stored> tensors_;  // by HfTensor's names
 };

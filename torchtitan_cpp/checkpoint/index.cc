@@ -52,6 +52,18 @@ void fields(auto& field, ModelArgs& model) {
   field.added("settings", model.settings);
 }
 
+void fields(auto& field, Lora& lora) {
+  field("rank", lora.rank);
+  field("alpha", lora.alpha);
+  field("targets", lora.targets);
+}
+
+void fields(auto& field, BaseModel& base) {
+  field("name", base.name);
+  field("path", base.path);
+  field("digests", base.digests);
+}
+
 void fields(auto& field, RunChange& change) {
   field("step", change.step);
   field("setting", change.setting);
@@ -67,6 +79,9 @@ void fields(auto& field, Progress& progress) {
   field("skipped_samples", progress.skipped_samples);
   field("unlogged_steps", progress.unlogged_steps);
   field("unlogged_loss", progress.unlogged_loss);
+  field.added("unlogged_labels", progress.unlogged_labels);
+  field.added("tokens_seen", progress.tokens_seen);
+  field.added("wandb_run", progress.wandb_run);
   field.added("changes", progress.changes);
 }
 
@@ -79,6 +94,9 @@ void fields(auto& field, CheckpointIndex& index) {
   field("weights_only", index.weights_only);
   field("progress", index.progress);
   field("model", index.model);
+  field.added("lora", index.lora);
+  field.added("base", index.base);
+  field.added("derived_options", index.derived_options);
   field("data", index.data);
   field("tokenizer", index.tokenizer);
   field.added("has_tokenizer", index.has_tokenizer);
@@ -206,6 +224,15 @@ void take_numbered_positions(Json& json, CheckpointIndex& index) {
   places.clear();
 }
 
+// Version 1 has no counts of tokens, and sums the steps' mean losses. All its tokens were labels.
+void count_tokens(CheckpointIndex& index) {
+  Progress& progress = index.progress;
+  const int64_t per_step = index.data.global_batch * index.data.seq_len;
+  progress.tokens_seen = progress.step * per_step;
+  progress.unlogged_labels = progress.unlogged_steps * per_step;
+  progress.unlogged_loss *= static_cast<double>(per_step);
+}
+
 }  // namespace
 
 std::string shard_file(int64_t shard) { return fmt::format("shard-{:05}.safetensors", shard); }
@@ -257,6 +284,7 @@ CheckpointIndex parse_index(const std::string& text, const std::string& path) {
     CheckpointIndex index{.version = json.at("version")};
     if (index.version == 1) take_numbered_positions(json, index);
     Reader::read(json, index);
+    if (!json.at("progress").contains("tokens_seen")) count_tokens(index);
     // A setting that came later has its default.
     index.model.settings.merge(family_args(find_family(index.model.family)).settings);
     index.longest_seq_len = std::max(index.longest_seq_len, index.data.seq_len);

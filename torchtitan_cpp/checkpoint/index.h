@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "torchtitan_cpp/data/numbered_position.h"
-#include "torchtitan_cpp/models/model_args.h"
+#include "torchtitan_cpp/models/lora.h"
 
 namespace titan {
 
@@ -65,10 +65,22 @@ struct Progress {
   int64_t skipped_samples = 0;  // by checkpoint.skip_samples
   // Since the last line of metrics.
   int64_t unlogged_steps = 0;
-  double unlogged_loss = 0;  // their sum
+  int64_t unlogged_labels = 0;
+  double unlogged_loss = 0;  // the sum over those labels
+  int64_t tokens_seen = 0;
+  std::string wandb_run;  // its id, once the run has logged there
   std::vector<RunChange> changes;
 
   bool operator==(const Progress&) const = default;
+};
+
+// The model that holds the weights that a run has frozen, and which its checkpoints leave out.
+struct BaseModel {
+  std::string name;                            // as the job gave it, perhaps a hub id
+  std::string path;                            // absolute
+  std::map<std::string, std::string> digests;  // of each frozen parameter's values
+
+  bool operator==(const BaseModel&) const = default;
 };
 
 struct CheckpointIndex {
@@ -76,6 +88,9 @@ struct CheckpointIndex {
   bool weights_only = false;
   Progress progress;
   ModelArgs model;
+  std::optional<Lora> lora;
+  std::optional<BaseModel> base;
+  std::vector<std::string> derived_options;  // as in JobConfig
   Sampling data;
   int64_t longest_seq_len = 0;  // that these weights have been trained on
   // Version 1 has these instead of progress.data.corpora.

@@ -41,6 +41,10 @@ SavedModel describe_saved_model(const std::string& folder, std::string_view opti
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) refuse("{}: {} is not a folder", option, folder);
   if (is_checkpoint(folder)) return describe_checkpoint(Checkpoint(folder));
+  if (fs::exists(fs::path(folder) / kAdapterConfigFile) && !fs::exists(fs::path(folder) / kModelConfigFile)) {
+    refuse("{}: {} holds only a PEFT adapter; name its base model here, and the adapter in lora.adapter_path",
+           option, folder);
+  }
   SavedModel saved{folder};
   if (fs::exists(fs::path(folder) / kModelConfigFile)) saved.args = read_hf_config(folder, option);
   saved.source_files = read_model_configs(folder);

@@ -11,6 +11,7 @@
 namespace titan {
 
 inline constexpr const char* kModelConfigFile = "config.json";
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 
 // The configs and chat templates of the Hugging Face folder that a model came from, by their paths in it.

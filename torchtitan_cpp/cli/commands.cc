@@ -4,7 +4,6 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/models/family.h"
 
 namespace titan {
 namespace {
@@ -12,16 +11,18 @@ namespace {
 constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value ...]
 
   train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
+  eval       With MODEL: print its loss on training.dataset_path, or its accuracy on multiple-choice questions.
   plan       Show a job's memory and estimated speed on --ranks=N GPUs; with --search, find its best layouts.
   doctor     Check devices and collectives (--all: more cases), time a job's kernels (--kernels), or measure
              this hardware for the planner (--profile=FILE).
   report     With RUN... [--output=FILE.html]: draw the runs in these dump folders on one HTML page.
-  config     Print the resolved config as TOML.
-  tokenize   Tokenize the data ahead of training. --print shows each document's ids, --list only the files.
+  config     Print the resolved config as TOML; with --needs, what a launcher must set up for the job.
+  tokenize   Tokenize the data ahead of training. --show prints a few examples, with the counted tokens marked.
+             --print gives the ids of all (with --labels, the labels too), and --list only the files.
              --verify also reads what is cached already, and replaces what is damaged.
   download   With REPO: fetch a model from the Hugging Face hub, or with --tokenizer only its tokenizer.
   generate   With FOLDER: continue a --prompt with a checkpoint or a Hugging Face model. It has its own --help.
-  export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model.
+  export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model, or with --adapter for PEFT.
 )";
 
 int dispatch(Arguments arguments, const DeviceOpener& open_device) {
@@ -35,6 +36,7 @@ int dispatch(Arguments arguments, const DeviceOpener& open_device) {
   const std::string& command = arguments.front();
   const Arguments rest = arguments.subspan(1);
   if (command == "train") return train_command(rest, open_device);
+  if (command == "eval") return eval_command(rest, open_device);
   if (command == "plan") return plan_command(rest, open_device);
   if (command == "doctor") return doctor_command(rest, open_device);
   if (command == "report") return report_command(rest);
@@ -66,14 +68,6 @@ std::optional<std::string> take_flag(std::vector<std::string>& flags, std::strin
     flag = flags.erase(flag, flag + (follows ? 2 : 1));
   }
   return value;
-}
-
-int config_command(Arguments arguments) {
-  const JobConfig config = load_job_config(arguments);
-  if (config.model.config_path.empty() && config.checkpoint.initial_load_path.empty())
-    refuse_unknown_series(config.model.name);
-  fmt::print("{}", to_toml(config));
-  return 0;
 }
 
 int run_titan(Arguments arguments, const DeviceOpener& open_device) {

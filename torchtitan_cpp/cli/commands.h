@@ -17,6 +17,7 @@ inline constexpr int kExitStopped = 3;  // by a signal, before training was comp
 using Arguments = std::span<const std::string>;
 
 int train_command(Arguments arguments, const DeviceOpener& open_device);
+int eval_command(Arguments arguments, const DeviceOpener& open_device);
 int plan_command(Arguments arguments, const DeviceOpener& open_device);
 int doctor_command(Arguments arguments, const DeviceOpener& open_device);
 int config_command(Arguments arguments);

@@ -96,7 +96,9 @@ class Examination {
   }
 
   void time_job() {
-    const JobPlan plan(config_, planned_model_args(config_), device_->info(), world_.rank(), world_.size());
+    const ModelArgs model = planned_model_args(config_);
+    const JobPlan plan(with_settled_options(config_, model), model, device_->info(), world_.rank(),
+                       world_.size());
     report_kernel_times(time_kernels(plan, *device_, compile_options()), report_);
   }
 

@@ -10,25 +10,31 @@ namespace {
 namespace fs = std::filesystem;
 
 // The run's, unless a flag says otherwise.
-std::string export_dtype(const std::string& checkpoint, Arguments flags) {
-  std::vector<std::string> all = {fmt::format("--job.config_file={}/{}", checkpoint, kConfigFile)};
+JobConfig::Checkpoint export_options(const std::string& checkpoint, Arguments flags) {
+  std::vector<std::string> all = {fmt::format("--job.config_file={}/{}", checkpoint, kConfigFile),
+                                  "--checkpoint.base_path="};
   all.insert(all.end(), flags.begin(), flags.end());
   const JobConfig config = load_job_config(all);
   for (const std::string& key : config.flag_keys) {
-    if (key == "checkpoint.export_dtype" || key == "job.config_file") continue;
+    if (key == "checkpoint.export_dtype" || key == "checkpoint.base_path" || key == "job.config_file")
+      continue;
     if (key.starts_with("model."))
       refuse("{} cannot apply to an export, which takes the model and its tokenizer from the checkpoint",
              key);
     log_warning("{} has no effect on an export", key);
   }
-  return config.checkpoint.export_dtype;
+  return config.checkpoint;
 }
 
 }  // namespace
 
-int export_command(Arguments arguments) {
+int export_command(Arguments given) {
+  std::vector<std::string> arguments(given.begin(), given.end());
+  const bool adapter = std::erase(arguments, "--adapter") > 0;
   if (arguments.size() < 2 || arguments[0].starts_with("--") || arguments[1].starts_with("--")) {
-    refuse("usage: titan export STEP_DIR OUT_DIR [--checkpoint.export_dtype=TYPE]");
+    refuse(
+        "usage: titan export STEP_DIR OUT_DIR [--adapter] [--checkpoint.export_dtype=TYPE] "
+        "[--checkpoint.base_path=MODEL]");
   }
   const std::string& from = arguments[0];
   const std::string& to = arguments[1];
@@ -38,8 +44,10 @@ int export_command(Arguments arguments) {
   }
   Checkpoint checkpoint(from);
   checkpoint.verify();
-  const std::string dtype = export_dtype(from, arguments.subspan(2));
-  HfExport exported(std::move(checkpoint), to, {.dtype = dtype});
+  const JobConfig::Checkpoint options = export_options(from, std::span(arguments).subspan(2));
+  if (!adapter) verify_base(checkpoint, options.base_path);
+  HfExport exported(std::move(checkpoint), to,
+                    {.dtype = options.export_dtype, .adapter = adapter, .base_path = options.base_path});
   create_folder(to);
   try {
     exported.write_weights();
@@ -48,7 +56,7 @@ int export_command(Arguments arguments) {
     throw;
   }
   exported.finish();
-  log_info("Exported {} to {}, in {}", from, to, dtype);
+  log_info("Exported {} to {}, in {}", from, to, options.export_dtype);
   return 0;
 }
 

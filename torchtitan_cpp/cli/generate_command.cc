@@ -17,6 +17,7 @@
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/generate/decoder.h"
 #include "torchtitan_cpp/generate/sampler.h"
+#include "torchtitan_cpp/metrics/json_text.h"
 #include "torchtitan_cpp/train/weights.h"
 
 namespace titan {
@@ -27,6 +28,8 @@ constexpr const char* kGenerateUsage = R"(Usage: titan generate FOLDER [flags]
 Continues a prompt with the model of a checkpoint (checkpoint/step-N), a Hugging Face folder or a hub id.
 
   --prompt=TEXT      The text to continue; by default none.
+  --chat             The prompt is a user's message, for the chat template. Only the answer is printed.
+  --system=TEXT      With --chat, a system message.
   --max_tokens=128   The most tokens to add. Any of the model's stop ids ends it sooner.
   --temperature=1    Divides the logits. 0 always takes the likeliest token.
   --top_k=0          Samples among this many of the likeliest tokens. 0 is all.
@@ -35,6 +38,7 @@ Continues a prompt with the model of a checkpoint (checkpoint/step-N), a Hugging
   --bos=BOOL         Whether the prompt begins with BOS. By default, as documents did in training.
   --print_ids        Prints the new tokens as a JSON array of ids, instead of the text.
   --tokenizer=PATH   Instead of the folder's own. Empty: the built-in byte tokenizer.
+  --base=MODEL       Where the base model of a checkpoint with frozen weights now is.
   --dtype=float32    Or bfloat16, which halves the weights' memory.
   --device=auto      Or cuda, or cpu.
 )";
@@ -42,6 +46,9 @@ Continues a prompt with the model of a checkpoint (checkpoint/step-N), a Hugging
 struct GenerateRequest {
   std::string folder;
   std::string prompt;
+  bool chat = false;
+  std::optional<std::string> system;
+  std::string base;
   int64_t max_tokens = 128;
   SamplingOptions sampling;
   std::optional<bool> bos;
@@ -89,6 +96,9 @@ void apply_flag(const GenerateFlag& flag, GenerateRequest& request) {
   SamplingOptions& sampling = request.sampling;
   const std::map<std::string_view, std::function<void()>> setters = {
       {"prompt", [&] { request.prompt = flag.text(); }},
+      {"chat", [&] { request.chat = flag.is_on(); }},
+      {"system", [&] { request.system = flag.text(); }},
+      {"base", [&] { request.base = expand_home(flag.text()); }},
       {"max_tokens", [&] { request.max_tokens = flag.number<int64_t>(1, 1'000'000); }},
       {"temperature", [&] { sampling.temperature = flag.number<double>(0, 1000); }},
       {"top_k", [&] { sampling.top_k = flag.number<int32_t>(0, std::numeric_limits<int32_t>::max()); }},
@@ -120,6 +130,11 @@ GenerateRequest read_generate_request(Arguments arguments) {
     }
     apply_flag(flag, request);
   }
+  if (request.chat && (request.prompt.empty() || request.bos))
+    refuse("--chat needs a --prompt, and leaves BOS to the template");
+  if (request.system && !request.chat) refuse("--system needs --chat");
+  if (!is_valid_utf8(request.prompt + request.system.value_or("")))
+    refuse("--prompt or --system is not UTF-8");
   return request;
 }
 
@@ -144,12 +159,10 @@ JobModel model_for(const GenerateRequest& request, const std::string& folder) {
              rows);
     if (request.tokenizer->empty()) saved.tokenizer_path.reset();
   }
-  config.training.seq_len = 0;
   return resolve_job_model(config, {std::move(saved)});
 }
 
 std::vector<int32_t> encode_prompt(const GenerateRequest& request, const JobModel& model) {
-  if (!is_valid_utf8(request.prompt)) refuse("--prompt is not UTF-8");
   const Tokenizer& tokenizer = *model.tokenizer;
   TextRules rules = model.rules;
   rules.adds_bos = request.bos.value_or(rules.adds_bos);
@@ -160,14 +173,37 @@ std::vector<int32_t> encode_prompt(const GenerateRequest& request, const JobMode
   return ids;
 }
 
+// Adds to `stops` the marker with which the template ends an answer, which a base model's configs do not
+// list.
+std::vector<int32_t> encode_chat(const GenerateRequest& request, const JobModel& model,
+                                 std::set<int32_t>& stops) {
+  if (model.chat_template.sources.empty()) refuse("--chat: {} has no chat_template", request.folder);
+  const auto message = [](const char* role, const std::string& text) {
+    return fmt::format(R"({{"role": "{}", "content": {}}})", role, json_string(text));
+  };
+  const std::string messages =
+      (request.system ? message("system", *request.system) + ", " : "") + message("user", request.prompt);
+  const Tokenizer& tokenizer = *model.tokenizer;
+  const RenderedChat chat = ChatRenderer(model.chat_template, tokenizer)
+                                .render(fmt::format(R"({{"messages": [{}], "prompts": true}})", messages));
+  const std::vector<int32_t> markers = all_markers(tokenizer);
+  const std::vector<int32_t> ending = tokenizer.encode_marked(chat.ending, markers);
+  if (const auto marker = std::ranges::find_first_of(ending, markers); marker != ending.end())
+    stops.insert(*marker);
+  std::vector<int32_t> ids = tokenizer.encode_marked(chat.text, markers);
+  if (ids.empty()) refuse("--chat: the chat template writes nothing for this prompt");
+  return ids;
+}
+
 // Prints the text of a growing sequence, as soon as each part is certain.
 class TextPrinter {
  public:
-  explicit TextPrinter(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+  // It leaves out the first `hidden` tokens.
+  TextPrinter(const Tokenizer& tokenizer, size_t hidden) : tokenizer_(tokenizer), hidden_(hidden) {}
 
   void print(std::span<const int32_t> ids, bool is_whole = false) {
     constexpr std::string_view kReplacement = "\xEF\xBF\xBD";  // may stand for a character that is half there
-    std::string text = tokenizer_.decode(ids);
+    std::string text = tokenizer_.decode(ids.subspan(hidden_));
     while (!is_whole && text.ends_with(kReplacement)) text.resize(text.size() - kReplacement.size());
     if (is_whole) text += '\n';
     if (text.size() <= printed_) return;
@@ -178,17 +214,16 @@ class TextPrinter {
 
  private:
   const Tokenizer& tokenizer_;
+  size_t hidden_;
   size_t printed_ = 0;
 };
 
 void generate(const GenerateRequest& request, const JobModel& model, std::vector<int32_t> ids,
-              Decoder& decoder) {
+              const std::set<int32_t>& stops, Decoder& decoder) {
   const Tokenizer& tokenizer = *model.tokenizer;
-  std::set<int32_t> stops = stop_ids(model.source_files);
-  stops.insert(tokenizer.eos());
   const int64_t prompt_tokens = std::ssize(ids);
   Sampler sampler(request.sampling);
-  TextPrinter printer(tokenizer);
+  TextPrinter printer(tokenizer, request.chat ? ids.size() : 0);
   if (!request.print_ids) printer.print(ids);
 
   const Stopwatch clock;
@@ -223,7 +258,10 @@ int generate_command(Arguments arguments, const DeviceOpener& open_device) {
   const GenerateRequest request = read_generate_request(arguments);
   const std::string folder = locate_model(request.folder, ModelPart::kAll, "the model");
   const JobModel model = model_for(request, folder);
-  const std::vector<int32_t> prompt = encode_prompt(request, model);
+  std::set<int32_t> stops = stop_ids(model.source_files);
+  stops.insert(model.tokenizer->eos());
+  const std::vector<int32_t> prompt =
+      request.chat ? encode_chat(request, model, stops) : encode_prompt(request, model);
   const int64_t length = std::ssize(prompt) + request.max_tokens;
   // The last token is written, but never read.
   if (const int64_t most = model.args.max_positions; most > 0 && length - 1 > most) {
@@ -240,10 +278,15 @@ int generate_command(Arguments arguments, const DeviceOpener& open_device) {
 
   const DecoderPlan plan(model.args, request.dtype == "float32" ? DType::kFloat32 : DType::kBFloat16, length);
   const std::unique_ptr<Device> device = open_device(request.device, {});
-  Decoder decoder(plan, *device, saved_weights(folder, plan.model()));
+  if (is_checkpoint(folder)) {
+    const Checkpoint checkpoint(folder);
+    checkpoint.verify();
+    verify_base(checkpoint, request.base);
+  }
+  Decoder decoder(plan, *device, saved_weights(folder, model.args, request.base));
   log_info("Model: {} parameters in {}, on {}", format_count(plan.model().parameter_count()), request.dtype,
            device->info().name);
-  generate(request, model, prompt, decoder);
+  generate(request, model, prompt, stops, decoder);
   return 0;
 }
 

@@ -66,15 +66,16 @@ std::optional<int64_t> rehearse(const Forecast& forecast, const ModelArgs& model
   return measured;
 }
 
-int search_job(const JobConfig& config, int ranks, int ranks_per_node) {
+int search_job(JobConfig config, int ranks, int ranks_per_node) {
   review_options(config);  // for its refusals; the notes depend on the layout
   if (config.memory_estimation.disable_fake_mode)
     refuse("memory_estimation.disable_fake_mode runs one layout; drop it or --search");
   const ModelArgs model = planned_model_args(config);
+  config = with_settled_options(config, model);
   const Cluster cluster = resolve_cluster(config, ranks, ranks_per_node);
   if (!cluster.why_no_estimate.empty()) refuse("--search cannot rank layouts: {}", cluster.why_no_estimate);
   const SearchResult result = search_layouts(config, model, cluster, kLayoutsShown);
-  if (result.layouts.empty()) refuse("{}", explain_no_layout(result, model, cluster));
+  if (result.layouts.empty()) refuse("{}", explain_no_layout(result, config, model, cluster));
   log_notes(result.layouts.front().forecast.config);
   show(describe(result));
   write_plan(result.layouts.front().forecast, {.layouts = result.layouts});
@@ -86,6 +87,7 @@ int search_job(const JobConfig& config, int ranks, int ranks_per_node) {
 int plan_job(JobConfig config, int ranks, int ranks_per_node, const DeviceOpener& open_device) {
   log_notes(config);
   const ModelArgs model = planned_model_args(config);
+  config = with_settled_options(config, model);
   std::unique_ptr<Device> device;
   if (config.memory_estimation.disable_fake_mode) {
     device = open_device(config.job.device, {.deterministic = config.debug.is_deterministic(),
@@ -121,8 +123,9 @@ int plan_command(Arguments arguments, const DeviceOpener& open_device) {
 void log_layout_that_fits(const JobConfig& config, const DeviceInfo& device, int ranks, int ranks_per_node) {
   configure_log(0, false);  // whatever LOG_RANK says, as for the error itself
   try {
-    log_info("{}",
-             suggest_layout(config, planned_model_args(config), cluster_of(device, ranks, ranks_per_node)));
+    const ModelArgs model = planned_model_args(config);
+    log_info("{}", suggest_layout(with_settled_options(config, model), model,
+                                  cluster_of(device, ranks, ranks_per_node)));
   } catch (const std::exception& cause) {
     log_warning("No other layout could be planned: {}", cause.what());
   }

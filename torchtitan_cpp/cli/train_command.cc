@@ -1,3 +1,4 @@
+// The commands that run on several ranks.
 #include <charconv>
 #include <cstdlib>
 #include <exception>
@@ -8,6 +9,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/train/agreement.h"
+#include "torchtitan_cpp/train/evaluator.h"
 #include "torchtitan_cpp/train/stop_signals.h"
 #include "torchtitan_cpp/train/watchdog.h"
 
@@ -74,15 +76,23 @@ int plan_instead(const JobConfig& config, ProcessGroup& world, const DeviceOpene
   return static_cast<int>(largest_over_ranks(world, status));
 }
 
-}  // namespace
+JobConfig evaluation_config(Arguments arguments) {
+  if (arguments.empty() || arguments[0].starts_with("--"))
+    refuse("usage: titan eval MODEL --training.dataset_path=DATA [flags]");
+  std::vector<std::string> flags(arguments.begin() + 1, arguments.end());
+  flags.push_back("--checkpoint.initial_load_path=" + arguments[0]);
+  JobConfig config = load_job_config(flags);
+  config.workload.trains = false;
+  return config;
+}
 
-int train_command(Arguments arguments, const DeviceOpener& open_device) {
+int run_on_ranks(const std::function<JobConfig()>& load_config, const DeviceOpener& open_device) {
   catch_stop_signals(kExitStopped);
   // The config has the timeout for joining the other ranks, but only together can they refuse it just once.
   JobConfig config;
   std::exception_ptr bad_config;
   try {
-    config = load_job_config(arguments);
+    config = load_config();
   } catch (const std::exception&) {
     bad_config = std::current_exception();
   }
@@ -94,6 +104,7 @@ int train_command(Arguments arguments, const DeviceOpener& open_device) {
   // Outside the try block: taking it down waits for its streams, which after a failure may wait for other
   // ranks.
   std::optional<Trainer> trainer;
+  std::optional<Evaluator> evaluator;
   try {
     agree(*world, [&] {
       configure_log(world->rank(), !is_logging_rank(world->rank()));
@@ -103,14 +114,20 @@ int train_command(Arguments arguments, const DeviceOpener& open_device) {
     FlightRecorder* recorder = watchdog.emplace(config, *world, kExitFailed).recorder();
     warn_if_tensor_groups_span_hosts(config, watchdog->hosts());
     const DeviceOpener opener = noting_device(device, freezing_on_abort(recorder, open_device));
-    trainer.emplace(config, watchdog->world(), opener, recorder).train();
+    if (config.workload.trains) {
+      trainer.emplace(config, watchdog->world(), opener, recorder).train();
+      return 0;
+    }
+    const std::string scores = evaluator.emplace(config, watchdog->world(), opener, recorder).evaluate();
+    if (world->rank() == 0) fmt::print("{}\n", scores);
     return 0;
   } catch (const Stopped& cause) {
     log_warning("{}", cause.what());
     return kExitStopped;
   } catch (const SharedFailure& cause) {
     if (world->rank() == 0) write_log(Severity::kError, cause.what());
-    if (std::string_view(cause.what()).find("not enough memory") != std::string_view::npos) {
+    if (config.workload.trains &&
+        std::string_view(cause.what()).find("not enough memory") != std::string_view::npos) {
       device.available_bytes = -largest_over_ranks(*world, -device.available_bytes);
       if (world->rank() == 0) log_layout_that_fits(config, device, world->size(), world->local_size());
     }
@@ -121,6 +138,16 @@ int train_command(Arguments arguments, const DeviceOpener& open_device) {
     world->abort(kExitFailed);
   }
   return kExitFailed;
+}
+
+}  // namespace
+
+int train_command(Arguments arguments, const DeviceOpener& open_device) {
+  return run_on_ranks([&] { return load_job_config(arguments); }, open_device);
+}
+
+int eval_command(Arguments arguments, const DeviceOpener& open_device) {
+  return run_on_ranks([&] { return evaluation_config(arguments); }, open_device);
 }
 
 }  // namespace titan

@@ -78,6 +78,14 @@ void keep_saved_defaults(JobConfig& config, const JobConfig& saved) {
                            "compile.fold_adds", "parallelism.fsdp_reduce_embedding_once"}) {
     keep(name);
   }
+  for (const std::string& name : saved.derived) {
+    const bool asks_for_steps = name == "training.epochs" && config.given.contains("training.steps");
+    if (config.given.contains(name) || asks_for_steps) continue;
+    keep(name);
+    config.derived.insert(name);
+  }
+  if (config.training.epochs && saved.training.epochs) config.training.steps = saved.training.steps;
+  if (!config.given.contains("validation.seq_len")) config.validation.seq_len = config.training.seq_len;
   const JobConfig::Training& training = config.training;
   const bool has_same_data = training.dataset_path == saved.training.dataset_path &&
                              training.dataset_mixture == saved.training.dataset_mixture;

@@ -93,10 +93,15 @@ bool resolve_data_parallel(Layer& layer, const JobConfig::Parallelism& before, b
 }
 
 // training.warmup_pct is a share of the final number of steps, whichever layer sets that.
-void resolve_warmup_share(Layer& layer, int64_t steps) {
-  if (const Layer::Entry* share = layer.find(kWarmupShare)) {
+void resolve_warmup_share(Layer& layer, int64_t steps, std::optional<double>& in_effect) {
+  const Layer::Entry* share = layer.find(kWarmupShare);
+  if (share != nullptr) {
     const auto warmup = static_cast<int64_t>(std::get<double>(share->value) * static_cast<double>(steps));
     layer.assign(kWarmupSteps, {warmup, share->setting});
+  }
+  if (const Layer::Entry* warmup = layer.find(kWarmupSteps)) {
+    const bool is_share = share != nullptr && warmup->setting == share->setting;
+    in_effect = is_share ? std::optional(std::get<double>(share->value)) : std::nullopt;
   }
 }
 
@@ -110,6 +115,9 @@ void apply_implications(JobConfig& config) {
   }
   if (!given("activation_checkpoint.mode") && given("activation_checkpoint.selective_ac_option"))
     config.activation_checkpoint.mode = "selective";
+  // The data may yet decide the number of steps.
+  if (config.warmup_share && (config.training.epochs || !given("training.steps")))
+    config.given.erase(std::string(kWarmupSteps));
   if (!given("validation.seq_len")) config.validation.seq_len = config.training.seq_len;
   JobConfig::Checkpoint& checkpoint = config.checkpoint;
   if (!checkpoint.enable_checkpoint.has_value()) {
@@ -189,7 +197,7 @@ JobConfig load(std::span<const std::string> args, const std::string* saved = nul
   bool ddp = false;
   for (Layer* layer : {&file, &flags}) {
     ddp = resolve_data_parallel(*layer, config.parallelism, ddp);
-    resolve_warmup_share(*layer, steps);
+    resolve_warmup_share(*layer, steps, config.warmup_share);
     layer->apply(config);
   }
   apply_implications(config);

@@ -32,6 +32,7 @@ struct JobConfig {
     std::string flavor = "debugmodel";
     std::string config_path;
     std::string tokenizer_path;         // empty: the built-in byte tokenizer
+    std::string chat_template;          // a file; empty: the tokenizer's
     std::string norm_type = "rmsnorm";  // rmsnorm, layernorm, np_layernorm
     std::optional<int64_t> dim;
     std::optional<int64_t> n_layers;
@@ -82,15 +83,19 @@ struct JobConfig {
     std::string dataset_path;
     std::vector<std::string> dataset_mixture;  // each "WEIGHT:PATH"
     std::string dataset_split = "train";       // or another split's name, or "all"
+    std::string dataset_format = "auto";       // auto, text, chat, completion, alpaca, tokenized
     std::string text_field = "text";
     std::optional<std::string> token_dtype;  // uint8, uint16, int16, uint32, int32, int64
     std::optional<bool> special_tokens;
     std::string token_cache_dir;
     bool shuffle = false;
+    bool packing = true;
     int64_t batch_size = 8;
     int64_t global_batch_size = -1;  // -1: batch_size x the data-parallel ranks
     int64_t seq_len = 2048;
     int64_t steps = 10000;
+    std::optional<double> epochs;
+    std::vector<std::string> frozen_modules;
     int64_t warmup_steps = 200;
     double max_norm = 1.0;                           // positive; infinity turns clipping off
     std::string mixed_precision_param = "bfloat16";  // bfloat16, float32
@@ -105,6 +110,13 @@ struct JobConfig {
     bool gc_debug = false;
     DataloaderWorkers dataloader;
   } training;
+
+  struct Lora {
+    int64_t rank = 0;  // 0: no adapters
+    std::optional<double> alpha;
+    std::vector<std::string> target_modules;  // empty: every linear layer of the blocks
+    std::string adapter_path;
+  } lora;
 
   struct Parallelism {
     int64_t data_parallel_shard_degree = -1;     // -1 takes the remaining ranks
@@ -183,6 +195,7 @@ struct JobConfig {
 
   struct Checkpoint {
     std::string initial_load_path;
+    std::string base_path;
     bool initial_load_model_only = true;
     bool initial_load_in_hf = false;
     bool initial_load_in_hf_quantized = false;
@@ -212,6 +225,7 @@ struct JobConfig {
     bool enable = false;
     std::string dataset = "c4_validation";
     std::string dataset_path;
+    std::vector<std::string> datasets;  // each "NAME:PATH"
     int64_t local_batch_size = 8;
     int64_t seq_len = 2048;
     int64_t freq = 10;
@@ -281,6 +295,21 @@ struct JobConfig {
     auto operator<=>(const MemoryUse&) const = default;
   } memory_use;
 
+  // Not options: what the data and the command ask of the programs.
+  struct Workload {
+    bool trains = true;  // or else the job only scores its starting weights
+    bool trains_on_examples = false;
+    bool validates_on_examples = false;
+    int64_t validation_groups = 1;  // as in Microbatch
+  } workload;
+
+  std::optional<double> warmup_share;  // of the steps, where the warm-up was given so
+
+  // Whether some of the model's own weights do not train.
+  bool freezes_weights() const {
+    return lora.rank > 0 || !lora.adapter_path.empty() || !training.frozen_modules.empty();
+  }
+
   // The keys that were given, as they were spelled.
   std::vector<std::string> file_keys;
   std::vector<std::string> flag_keys;
@@ -288,6 +317,8 @@ struct JobConfig {
   // By canonical name: the options that were given, and those that the file's torchtitan gave a default.
   std::set<std::string, std::less<>> given;
   std::set<std::string, std::less<>> set_by_dialect;
+  // Those whose values came from the data, the model or the adapter. A resumed run keeps them.
+  std::set<std::string, std::less<>> derived;
 };
 
 // Defaults, then the file that --job.config_file names, then the other flags. `args` holds flags only,

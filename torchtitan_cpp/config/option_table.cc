@@ -74,6 +74,7 @@ void add_model(Table& table, JobConfig& c) {
      "A Hugging Face config.json, its folder or its hub id. Gives the family and the shape, instead of the flavor.", kPath},
     {MEMBER(model.tokenizer_path), kWorks, "A tokenizer.json, tiktoken or SentencePiece file, or a folder or hub id with one. "
      "Empty: that of the starting weights, or else the built-in byte tokenizer.", kPath, "model.hf_assets_path"},
+    {MEMBER(model.chat_template), kWorks, "A file with the Jinja template for conversations. Empty: the tokenizer's.", kPath},
     {MEMBER(model.norm_type), kWorks, "Replaces RMSNorm, in a family that has it. np_layernorm has no weight. "
      "compiled_rmsnorm and fused_rmsnorm mean rmsnorm.", one_of("rmsnorm=compiled_rmsnorm=fused_rmsnorm layernorm np_layernorm")},
     {MEMBER(model.dim), kWorks, "Overrides the width of the residual stream.", kCount},
@@ -134,20 +135,27 @@ void add_training(Table& table, JobConfig& c) {
      "of the samples is its weight over the sum."},
     {MEMBER(training.dataset_split), kWorks,
      "The split to read of a folder that has several. all reads every file, copies and held-out data included."},
+    {MEMBER(training.dataset_format), kWorks, "What the records are. auto takes one with the text field as a document, "
+     "and tells the others by their fields.", one_of("auto text chat completion alpaca tokenized")},
     {MEMBER(training.text_field), kWorks, "The JSON member or the column that holds a document; dots go deeper."},
     {MEMBER(training.token_dtype), kWorks, "The type of the ids in token files that have no header.",
      one_of("uint8 uint16 int16 uint32 int32 int64")},
     {MEMBER(training.special_tokens), kWorks, "Whether a special token's text in a document becomes that token. Unset: "
-     "only the markers of the starting model's chat template do, and EOS in a plain text file, where it ends a document."},
+     "yes in fine-tuning examples. In documents only the markers of the starting model's chat template do, and EOS in a plain "
+     "text file, where it ends a document."},
     {MEMBER(training.token_cache_dir), kWorks,
      "Where tokenized text is kept, for all ranks and runs. Empty: under XDG_CACHE_HOME.", kPath},
     {MEMBER(training.shuffle), kWorks, "Permute the files, and the samples within windows, by seed and epoch."},
+    {MEMBER(training.packing), kWorks, "Whole examples share a sequence, each with its own attention. false pads one to each."},
     {MEMBER(training.batch_size), kWorks, "Sequences in one pass of one data-parallel rank.", kCount,
      "training.local_batch_size"},
     {MEMBER(training.global_batch_size), kWorks, "Sequences per step. Above batch_size x the data-parallel ranks, "
      "gradients accumulate; -1 is exactly that product.", kCountOrAuto},
     {MEMBER(training.seq_len), kWorks, "Tokens per sequence.", kCount},
     {MEMBER(training.steps), kWorks, "Optimizer steps.", kCount},
+    {MEMBER(training.epochs), kWorks, "Passes over the data. When set it decides the number of steps.", kPositive},
+    {MEMBER(training.frozen_modules), kWorks, "Modules that do not train, by our names or Hugging Face's, such as "
+     "tok_embeddings, layers.0 or mlp."},
     {MEMBER(training.warmup_steps), kWorks, "Steps of linear warm-up.", kCountOrZero, "lr_scheduler.warmup_steps"},
     {MEMBER(training.max_norm), kWorks, "Clip the norm of the whole gradient to this. inf turns clipping off.",
      kPositiveOrInfinite},
@@ -171,6 +179,16 @@ void add_training(Table& table, JobConfig& c) {
   table.add_under("training.document_masking", {
     {MEMBER(training.max_documents_per_sequence), kWorks, "Room for documents in one sequence. 0 chooses.",
      kCountOrZero},
+  });
+}
+
+void add_lora(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(lora.rank), kWorks, "Above 0, freezes the model and trains low-rank adapters.", kCountOrZero},
+    {MEMBER(lora.alpha), kWorks, "An adapter's result is scaled by alpha / rank. Unset: twice the rank.", kPositive},
+    {MEMBER(lora.target_modules), kWorks, "The linear layers to adapt, by PEFT's names (q_proj) or ours (wq). Empty: all "
+     "those of the blocks."},
+    {MEMBER(lora.adapter_path), kWorks, "A PEFT folder to start from. It gives the three options above.", kPath},
   });
 }
 
@@ -315,6 +333,8 @@ void add_checkpoint(Table& table, JobConfig& c) {
      "Starting weights, with their shape, settings and tokenizer: a Hugging Face folder or hub id, or a checkpoint. "
      "Ignored once the run has a checkpoint of its own.",
      kPath},
+    {MEMBER(checkpoint.base_path), kWorks, "Where the model now is that holds the frozen weights of a checkpoint. "
+     "Empty: where it was.", kPath},
     {MEMBER(checkpoint.initial_load_in_hf), kWorks,
      "Without initial_load_path, take the starting weights from the folder model.tokenizer_path."},
     {MEMBER(checkpoint.enable_checkpoint), kWorks, "true: save checkpoints, and resume the run in the folder. false: do neither. "
@@ -364,9 +384,11 @@ void add_validation(Table& table, JobConfig& c) {
     {MEMBER(validation.dataset), kWorks, "The name of the held-out data, as for training.dataset."},
     {MEMBER(validation.dataset_path), kWorks,
      "A file, folder or glob. When set it is what is read, whatever validation.dataset says.", kPath},
+    {MEMBER(validation.datasets), kWorks, "More sets, each as \"NAME:PATH\", with a loss of its own. With these, "
+     "validation.dataset is read only if it is not the default."},
     {MEMBER(validation.local_batch_size), kWorks, "Sequences in one batch of one data-parallel rank.", kCount},
     {MEMBER(validation.seq_len), kWorks, "Tokens per sequence. Unless it is given, training.seq_len.", kCount},
-    {MEMBER(validation.freq), kWorks, "Steps between validations. The first step and the last have one too.", kCount},
+    {MEMBER(validation.freq), kWorks, "Steps between validations. The starting weights, the first step and the last have one too.", kCount},
     {MEMBER(validation.steps), kWorks, "A validation reads at most this many times local_batch_size sequences, on any number of ranks. "
      "-1 reads the data once.",
      kCountOrAuto},
@@ -382,8 +404,7 @@ void add_metrics(Table& table, JobConfig& c) {
     {MEMBER(metrics.log_freq), kWorks, "Steps between lines of the log and of metrics.jsonl.", kCount},
     {MEMBER(metrics.enable_color_printing), kWorks, "Color the log, on a terminal and unless NO_COLOR is set.", kAny,
      "!metrics.disable_color_printing"},
-    {MEMBER(metrics.enable_wandb), kNoEffect,
-     "There is no Weights & Biases logger; metrics.jsonl and TensorBoard get the metrics."},
+    {MEMBER(metrics.enable_wandb), kWorks, "Log the config and the metrics to Weights & Biases, which the WANDB_ variables set up."},
     {MEMBER(metrics.disable_logging_from_checkpoint), kNoEffect, "Nothing but the trainer writes metrics."},
     {MEMBER(metrics.enable_tensorboard), kWorks, "Write TensorBoard files."},
   });
@@ -453,7 +474,7 @@ void add_debugging(Table& table, JobConfig& c) {
 
 std::vector<Option> options_of(JobConfig& config) {
   Table table;
-  for (const auto add : {add_job, add_model, add_optimizer, add_training, add_parallelism,
+  for (const auto add : {add_job, add_model, add_optimizer, add_training, add_lora, add_parallelism,
                          add_activation_checkpoint, add_compile, add_float8, add_checkpoint, add_validation,
                          add_metrics, add_profiling, add_comm, add_debugging}) {
     add(table, config);

@@ -80,6 +80,17 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
         "no effect while float8.enable_fsdp_float8_all_gather = false: "
         "float8.precompute_float8_dynamic_scale_for_fsdp");
   }
+  const JobConfig::Lora& lora = config.lora;
+  if (lora.rank == 0 && lora.adapter_path.empty() && (lora.alpha || !lora.target_modules.empty())) {
+    refusals.emplace_back(
+        "lora.alpha or lora.target_modules is set, but lora.rank is 0, so the whole model would train; set a "
+        "rank, such as 16");
+  }
+  if ((lora.rank > 0 || !lora.adapter_path.empty()) && !config.training.frozen_modules.empty()) {
+    refusals.emplace_back(
+        "LoRA freezes the whole model, so training.frozen_modules cannot apply; choose the layers to adapt "
+        "with lora.target_modules");
+  }
   const auto& profiling = config.profiling;
   if (profiling.enable_profiling && profiling.profiler_active > profiling.profile_freq) {
     refusals.push_back(

@@ -62,21 +62,23 @@ class Members {
 }  // namespace
 
 std::vector<ListedFile> unpack(const std::string& path, const std::string& folder,
-                               const std::function<void()>& on_block) {
+                               const std::function<void()>& on_block, int64_t most_bytes) {
   constexpr int64_t kBytesPerMember = 512;
   const auto size = static_cast<int64_t>(fs::file_size(path));
   std::map<std::string, std::string> paths;  // of a name that occurs twice, the last counts
   std::string block(size_t{1} << 18, '\0');
   int64_t total = 0;
   Members members(path);
-  for (int64_t number = 0; const std::optional<std::string> name = members.next(); ++number) {
+  for (int64_t number = 0; total < most_bytes; ++number) {
+    const std::optional<std::string> name = members.next();
+    if (!name) break;
     refuse_inflation(size, total += kBytesPerMember);
     const FileName parts(*name);
     const std::string& copy = paths[*name] = fmt::format("{}/{}", folder, number);
     if (!parts.format() && !parts.is_compressed && parts.extension != ".idx") continue;
     const OpenFile out(copy, O_WRONLY | O_CREAT | O_EXCL);
     int64_t offset = 0;
-    for (size_t count = members.read(block); count > 0; count = members.read(block)) {
+    for (size_t count = members.read(block); count > 0 && total < most_bytes; count = members.read(block)) {
       refuse_inflation(size, total += static_cast<int64_t>(count));
       out.write_at(offset, {block.data(), count});
       offset += static_cast<int64_t>(count);

@@ -156,15 +156,22 @@ void CorpusStream::read(int64_t offset, std::span<int32_t> out) {
   }
 }
 
-void CorpusStream::next(std::span<int32_t> out) {
+SampleCounts CorpusStream::next(std::span<int32_t> out) {
+  SampleCounts counts;
   if (parts_.empty()) seek();
   for (bool is_whole = false; !is_whole;) {
     if (window_.samples == 0) open_window();
     is_whole = !has_holes_ || !touches_hole(offset_of_next_sample());
-    if (is_whole && !out.empty()) read(offset_of_next_sample(), out);
+    if (is_whole) {
+      const int64_t offset = offset_of_next_sample();
+      const Part& part = part_with(offset);
+      if (part.tokens) counts = part.tokens->counts_at(part.token_at(offset), order_.sample_tokens);
+      if (!out.empty()) read(offset, out);
+    }
     if (++window_.taken >= window_.samples) end_window();
   }
   ++samples_;
+  return counts;
 }
 
 CorpusMark CorpusStream::mark() const {

@@ -33,7 +33,7 @@ class CorpusStream {
                TokenSupply& supply, std::stop_token stop, bool takes_digests = true);
 
   // Moves past one sample, and reads it unless `out` is empty.
-  void next(std::span<int32_t> out);
+  SampleCounts next(std::span<int32_t> out);
 
   // Opens the first file, and measures a window of which `start` gives only what is taken.
   void seek();

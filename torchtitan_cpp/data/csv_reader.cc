@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/data/data_file.h"
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/data/text_reader.h"
@@ -14,7 +14,8 @@ namespace {
 
 class CsvReader final : public TextReader {
  public:
-  CsvReader(const std::string& path, std::string column) : TextReader(path), name_(std::move(column)) {}
+  CsvReader(const std::string& path, std::string column, bool whole_rows)
+      : TextReader(path), name_(std::move(column)), whole_rows_(whole_rows) {}
 
  private:
   void start() override {
@@ -32,7 +33,9 @@ class CsvReader final : public TextReader {
     for (size_t i = 0; i < columns_ && column_ == columns_; ++i) {
       if (tidied(header[i]) == tidied(name_)) column_ = i;
     }
-    if (column_ < columns_ || header.empty()) return;
+    for (size_t i = 0; i < columns_ && whole_rows_; ++i)
+      keys_.push_back(i == column_ ? name_ : tidied(header[i]));
+    if (column_ < columns_ || header.empty() || whole_rows_) return;
     throw MissingField(
         fmt::format("the header has no \"{}\" column, only: {:.400}; name the one that holds the document in "
                     "training.text_field",
@@ -117,6 +120,19 @@ class CsvReader final : public TextReader {
     return cells;
   }
 
+  static void refuse_unless_utf8(std::string_view cell) {
+    if (!is_valid_utf8(cell)) refuse("this row is not UTF-8; save the file as \"CSV UTF-8\"");
+  }
+
+  std::string object_of(const std::vector<std::string>& cells) const {
+    Json row = Json::object();
+    for (size_t i = 0; i < columns_; ++i) {
+      refuse_unless_utf8(cells[i]);
+      row.emplace(keys_[i], cells[i].empty() ? Json() : Json(cells[i]));
+    }
+    return format_json(row, -1);
+  }
+
   std::optional<Record> next_record() override {
     std::vector<std::string> cells = read_row();
     while (columns_ > 1 && cells.size() == 1 && tidied(cells.front()).empty()) cells = read_row();
@@ -125,12 +141,15 @@ class CsvReader final : public TextReader {
       refuse("this row has {} cells and the header {}; a cell with a separator or a line end must be quoted",
              cells.size(), columns_);
     }
-    if (!is_valid_utf8(cells[column_])) refuse("this row is not UTF-8; save the file as \"CSV UTF-8\"");
+    if (whole_rows_) return Record{.bytes = object_of(cells), .line = line()};
+    refuse_unless_utf8(cells[column_]);
     const bool is_null = cells[column_].empty();
     return Record{.bytes = std::move(cells[column_]), .line = line(), .is_null = is_null};
   }
 
   std::string name_;
+  bool whole_rows_;
+  std::vector<std::string> keys_;
   std::string ends_ = "\r\n";  // of a cell; then the separator, if there is one
   bool has_padding_ = false;   // a space follows each separator, as the header shows
   size_t columns_ = 0;
@@ -139,8 +158,8 @@ class CsvReader final : public TextReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> open_csv(const std::string& path, const std::string& column) {
-  return std::make_unique<CsvReader>(path, column);
+std::unique_ptr<RecordReader> open_csv(const std::string& path, const std::string& column, bool whole_rows) {
+  return std::make_unique<CsvReader>(path, column, whole_rows);
 }
 
 }  // namespace titan

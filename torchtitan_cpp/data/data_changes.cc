@@ -216,11 +216,16 @@ class Carrier {
       return {file.path, file.bytes};
     }
     if (!may_guess_)
-      refuse_data_change(fmt::format("{} gives other tokens than those that the run was reading", file.path),
-                         "reading goes on from the same fraction of it");
+      refuse_data_change(
+          fmt::format("{} gives other tokens than those that the run was reading{}", file.path,
+                      corpus.has_examples() ? ", as after a change of the chat template, training.seq_len, "
+                                              "training.packing or the shuffle"
+                                            : ""),
+          "reading goes on from the same fraction of it");
     const double fraction = static_cast<double>(before.read.value_or(0)) /
                             static_cast<double>(std::max<int64_t>(1, before.tokens));
-    progress.read = static_cast<int64_t>(fraction * static_cast<double>(match.tokens));
+    const int64_t unit = corpus.has_examples() ? sample_tokens_ : 1;
+    progress.read = static_cast<int64_t>(fraction * static_cast<double>(match.tokens)) / unit * unit;
     progress.token_digest = digest_of_tokens(*supply_.open(corpus, file, {}), *progress.read);
     return progress;
   }

@@ -52,6 +52,7 @@ struct DataFile {
   // if `path` is missing when the file is about to be needed, by one process at a time of those that share
   // the token cache. It should throw soon after a stop is requested.
   std::function<void(const std::stop_token&)> fetch;
+  bool has_examples = false;  // as its corpus has
 };
 
 // Recognises a file wherever it has moved, by a few blocks of its first `bytes` bytes. Empty if it cannot be

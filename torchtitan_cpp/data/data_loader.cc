@@ -22,6 +22,7 @@ struct LoadedStep {
   std::vector<CorpusMark> marks;
   std::vector<int64_t> epochs;  // by corpus
   int64_t samples_in_first_pass = 0;
+  StepContent content;
 };
 
 namespace {
@@ -44,19 +45,25 @@ class StepReader {
                             start.corpora.empty() ? CorpusPosition() : start.corpora[i], supply_, stop,
                             options.takes_digests);
     }
-    for (int64_t i = 0; i < start.samples_to_skip; ++i) next_sample({});
+    for (int64_t i = 0; i < start.samples_to_skip; ++i) next_sample(next_corpus(), {});
   }
 
   LoadedStep next_step() {
     const int64_t share = options_.sharding.global_batch / options_.sharding.dp_size;
     const int64_t length = options_.seq_len + 1;
-    LoadedStep step{std::vector<int32_t>(share * length)};
-    for (int64_t i = 0; i < options_.sharding.global_batch; ++i) {
+    LoadedStep step{.tokens = std::vector<int32_t>(share * length, kPadding),
+                    .content = {std::vector<SampleCounts>(streams_.size()), std::vector<int32_t>(share)}};
+    for (int64_t i = 0; i < options_.sharding.global_batch && samples_consumed_ < options_.last_sample; ++i) {
+      const size_t corpus = next_corpus();
       std::span<int32_t> out;
-      if (i / share == options_.sharding.dp_rank)
+      if (i / share == options_.sharding.dp_rank) {
         out = std::span(step.tokens).subspan(i % share * length, length);
-      if (next_sample(out).epoch() == 0) ++step.samples_in_first_pass;
+        step.content.corpora[i % share] = static_cast<int32_t>(corpus);
+      }
+      step.content.by_corpus[corpus] += next_sample(corpus, out);
+      if (streams_[corpus].epoch() == 0) ++step.samples_in_first_pass;
     }
+    step.content.own_labels = count_labels(step.tokens, options_.seq_len);
     step.samples_consumed = samples_consumed_;
     for (const CorpusStream& stream : streams_) {
       step.marks.push_back(stream.mark());
@@ -68,7 +75,7 @@ class StepReader {
  private:
   // Sainte-Laguë's rule: corpus i is due for its n-th sample at time (n - 1/2) / weight. Of those due at
   // once, the first goes first.
-  CorpusStream& next_corpus() {
+  size_t next_corpus() const {
     const auto due = [&](size_t i) {
       return (static_cast<double>(streams_[i].samples()) + 0.5) / options_.corpora[i].weight;
     };
@@ -76,22 +83,21 @@ class StepReader {
     for (size_t i = 1; i < streams_.size(); ++i) {
       if (due(i) < due(best)) best = i;
     }
-    return streams_[best];
+    return best;
   }
 
-  const CorpusStream& next_sample(std::span<int32_t> out) {
+  SampleCounts next_sample(size_t corpus, std::span<int32_t> out) {
     if (stop_.stop_requested()) throw Cancelled();
-    CorpusStream& stream = next_corpus();
-    stream.next(out);
+    const SampleCounts counts = streams_[corpus].next(out);
     ++samples_consumed_;
+    if (options_.tokens.masks_documents && !options_.corpora[corpus].has_examples()) marks_.flag(out);
     if (!out.empty() && options_.max_documents > 0) refuse_too_many_documents(out);
-    return stream;
+    return counts;
   }
 
   void refuse_too_many_documents(std::span<const int32_t> sample) const {
-    int64_t documents = 1;
-    for (int64_t i = 1; i < options_.seq_len; ++i)
-      documents += marks_.begins_document(sample[i - 1], sample[i]) ? 1 : 0;
+    const int64_t documents =
+        1 + std::ranges::count_if(sample.subspan(1, options_.seq_len - 1), begins_document);
     if (documents <= options_.max_documents) return;
     refuse(
         "a sequence of {} holds {} documents, but attention was planned for {}; raise "
@@ -108,6 +114,12 @@ class StepReader {
 };
 
 }  // namespace
+
+SampleCounts StepContent::total() const {
+  SampleCounts all;
+  for (const SampleCounts& counts : by_corpus) all += counts;
+  return all;
+}
 
 class DataLoader::Prefetcher {
  public:
@@ -167,6 +179,8 @@ DataLoader::DataLoader(LoaderOptions options, const Tokenizer& tokenizer, DataPo
       description_(describe(options_.corpora)),
       start_(std::move(start)),
       epochs_(options_.corpora.size()) {
+  options_.tokens.layout.sample_tokens = options_.seq_len + 1;
+  options_.tokens.layout.shuffle_seed = options_.shuffle_seed;
   const Sharding& sharding = options_.sharding;
   check(sharding.dp_rank >= 0 && sharding.dp_rank < sharding.dp_size && sharding.global_batch > 0 &&
             sharding.global_batch % sharding.dp_size == 0,
@@ -193,6 +207,7 @@ std::vector<int32_t> DataLoader::next_step() {
   samples_consumed_ = step.samples_consumed;
   marks_ = std::move(step.marks);
   samples_in_first_pass_ = step.samples_in_first_pass;
+  content_ = std::move(step.content);
   return std::move(step.tokens);
 }
 

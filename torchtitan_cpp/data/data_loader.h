@@ -28,8 +28,18 @@ struct LoaderOptions {
   std::optional<int64_t> shuffle_seed;
   int64_t max_documents = 0;  // a sample with more counts as damage; 0 allows any number
   bool logs_new_passes = true;
-  bool takes_digests = true;  // which position() needs to be worth saving
-  int local_ranks = 1;        // the processes that share this host's cores
+  bool takes_digests = true;        // which position() needs to be worth saving
+  int local_ranks = 1;              // the processes that share this host's cores
+  int64_t last_sample = INT64_MAX;  // after so many in the whole run, there is only padding
+};
+
+// What a step's samples are.
+struct StepContent {
+  std::vector<SampleCounts> by_corpus;  // of the global batch
+  std::vector<int32_t> corpora;         // of each of this rank's samples
+  int64_t own_labels = 0;
+
+  SampleCounts total() const;
 };
 
 // Tokenizes and reads ahead on threads of its own. It never talks to other ranks: they meet only in the token
@@ -48,9 +58,12 @@ class DataLoader {
   // one rank alone may meet damage, so a job calls await_data() (train/await_data.h) before next_step().
   State wait(double seconds);
 
-  // This rank's global_batch / dp_size samples, each of seq_len + 1 tokens. Waits while the state is kBusy,
+  // This rank's global_batch / dp_size samples, as in base/sample.h. Waits while the state is kBusy,
   // and throws the cause of kFailed. The data never ends: it starts again.
   std::vector<int32_t> next_step();
+
+  // Of the last step returned.
+  const StepContent& content() const { return content_; }
 
   // Just after the last step returned. Takes time in proportion to the number of files.
   DataPosition position() const;
@@ -79,6 +92,7 @@ class DataLoader {
   std::vector<CorpusMark> marks_;  // empty until a step has been returned
   std::vector<int64_t> epochs_;    // by corpus, as last logged
   int64_t samples_in_first_pass_ = 0;
+  StepContent content_;
   std::unique_ptr<Prefetcher> prefetcher_;
 };
 

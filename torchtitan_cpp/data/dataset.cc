@@ -34,7 +34,7 @@ std::string with_token_file(const std::string& path) {
   return path;
 }
 
-Dataset dataset_at(const std::string& path, SelectionRules rules) {
+Dataset list_dataset(const std::string& path, SelectionRules rules) {
   rules.is_folder = fs::is_directory(path);
   if (const std::string file = with_token_file(path); !rules.is_folder && fs::exists(file))
     return {path, {data_file({file, file}, rules.split)}};
@@ -56,6 +56,15 @@ Dataset dataset_at(const std::string& path, SelectionRules rules) {
     listed.push_back({file, fs::path(file).lexically_proximate(path.substr(0, fixed))});
   Selection selection = select_files(listed, rules, path);
   return {.name = path, .files = std::move(selection.files), .notes = std::move(selection.notes)};
+}
+
+Dataset dataset_at(const std::string& path, const SelectionRules& rules) {
+  Dataset dataset = list_dataset(path, rules);
+  const auto first = std::ranges::find_if(dataset.files, [](const DataFile& file) { return file.bytes > 0; });
+  if (first != dataset.files.end())
+    dataset.records = probe_kind(*first, {rules.text_field, rules.dataset_format});
+  for (DataFile& file : dataset.files) file.has_examples = dataset.has_examples();
+  return dataset;
 }
 
 // The text installed with this program, or else the checkout that holds it or that it was built from.
@@ -155,11 +164,25 @@ Dataset find_dataset(const std::string& name, const std::string& path, std::stri
   });
 }
 
+// "NAME:PATH"
+ValidationSet named_set(const std::string& entry, const SelectionRules& rules) {
+  const size_t colon = entry.find(':');
+  const size_t path = colon == std::string::npos ? colon : entry.find_first_not_of(' ', colon + 1);
+  if (colon == 0 || path == std::string::npos)
+    refuse(R"(validation.datasets: "{}" must be a name, a colon and a path, as in "code:data/code.jsonl")",
+           entry);
+  return {entry.substr(0, colon),
+          blaming("validation.datasets", [&] { return dataset_at(expand_home(entry.substr(path)), rules); })};
+}
+
 // Even while validation is off, or turning it on later would change the training data.
 std::vector<DataFile> held_out_files(const JobConfig& config) {
-  if (config.validation.dataset_path.empty()) return {};
+  if (config.validation.dataset_path.empty() && config.validation.datasets.empty()) return {};
   try {
-    return find_validation_data(config).files;
+    std::vector<DataFile> files;
+    for (ValidationSet& set : find_validation_data(config))
+      std::ranges::move(set.data.files, std::back_inserter(files));
+    return files;
   } catch (const Refusal&) {
     if (config.validation.enable) throw;
     return {};
@@ -192,23 +215,37 @@ std::string describe_files(const Dataset& dataset) {
   int64_t bytes = 0;
   for (const DataFile& file : dataset.files) bytes += file.bytes;
   const size_t files = dataset.files.size();
-  return fmt::format("{} ({} file{}, {})", dataset.name, files, files == 1 ? "" : "s",
+  return fmt::format("{} ({} file{}{}, {})", dataset.name, files, files == 1 ? "" : "s",
+                     dataset.has_examples() ? fmt::format(" of {} records", name_of(dataset.records)) : "",
                      dataset.files.front().fetch ? "fetched as needed" : format_bytes(bytes));
 }
 
 }  // namespace
 
-Dataset find_validation_data(const JobConfig& config) {
+std::vector<ValidationSet> find_validation_data(const JobConfig& config) {
+  const JobConfig::Validation& validation = config.validation;
   const bool reads_all = canonical_split(config.training.dataset_split) == kAllSplits;
-  return find_dataset(config.validation.dataset, config.validation.dataset_path, "validation",
-                      {std::string(reads_all ? kAllSplits : "validation"), config.training.text_field});
+  const SelectionRules rules{.split = std::string(reads_all ? kAllSplits : "validation"),
+                             .text_field = config.training.text_field,
+                             .dataset_format = config.training.dataset_format};
+  std::vector<ValidationSet> sets;
+  if (validation.datasets.empty() || !validation.dataset_path.empty() ||
+      validation.dataset != JobConfig::Validation().dataset)
+    sets.push_back({"", find_dataset(validation.dataset, validation.dataset_path, "validation", rules)});
+  for (const std::string& entry : validation.datasets) {
+    const std::string& name = sets.emplace_back(named_set(entry, rules)).name;
+    if (std::ranges::count(sets, name, &ValidationSet::name) > 1)
+      refuse("validation.datasets: two sets are called {}", name);
+  }
+  return sets;
 }
 
 std::vector<Dataset> find_training_data(const JobConfig& config) {
   const JobConfig::Training& training = config.training;
   const SelectionRules rules{.split = canonical_split(training.dataset_split),
                              .text_field = training.text_field,
-                             .held_out = held_out_files(config)};
+                             .held_out = held_out_files(config),
+                             .dataset_format = training.dataset_format};
   std::vector<Dataset> corpora = corpora_named_in(training, rules);
   if (training.text_field != JobConfig::Training().text_field &&
       std::ranges::none_of(corpora, uses_text_field))

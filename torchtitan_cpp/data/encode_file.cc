@@ -15,7 +15,7 @@
 #include "torchtitan_cpp/data/archive.h"
 #include "torchtitan_cpp/data/input_file.h"
 #include "torchtitan_cpp/data/json_record.h"
-#include "torchtitan_cpp/data/record_reader.h"
+#include "torchtitan_cpp/data/rows.h"
 
 namespace titan {
 namespace {
@@ -59,7 +59,8 @@ class FileEncoder {
         tokenizer_(tokenizer),
         work_(work),
         sink_(sink),
-        reader_(open_records(file, options, tokenizer)) {}
+        reader_(work.examples != nullptr ? open_rows(file, options.text_field)
+                                         : open_records(file, options, tokenizer)) {}
 
   TextCounts run() {
     std::optional<Batch> batch = read_batch();
@@ -82,10 +83,7 @@ class FileEncoder {
   };
 
   Refusal at_line(int64_t line, const Refusal& cause) const {
-    if (line == 0) return Refusal(fmt::format("{}: {}", origin_.name, cause.what()));
-    const char* separator =
-        file_.format == DataFormat::kParquet || file_.format == DataFormat::kArrow ? ", row " : ":";
-    return Refusal(fmt::format("{}{}{}: {}", origin_.name, separator, line, cause.what()));
+    return refusal_at(origin_.name, file_.format, line, cause);
   }
 
   std::optional<Batch> read_batch() {
@@ -126,6 +124,12 @@ class FileEncoder {
 
   void encode(Record& record, std::vector<int32_t>& out) const {
     try {
+      if (work_.examples != nullptr) {
+        const std::vector<int32_t> tokens = work_.examples->encode(record.bytes);
+        record.is_null = tokens.empty();
+        out.insert(out.end(), tokens.begin(), tokens.end());
+        return;
+      }
       if (file_.format == DataFormat::kJson) {
         std::optional<std::string> text = text_of_json_record(record.bytes, options_.text_field);
         record.is_null = !text;

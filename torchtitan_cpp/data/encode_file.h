@@ -9,6 +9,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/data/data_file.h"
+#include "torchtitan_cpp/data/example_encoder.h"
 #include "torchtitan_cpp/data/token_file.h"
 #include "torchtitan_cpp/data/token_options.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
@@ -27,12 +28,13 @@ using IdSink = std::function<void(std::span<const int32_t> ids, double fraction)
 struct EncodeWork {
   int threads = 1;
   std::stop_token stop;
-  std::string scratch;     // an empty folder, for an archive's members
-  bool separates = false;  // puts kNoToken after each document
+  std::string scratch;                 // an empty folder, for an archive's members
+  bool separates = false;              // puts kNoToken after each document
+  ExampleEncoder* examples = nullptr;  // for a file of those
 };
 
-// Gives `sink` each document as BOS, its ids and EOS, in order. Refuses the first damage, naming the file and
-// line. The number of threads changes neither.
+// Gives `sink` each document as BOS, its ids and EOS, or each example, in order. Refuses the first damage,
+// naming the file and line. The number of threads changes neither.
 TextCounts encode_file(const DataFile& file, const TokenOptions& options, const Tokenizer& tokenizer,
                        const EncodeWork& work, const IdSink& sink);
 

@@ -73,7 +73,9 @@ class FileMatcher {
   std::optional<FileMatch> by_path(int64_t old, int64_t file) {
     const FileProgress& before = saved_.files[old];
     const std::shared_ptr<const TokenFile> tokens = open(file);
-    const bool is_same = !before.token_digest.empty() &&
+    // New examples may be packed among those that have been read.
+    const bool may_be_same = !corpus_.has_examples() || tokens->size() == before.tokens;
+    const bool is_same = may_be_same && !before.token_digest.empty() &&
                          before.token_digest == digest_of_tokens(*tokens, before.read.value_or(0));
     return FileMatch{file, is_same ? FileMatch::kSame : FileMatch::kEdited, tokens->size()};
   }

@@ -13,6 +13,7 @@
 #include "torchtitan_cpp/data/archive.h"
 #include "torchtitan_cpp/data/input_file.h"
 #include "torchtitan_cpp/data/metadata_files.h"
+#include "torchtitan_cpp/data/record_kind.h"
 #include "torchtitan_cpp/data/splits.h"
 
 namespace titan {
@@ -118,8 +119,18 @@ class Selector {
   void leave_out_metadata() {
     MetadataFilter filter(rules_.text_field);
     for (const Candidate& candidate : files_) filter.count(candidate.name, candidate.file);
-    leave_out(kNotData,
-              [&](const Candidate& candidate) { return filter.is_metadata(candidate.name, candidate.file); });
+    const auto lacks_text = [&](const Candidate& each) { return filter.is_metadata(each.name, each.file); };
+    const auto has_examples = [&](const Candidate& each) {
+      return probe_kind(each.file, {rules_.text_field}) != RecordKind::kText;
+    };
+    // Examples have no text field either.
+    const auto is_among_examples = [&] {
+      const auto data = std::ranges::find_if_not(files_, lacks_text);
+      return data != files_.end() && has_examples(*data);
+    };
+    leave_out(kNotData, [&](const Candidate& each) {
+      return lacks_text(each) && !(has_examples(each) && is_among_examples());
+    });
   }
 
   // A repository on the hub may hold several corpora, each in a folder.

@@ -19,6 +19,7 @@ struct SelectionRules {
   bool is_folder = false;          // else files that are all of one split are read, whichever it is
   bool names_split = false;        // the glob has chosen
   std::vector<DataFile> held_out;  // never read, unless they are all that there is
+  std::string dataset_format = "auto";
 };
 
 struct Selection {

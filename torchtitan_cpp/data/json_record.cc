@@ -37,7 +37,7 @@ size_t copy_escape(std::string_view text, std::string& out) {
 
 // Appends the number that starts `text` in a form that simdjson takes, and returns its length: 0 if there is
 // none.
-size_t copy_number(std::string_view text, std::string& out) {
+size_t copy_number(std::string_view text, bool keeps_value, std::string& out) {
   size_t length = text.starts_with('-') ? 1 : 0;
   const std::string_view digits = text.substr(length);
   if (digits.starts_with("NaN")) {
@@ -46,22 +46,25 @@ size_t copy_number(std::string_view text, std::string& out) {
     length += 8;
   } else if (!digits.empty() && digits.front() >= '0' && digits.front() <= '9') {
     length = std::min(text.find_first_not_of("0123456789+-.eE"), text.size());
+    out += keeps_value ? text.substr(0, length) : "0";
+    return length;
   } else {
     return 0;
   }
-  out += '0';
+  out += keeps_value ? "null" : "0";
   return length;
 }
 
 // Python writes, and reads back, three things that simdjson rejects: NaN and Infinity, integers beyond 64
-// bits, and half a surrogate pair. We need no number's value, and tiktoken replaces such a half as we do.
-std::string without_python_extensions(std::string_view line) {
+// bits, and half a surrogate pair. A document needs no number's value, and tiktoken replaces such a half as
+// we do.
+std::string without_python_extensions(std::string_view line, bool keeps_numbers) {
   std::string out;
   bool in_string = false;
   while (!line.empty()) {
     size_t length = 0;
     if (!in_string) {
-      length = copy_number(line, out);
+      length = copy_number(line, keeps_numbers, out);
     } else if (line.front() == '\\') {
       length = copy_escape(line, out);
     }
@@ -121,7 +124,7 @@ std::optional<std::string> text_of_json_record(std::string_view record, std::str
   simdjson::dom::element root;
   simdjson::error_code error = parser.parse(record.data(), record.size()).get(root);
   if (error != simdjson::SUCCESS) {
-    const std::string repaired = without_python_extensions(record);
+    const std::string repaired = without_python_extensions(record, false);
     error = parser.parse(repaired.data(), repaired.size()).get(root);
   }
   if (error != simdjson::SUCCESS) refuse_record(record, error);
@@ -129,9 +132,10 @@ std::optional<std::string> text_of_json_record(std::string_view record, std::str
   if (simdjson::dom::object object; root.get(object) == simdjson::SUCCESS) {
     value = field_of(object, field);
     if (!value) {
-      throw MissingField(fmt::format(
-          "there is no \"{}\" field, only: {}; name the one that holds the document in training.text_field",
-          field, list_fields(object)));
+      throw MissingField(
+          fmt::format("there is no \"{}\" field, only: {}; name the one that holds the document in "
+                      "training.text_field. For fine-tuning records, see training.dataset_format",
+                      field, list_fields(object)));
     }
   } else if (!root.is_string() && !root.is_null()) {
     refuse_record(record, error);
@@ -143,6 +147,8 @@ std::optional<std::string> text_of_json_record(std::string_view record, std::str
   }
   return std::string(text);
 }
+
+std::string strict_json(std::string_view record) { return without_python_extensions(record, true); }
 
 bool is_valid_utf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }
 

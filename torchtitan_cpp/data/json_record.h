@@ -12,6 +12,9 @@ namespace titan {
 // line.
 std::optional<std::string> text_of_json_record(std::string_view record, std::string_view field);
 
+// Strict JSON for a record that Python wrote: NaN and Infinity become null, and half a surrogate pair U+FFFD.
+std::string strict_json(std::string_view record);
+
 bool is_valid_utf8(std::string_view text);
 
 }  // namespace titan

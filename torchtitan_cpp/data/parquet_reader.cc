@@ -1,16 +1,9 @@
 // The rows of a Parquet or Arrow file, read by the program titan-parquet.
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <cerrno>
-#include <csignal>
-#include <cstdio>
-#include <vector>
-
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/helper_process.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/data/json_record.h"
@@ -22,50 +15,6 @@ namespace titan {
 namespace {
 
 std::string parquet_helper() { return program_prefix() + "/bin/titan-parquet"; }
-
-// A child process, and its standard output.
-class Helper {
- public:
-  explicit Helper(std::vector<std::string> arguments) {
-    std::array<int, 2> ends{};
-    check(pipe2(ends.data(), O_CLOEXEC) == 0, "cannot create a pipe: {}", system_error_text());
-    output_.reset(fdopen(ends[0], "rb"));
-    posix_spawn_file_actions_t actions{};
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    // A stop signal to the rank's process group is for the rank, which then ends the helper.
-    posix_spawnattr_t attributes{};
-    posix_spawnattr_init(&attributes);
-    sigset_t blocked{};
-    sigemptyset(&blocked);
-    for (const int number : {SIGTERM, SIGUSR1, SIGINT}) sigaddset(&blocked, number);
-    posix_spawnattr_setsigmask(&attributes, &blocked);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-
-    std::vector<char*> words(arguments.size() + 1);
-    for (size_t i = 0; i < arguments.size(); ++i) words[i] = arguments[i].data();
-    const int error = posix_spawn(&process_, words[0], &actions, &attributes, words.data(), environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    errno = error;
-    if (error != 0) refuse("cannot start {}: {}", arguments[0], system_error_text());
-  }
-
-  ~Helper() {
-    kill(process_, SIGKILL);
-    while (waitpid(process_, nullptr, 0) < 0 && errno == EINTR) {
-    }
-  }
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
-
-  size_t read(void* out, size_t bytes) { return std::fread(out, 1, bytes, output_.get()); }
-
- private:
-  pid_t process_ = 0;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_{nullptr, std::fclose};
-};
 
 class ParquetReader final : public RecordReader {
  public:
@@ -119,7 +68,7 @@ class ParquetReader final : public RecordReader {
     throw Refusal(reason);
   }
 
-  Helper helper_;
+  HelperProcess helper_;
   int64_t rows_ = 0;
   int64_t row_ = 0;
   bool finished_ = false;

@@ -18,8 +18,9 @@ inline constexpr size_t kMostRecordBytes = size_t{256} << 20;
 
 // A whole document, or a part of a long one that can be encoded by itself.
 struct Record {
-  std::string bytes;  // of a JSON file, one value, not yet parsed; otherwise valid UTF-8
-  int64_t line = 0;   // from 1; in Parquet and Arrow, the row
+  std::string
+      bytes;         // one JSON value, not yet parsed, of a JSON file or of whole rows; otherwise valid UTF-8
+  int64_t line = 0;  // from 1; in Parquet and Arrow, the row
   bool begins_document = true;
   bool ends_document = true;
   bool is_null = false;
@@ -50,7 +51,9 @@ class RecordReader {
 };
 
 std::unique_ptr<RecordReader> open_json(const std::string& path);
-std::unique_ptr<RecordReader> open_csv(const std::string& path, const std::string& column);
+// With `whole_rows`, or here with no column, each record is a JSON object of all its cells.
+std::unique_ptr<RecordReader> open_csv(const std::string& path, const std::string& column,
+                                       bool whole_rows = false);
 std::unique_ptr<RecordReader> open_parquet_or_arrow(const std::string& path, const std::string& column);
 
 // The tokenizer says where a long text may be cut, and must outlive the reader. Unless it is empty,

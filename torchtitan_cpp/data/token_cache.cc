@@ -24,6 +24,7 @@
 #include "torchtitan_cpp/base/places.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/data/checked_blocks.h"
+#include "torchtitan_cpp/data/example_file.h"
 #include "torchtitan_cpp/data/input_file.h"
 
 namespace titan {
@@ -33,6 +34,8 @@ namespace fs = std::filesystem;
 
 // Raise it when an entry's layout changes, or the ids that a file gives. Version 2 must stay readable.
 constexpr uint32_t kCacheVersion = 2;
+// Likewise, for the entries of examples alone (example_file.h).
+constexpr int kExamplesVersion = 1;
 
 // The ids follow, in checked blocks.
 struct EntryHeader {
@@ -43,8 +46,8 @@ struct EntryHeader {
   int64_t documents = 0;
 };
 
-IdType id_type_for(const Tokenizer& tokenizer) {
-  return tokenizer.vocab_size() <= UINT16_MAX + 1 ? IdType::kUint16 : IdType::kInt32;
+IdType id_type_for(const DataFile& file, const Tokenizer& tokenizer) {
+  return !file.has_examples && tokenizer.vocab_size() <= UINT16_MAX + 1 ? IdType::kUint16 : IdType::kInt32;
 }
 
 bool is_present(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
@@ -212,7 +215,7 @@ class Draft {
 }  // namespace
 
 TokenCache::TokenCache(TokenOptions options, const Tokenizer& tokenizer)
-    : options_(std::move(options)), tokenizer_(&tokenizer) {
+    : options_(std::move(options)), tokenizer_(&tokenizer), examples_(options_, tokenizer) {
   if (options_.vocab_size == 0) options_.vocab_size = tokenizer.vocab_size();
 }
 
@@ -226,7 +229,7 @@ bool TokenCache::keeps(const Dataset& dataset, const DataFile& file) {
   constexpr size_t kManyFiles = 64;
   constexpr int64_t kSmallBytes = int64_t{64} << 10;
   if (file.format == DataFormat::kTokenFile) return false;
-  if (dataset.files.size() <= kManyFiles || file.bytes >= kSmallBytes) return true;
+  if (file.has_examples || dataset.files.size() <= kManyFiles || file.bytes >= kSmallBytes) return true;
   const bool is_text = file.format == DataFormat::kJson || file.format == DataFormat::kCsv ||
                        file.format == DataFormat::kPlainText;
   return file.fetch || !is_text || is_compressed(OpenFile(file.path, O_RDONLY).read_at(0, 16));
@@ -242,6 +245,10 @@ std::string TokenCache::key_of(const DataFile& file, const std::string& identity
   if (!rules.markers.empty()) key += fmt::format("\nmarkers {}", fmt::join(rules.markers, " "));
   if (!rules.markers.empty() && options_.masks_documents) key += "\nmasked";
   if (!file.split.empty()) key += "\nsplit " + file.split;
+  if (file.has_examples) {
+    key += fmt::format("\nexamples {} {} {} {} {}", kExamplesVersion, options_.dataset_format,
+                       options_.special_tokens, options_.vocab_size, options_.chat_template.digest());
+  }
   return checksum_of(key);
 }
 
@@ -252,7 +259,7 @@ std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
   auto entry = std::make_unique<OpenFile>(path, O_RDONLY);
   EntryHeader header;
   const size_t count = entry->read_at(0, std::span(reinterpret_cast<char*>(&header), sizeof(header)));
-  IdArray ids{sizeof(header), id_type_for(*tokenizer_), header.tokens, TextCounts{header.documents}};
+  IdArray ids{sizeof(header), id_type_for(file, *tokenizer_), header.tokens, TextCounts{header.documents}};
   const int64_t width = bytes_of(ids.type);
   const bool header_fits =
       count == sizeof(header) && header.magic == EntryHeader().magic && header.version == kCacheVersion &&
@@ -264,7 +271,8 @@ std::shared_ptr<const TokenFile> TokenCache::find_entry(const DataFile& file,
     return nullptr;
   }
   if (is_present(nulls_file(path))) std::istringstream(read_file(nulls_file(path))) >> ids.text->nulls;
-  return std::make_shared<TokenFile>(std::move(entry), ids, tokenizer_->vocab_size());
+  return std::make_shared<TokenFile>(std::move(entry), ids,
+                                     file.has_examples ? INT32_MAX : tokenizer_->vocab_size());
 }
 
 // A stamp remembers the digest of a file's content, so that finding its entry does not take reading it.
@@ -276,13 +284,18 @@ std::shared_ptr<const TokenFile> TokenCache::find_by_stamp(const DataFile& file)
 
 void TokenCache::build_entry(const DataFile& file, const std::string& content, const std::string& stamp,
                              const Work& work) const {
-  Draft draft(folder() + "/drafts", id_type_for(*tokenizer_));
+  Draft draft(folder() + "/drafts", id_type_for(file, *tokenizer_));
   const std::string scratch = file.format == DataFormat::kArchive ? draft.create_scratch() : "";
-  const TextCounts counts = encode_file(file, options_, *tokenizer_, {work.threads, work.stop, scratch},
-                                        [&](std::span<const int32_t> ids, double fraction) {
-                                          draft.append(ids);
-                                          work.progress(fraction);
-                                        });
+  std::vector<int32_t> index;
+  const TextCounts counts =
+      encode_file(file, options_, *tokenizer_,
+                  {work.threads, work.stop, scratch, false, file.has_examples ? &examples_ : nullptr},
+                  [&](std::span<const int32_t> ids, double fraction) {
+                    draft.append(ids);
+                    if (file.has_examples) index_examples(ids, index);
+                    work.progress(fraction);
+                  });
+  draft.append(index);
   if (Stamp(file.path).name != stamp && digest_of_content(file.path, work) != content) {
     refuse("{} changed while it was being tokenized; start again once it is complete", file.path);
   }
@@ -312,7 +325,7 @@ std::shared_ptr<const TokenFile> TokenCache::find_or_build(const DataFile& file,
 std::shared_ptr<const TokenFile> TokenCache::try_open(const Dataset& dataset, const DataFile& file,
                                                       const Work& work) const {
   if (file.format == DataFormat::kTokenFile)
-    return std::make_shared<TokenFile>(open_token_file(file.path, options_.vocab_size, options_.token_dtype));
+    return open_token_file(file.path, options_.vocab_size, options_.token_dtype);
   if (!keeps(dataset, file)) {
     std::vector<int32_t> all;
     const TextCounts counts = encode_file(
@@ -335,7 +348,8 @@ std::shared_ptr<const TokenFile> TokenCache::try_open(const Dataset& dataset, co
 
 void TokenCache::list_documents(const DataFile& file, int threads, const IdSink& sink) const {
   std::optional<Draft> draft;
-  if (file.format == DataFormat::kArchive) draft.emplace(folder() + "/drafts", id_type_for(*tokenizer_));
+  if (file.format == DataFormat::kArchive)
+    draft.emplace(folder() + "/drafts", id_type_for(file, *tokenizer_));
   encode_file(file, options_, *tokenizer_, {threads, {}, draft ? draft->create_scratch() : "", true}, sink);
 }
 

@@ -30,7 +30,7 @@ class TokenCache {
   };
 
   // The tokens of one of `dataset`'s files, which is fetched and tokenized if need be. Null if another thread
-  // or process is doing that.
+  // or process is doing that. Examples come as example_file.h says, not yet packed.
   std::shared_ptr<const TokenFile> try_open(const Dataset& dataset, const DataFile& file,
                                             const Work& work) const;
 
@@ -58,6 +58,7 @@ class TokenCache {
 
   TokenOptions options_;
   const Tokenizer* tokenizer_;
+  mutable ExampleEncoder examples_;
 };
 
 }  // namespace titan

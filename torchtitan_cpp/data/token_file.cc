@@ -200,7 +200,7 @@ TokenFile::TokenFile(std::unique_ptr<OpenFile> file, const IdArray& ids, int64_t
   static_cast<void>(posix_fadvise(file_->descriptor(), 0, 0, POSIX_FADV_RANDOM));
   if (size() > kMostTokensHeld) return;
   held_.resize(size());
-  read(0, held_);
+  TokenFile::read(0, held_);
   file_.reset();
 }
 
@@ -222,7 +222,7 @@ std::string TokenFile::read_bytes(int64_t first, int64_t count) const {
 
 void TokenFile::read(int64_t first, std::span<int32_t> out) const {
   check(first >= 0 && first + std::ssize(out) <= size(), "reading past the end of a token file");
-  if (is_in_memory()) {
+  if (file_ == nullptr) {
     std::copy_n(held_.begin() + first, out.size(), out.begin());
     return;
   }
@@ -239,10 +239,11 @@ void TokenFile::read(int64_t first, std::span<int32_t> out) const {
   }
 }
 
-TokenFile open_token_file(const std::string& path, int64_t vocab_size, const std::string& dtype) {
+std::shared_ptr<const TokenFile> open_token_file(const std::string& path, int64_t vocab_size,
+                                                 const std::string& dtype) {
   auto file = std::make_unique<OpenFile>(path, O_RDONLY);
   const IdArray ids = find_ids(*file, dtype);
-  return TokenFile(std::move(file), ids, vocab_size);
+  return std::make_shared<TokenFile>(std::move(file), ids, vocab_size);
 }
 
 }  // namespace titan

@@ -4,6 +4,7 @@
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/data/encode_file.h"
+#include "torchtitan_cpp/data/example_file.h"
 #include "torchtitan_cpp/data/progress_bar.h"
 
 namespace titan {
@@ -57,6 +58,7 @@ std::shared_ptr<const TokenFile> TokenSupply::open(const Dataset& dataset, const
   std::shared_ptr<const TokenFile> tokens = cache_.try_open(dataset, file, work);
   allow_work_ahead(true);
   if (!tokens) tokens = cache_.open(dataset, file, work);
+  if (file.has_examples) tokens = std::make_shared<PackedExamples>(tokens, cache_.options().layout);
   if (const std::optional<TextCounts>& text = tokens->text();
       text && text->nulls > 0 && has_logged_nulls_.insert(&file).second)
     log_info("{}: skipped {} null texts", file.path, text->nulls);

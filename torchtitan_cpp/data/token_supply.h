@@ -21,7 +21,7 @@ class TokenSupply {
   // Datasets given to the methods must outlive the supply, like the tokenizer.
   TokenSupply(TokenOptions options, const Tokenizer& tokenizer, int local_ranks);
 
-  // Only one thread may call these.
+  // Only one thread may call these. A file of examples is opened as PackedExamples.
   void expect(const Dataset& dataset, const DataFile& file);
   std::shared_ptr<const TokenFile> open(const Dataset& dataset, const DataFile& file,
                                         const std::stop_token& stop);

@@ -23,25 +23,8 @@ Decoder::Decoder(const DecoderPlan& plan, Device& device, const WeightSource& we
     verify_memory(pass->program, plan.catalog(), plan.state().bytes());
   executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
   executor_.run(plan.clear_program());
-  for (const Parameter& parameter : plan.model().parameters) load(parameter, weights);
-}
-
-void Decoder::load(const Parameter& parameter, const WeightSource& weights) {
-  constexpr int64_t kElementsAtOnce = int64_t{1} << 20;
-  const Array& array = plan_.state().at(parameter.name);
-  const DType dtype = array.shape.dtype;
-  const int64_t rows_at_once = ceil_div(kElementsAtOnce, parameter.cols);
-  std::vector<float> values;
-  for (int64_t row = 0; row < parameter.rows; row += rows_at_once) {
-    const int64_t rows = std::min(rows_at_once, parameter.rows - row);
-    values.resize(rows * parameter.cols);
-    weights(parameter, {row, rows, 0, parameter.cols, parameter.cols}, values.data());
-    if (dtype != DType::kFloat32) {  // in place: a narrower element never lies ahead of its source
-      for (int64_t i = 0; i < std::ssize(values); ++i) store_element(dtype, values.data(), i, values[i]);
-    }
-    const Region part = array.elements(row * parameter.cols, std::ssize(values)).region;
-    executor_.write(part, std::as_bytes(std::span(values)).first(part.bytes));
-  }
+  const RankModel& model = plan.token_pass().model;
+  write_weights(executor_, model.parallel().shards, model.shards(), weights);
 }
 
 std::vector<float> Decoder::extend(std::span<const int32_t> tokens) {

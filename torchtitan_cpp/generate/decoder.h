@@ -20,7 +20,6 @@ class Decoder {
   std::vector<float> extend(std::span<const int32_t> tokens);
 
  private:
-  void load(const Parameter& parameter, const WeightSource& weights);
   void run(const DecoderPass& pass, std::span<const int32_t> tokens);
 
   const DecoderPlan& plan_;

@@ -82,6 +82,14 @@ void differentiate(Graph& graph) {
   remove_dead_nodes(graph);
 }
 
+void drop_gradients(Graph& graph, const std::function<bool(const Port&)>& is_unwanted) {
+  std::erase_if(graph.outputs, [&](const Port& port) {
+    return (port.role == Role::kParameterGradient || port.role == Role::kActivationGradient) &&
+           is_unwanted(port);
+  });
+  remove_dead_nodes(graph);
+}
+
 void split_weight_gradients(Graph& graph) {
   const auto is_parameter_gradient = [&](int value) {
     return std::ranges::any_of(graph.outputs, [&](const Port& port) {

@@ -27,6 +27,7 @@ std::string describe(const Port& port) {
                                  "scale",
                                  "amax",
                                  "loss",
+                                 "group_losses",
                                  "logits",
                                  "cache"};
   return fmt::format("{} {} v{}", kRoles.at(static_cast<size_t>(port.role)), port.name, port.value);

@@ -47,6 +47,7 @@ enum class Role : uint8_t {
   kScale,                // a float8 scalar that is kept between steps, named within the unit
   kAmax,                 // an observation for delayed float8 scaling, named within the unit
   kLoss,                 // summed over the tokens
+  kGroupLosses,          // likewise, over those of each group
   kLogits,               // float32, with a row per token
   kCache,                // what generation keeps from pass to pass, named within the unit
 };

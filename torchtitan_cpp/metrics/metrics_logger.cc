@@ -1,5 +1,6 @@
 #include "torchtitan_cpp/metrics/metrics_logger.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/metrics/json_text.h"
 
 namespace titan {
 namespace {
@@ -38,6 +40,36 @@ bool append_whole(const std::string& path, std::string_view line) {
 std::string by_collective(const std::array<int64_t, 4>& values) {
   return fmt::format(R"({{"all_gather": {}, "reduce_scatter": {}, "all_reduce": {}, "send": {}}})", values[0],
                      values[1], values[2], values[3]);
+}
+
+double ratio(auto part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
+
+std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
+
+// The first set's loss stands for all, and those with names are listed too.
+std::string validation_json(std::string_view key, const ValidationLosses& losses) {
+  if (losses.empty()) return "";
+  std::vector<std::string> named;
+  for (const auto& [name, loss] : losses) {
+    if (!name.empty()) named.push_back(fmt::format("{}: {}", json_string(name), json_number(loss)));
+  }
+  const std::string first = fmt::format(R"(, "{}_loss": {})", key, json_number(losses.front().second));
+  return named.empty() ? first
+                       : fmt::format(R"({}, "{}_losses": {{{}}})", first, key, fmt::join(named, ", "));
+}
+
+void add_validation_scalars(const ValidationLosses& losses, std::vector<TaggedValue>& values) {
+  values.push_back({"validation_metrics/loss", losses.front().second});
+  for (const auto& [name, loss] : losses) {
+    if (!name.empty()) values.push_back({"validation_metrics/loss/" + name, loss});
+  }
+}
+
+std::string describe_losses(const ValidationLosses& losses) {
+  std::vector<std::string> parts;
+  for (const auto& [name, loss] : losses)
+    parts.push_back(fmt::format("validation_loss{}{}: {:7.4f}", name.empty() ? "" : "/", name, loss));
+  return fmt::format("{}", fmt::join(parts, "  "));
 }
 
 std::string format_duration(double seconds) {
@@ -75,17 +107,41 @@ MetricsLogger::MetricsLogger(const JobConfig& config, ProcessGroup& world, RunFa
   if (world_.rank() != 0) return;
   drop_torn_line(path_);
   if (!append_whole(path_, "")) refuse("cannot write {}; choose another job.dump_folder", path_);
+  if (options_.enable_wandb) wandb_.emplace(config, facts_.wandb_run);
 }
 
-void MetricsLogger::record_validation(int64_t step, double loss) {
+void MetricsLogger::record_validation(int64_t step, ValidationLosses losses) {
+  if (losses.empty()) return;
   validated_step_ = step;
-  validation_loss_ = loss;
+  validation_losses_ = std::move(losses);
+}
+
+void MetricsLogger::record_baseline(ValidationLosses losses) {
+  if (losses.empty()) return;
+  baseline_ = std::move(losses);
+  log_info("Before training: {}", describe_losses(baseline_));
+  std::vector<TaggedValue> values;
+  add_validation_scalars(baseline_, values);
+  write_scalars(0, values);
+}
+
+void MetricsLogger::finish() {
+  if (wandb_) wandb_->finish(true);
 }
 
 void MetricsLogger::record(const StepMetrics& metrics) {
   latest_ = metrics;
   ++window_.steps;
-  window_.sum += metrics.loss;
+  window_.labels += metrics.labels;
+  window_.sum += metrics.loss * static_cast<double>(metrics.labels);
+  facts_.tokens_seen += metrics.tokens;
+  stretch_.tokens += metrics.tokens;
+  stretch_.corpora.resize(metrics.corpora.size());
+  for (size_t i = 0; i < metrics.corpora.size(); ++i) {
+    stretch_.corpora[i].tokens += metrics.corpora[i].tokens;
+    stretch_.corpora[i].labels += metrics.corpora[i].labels;
+    stretch_.corpora[i].loss_sum += metrics.corpora[i].loss_sum;
+  }
   ++stretch_.steps;
   stretch_.seconds += metrics.seconds;
   stretch_.loading_seconds += loading_seconds_[metrics.step];
@@ -100,31 +156,45 @@ void MetricsLogger::flush() {
   if (stretch_.steps == 0) return;
   if (world_.rank() == 0) write_line();
   log_line();
-  if (options_.enable_tensorboard) write_events();
+  if (options_.enable_tensorboard || options_.enable_wandb) write_events();
   window_ = {};
   stretch_ = {};
 }
 
 double MetricsLogger::tokens_per_second() const {
-  return static_cast<double>(stretch_.steps * facts_.tokens_per_step) / stretch_.seconds;
+  return static_cast<double>(stretch_.tokens) / stretch_.seconds;
 }
 
 double MetricsLogger::flops_per_device() const {
   return facts_.flops_per_token * tokens_per_second() / world_.size();
 }
 
-void MetricsLogger::write_line() {
-  std::string validation;
-  if (latest_.step == validated_step_) {
-    validation = R"(, "validation_loss": )" +
-                 (std::isfinite(validation_loss_) ? fmt::format("{}", validation_loss_) : "null");
+std::string MetricsLogger::corpora_json() const {
+  std::vector<std::string> members;
+  for (size_t i = 0; i < stretch_.corpora.size(); ++i) {
+    const CorpusMetrics& corpus = stretch_.corpora[i];
+    members.push_back(fmt::format(R"({}: {{"share": {}, "loss": {}}})", json_string(facts_.corpora.at(i)),
+                                  ratio(corpus.tokens, stretch_.tokens),
+                                  json_number(ratio(corpus.loss_sum, corpus.labels))));
   }
+  return members.empty() ? "" : fmt::format(R"(, "corpora": {{{}}})", fmt::join(members, ", "));
+}
+
+void MetricsLogger::write_scalars(int64_t step, const std::vector<TaggedValue>& values) {
+  if (events_) events_->write(step, values);
+  if (wandb_) wandb_->write(step, values);
+}
+
+void MetricsLogger::write_line() {
+  std::string more = corpora_json() + validation_json("initial_validation", std::exchange(baseline_, {}));
+  if (latest_.step == validated_step_) more += validation_json("validation", validation_losses_);
   const std::string line = fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens_per_second": {:.1f}, )"
-      R"("peak_memory_bytes": {}, "comm_bytes": {}, "comm_calls": {}{}}})"
+      R"("peak_memory_bytes": {}, "comm_bytes": {}, "comm_calls": {}, "tokens_seen": {}, "label_tokens": {}{}}})"
       "\n",
       latest_.step, mean_loss(), latest_.grad_norm, latest_.lr, tokens_per_second(), facts_.peak_memory_bytes,
-      by_collective(latest_.traffic.bytes), by_collective(latest_.traffic.calls), validation);
+      by_collective(latest_.traffic.bytes), by_collective(latest_.traffic.calls), facts_.tokens_seen,
+      window_.labels, more);
   // A full disk should not cost the run.
   if (!append_whole(path_, line)) log_warning("could not write step {} to {}", latest_.step, path_);
 }
@@ -135,7 +205,7 @@ void MetricsLogger::write_events() {
   for (const std::string& loss : world_.all_gather(fmt::format("{}", stretch_.largest_own_loss))) {
     largest_loss = std::max(largest_loss, std::stod(loss));
   }
-  if (!events_) return;
+  if (!events_ && !wandb_) return;
   const auto steps = static_cast<double>(stretch_.steps);
   const double per_device = tokens_per_second() / world_.size();
   const auto bytes =
@@ -147,6 +217,7 @@ void MetricsLogger::write_events() {
       {"loss_metrics/global_max_loss", largest_loss},
       {"grad_norm", latest_.grad_norm},
       {"lr", latest_.lr},
+      {"n_tokens_seen", static_cast<double>(facts_.tokens_seen)},
       {"wps", per_device},
       {"throughput(tps)", per_device},
       {"tflops", flops_per_device() / 1e12},
@@ -159,8 +230,14 @@ void MetricsLogger::write_events() {
       {"memory/max_reserved(%)", percent},
   };
   if (facts_.peak_flops > 0) values.push_back({"mfu(%)", 100 * flops_per_device() / facts_.peak_flops});
-  if (latest_.step == validated_step_) values.push_back({"validation_metrics/loss", validation_loss_});
-  events_->write(latest_.step, values);
+  if (latest_.step == validated_step_) add_validation_scalars(validation_losses_, values);
+  for (size_t i = 0; i < stretch_.corpora.size(); ++i) {
+    const CorpusMetrics& corpus = stretch_.corpora[i];
+    values.push_back({"corpus_share/" + facts_.corpora.at(i), ratio(corpus.tokens, stretch_.tokens)});
+    if (corpus.labels > 0)
+      values.push_back({"corpus_loss/" + facts_.corpora.at(i), ratio(corpus.loss_sum, corpus.labels)});
+  }
+  write_scalars(latest_.step, values);
 }
 
 void MetricsLogger::log_line() const {
@@ -172,15 +249,14 @@ void MetricsLogger::log_line() const {
   };
   add(kCyan, fmt::format("step: {:2}", latest_.step));
   add(kGreen, fmt::format("loss: {:7.4f}", mean_loss()));
-  if (latest_.step == validated_step_) add(kGreen, fmt::format("validation_loss: {:7.4f}", validation_loss_));
+  if (latest_.step == validated_step_) add(kGreen, describe_losses(validation_losses_));
   add(kRed, fmt::format("grad_norm: {:7.4f}", latest_.grad_norm));
   add(kYellow, fmt::format("memory: {}", format_bytes(facts_.peak_memory_bytes)));
   add(kBlue, fmt::format("wps: {}", format_count(std::llround(tokens_per_second() / world_.size()))));
   if (facts_.peak_flops > 0)
     add(kMagenta, fmt::format("mfu: {:.2f}%", 100 * flops_per_device() / facts_.peak_flops));
-  const double tokens_left =
-      static_cast<double>(last_step_ - latest_.step) * static_cast<double>(facts_.tokens_per_step);
-  add(kWhite, fmt::format("left: {}", format_duration(tokens_left / tokens_per_second())));
+  add(kWhite, fmt::format("left: {}", format_duration(ratio(last_step_ - latest_.step, stretch_.steps) *
+                                                      stretch_.seconds)));
   log_info("{}", line);
 }
 

@@ -16,7 +16,7 @@ namespace titan {
 std::string tensorboard_folder(const JobConfig& config, ProcessGroup& world, bool is_resume);
 
 struct TaggedValue {
-  std::string_view tag;
+  std::string tag;
   double value = 0;
 };
 

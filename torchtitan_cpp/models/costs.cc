@@ -64,4 +64,14 @@ double flops_per_token(const ModelArgs& args, int64_t seq_len) {
   return 3 * (embedding + blocks + head);
 }
 
+double flops_per_token(const Model& model) {
+  double flops = flops_per_token(model.args, model.microbatch.seq_len);
+  for (const Parameter& parameter : model.parameters) {
+    const auto product = static_cast<double>(2 * parameter.rows * parameter.cols);
+    if (parameter.kind == ParameterKind::kAdapter) flops += 3 * product;
+    if (parameter.frozen && (parameter.kind == ParameterKind::kMatrix || parameter.tied)) flops -= product;
+  }
+  return flops;
+}
+
 }  // namespace titan

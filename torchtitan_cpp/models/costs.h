@@ -32,4 +32,7 @@ UnitTotals count_parameters(const ModelArgs& args);
 // window, and no recomputation.
 double flops_per_token(const ModelArgs& args, int64_t seq_len);
 
+// The same with the model's adapters, and without the gradients of its frozen weights.
+double flops_per_token(const Model& model);
+
 }  // namespace titan

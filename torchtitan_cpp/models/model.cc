@@ -21,11 +21,16 @@ void end_head(Model& model, Graph& graph, Tensor logits) {
     return;
   }
   const Tensor labels = model.read(graph, kLabels);
-  const Tensor ids =
-      model.read(graph, kTokenIds,
-                 {{1, model.args.vocab_size}, [](int64_t, int64_t col) { return static_cast<double>(col); }});
-  graph.output(Role::kLoss, "loss",
-               (model.trains() ? cross_entropy : masked_cross_entropy)(logits, labels, ids));
+  const auto numbers = [&](const char* name, int64_t count) {
+    return model.read(graph, name,
+                      {{1, count}, [](int64_t, int64_t col) { return static_cast<double>(col); }});
+  };
+  const CrossEntropy loss(logits, labels, numbers(kTokenIds, model.args.vocab_size));
+  graph.output(Role::kLoss, "loss", loss.sum());
+  if (model.microbatch.groups == 1) return;
+  const Tensor groups = model.read(graph, kGroups);
+  graph.output(Role::kGroupLosses, "group_losses",
+               loss.sums_by_group(groups, numbers("group_ids", model.microbatch.groups)));
 }
 
 }  // namespace
@@ -50,7 +55,15 @@ Table constant_table(double value) {
 
 int64_t Model::parameter_count() const {
   int64_t count = 0;
-  for (const Parameter& parameter : parameters) count += parameter.rows * parameter.cols;
+  for (const Parameter& parameter : parameters)
+    count += parameter.kind == ParameterKind::kAdapter ? 0 : parameter.rows * parameter.cols;
+  return count;
+}
+
+int64_t Model::trainable_count() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters)
+    count += parameter.frozen ? 0 : parameter.rows * parameter.cols;
   return count;
 }
 

@@ -14,7 +14,7 @@
 
 namespace titan {
 
-inline constexpr const char* kTokenIds = "token_ids";  // a table: see cross_entropy
+inline constexpr const char* kTokenIds = "token_ids";  // a table: see CrossEntropy
 
 // A constant, computed only when it is uploaded.
 struct Table {
@@ -44,8 +44,8 @@ struct Unit {
 
 enum class HeadOutput : uint8_t {
   kLoss,
-  kMaskedLoss,  // leaves out the tokens with a negative label; forward only
-  kLogits,      // forward only
+  kForwardLoss,  // with no backward pass
+  kLogits,       // forward only
 };
 
 struct Model {
@@ -58,7 +58,8 @@ struct Model {
   std::map<std::string, BatchInput> inputs;
 
   bool trains() const { return head == HeadOutput::kLoss; }
-  int64_t parameter_count() const;
+  int64_t parameter_count() const;  // without adapters
+  int64_t trainable_count() const;
 
   // The one behind a unit's kParameter port.
   const Parameter& parameter(const std::string& prefix, const std::string& port) const;

@@ -11,7 +11,7 @@
 
 namespace titan {
 
-enum class ParameterKind : uint8_t { kMatrix, kEmbedding, kBias, kNormWeight, kNormBias };
+enum class ParameterKind : uint8_t { kMatrix, kEmbedding, kAdapter, kBias, kNormWeight, kNormBias };
 
 // How a stored tensor holds a parameter. Several may share one, taking turns with runs of rows.
 struct Packing {
@@ -44,9 +44,10 @@ struct Parameter {
   std::optional<int> layer;                     // if it is a block's
   bool tied = false;                            // read by both the embedding and the head
   HfTensor hf;
+  bool frozen = false;  // it has no gradient and no optimizer state, and checkpoints leave it out
 
   // Of `rows` elements. Graphs see it as one row.
-  bool is_vector() const { return kind != ParameterKind::kMatrix && kind != ParameterKind::kEmbedding; }
+  bool is_vector() const { return kind >= ParameterKind::kBias; }
 
   // Of the whole tensor that holds it in a Hugging Face folder.
   std::vector<int64_t> hf_shape() const;

@@ -234,8 +234,8 @@ Forecast forecast_job(const JobConfig& config, const ModelArgs& model, const Clu
   forecast.rounds = first.rounds();
   forecast.microbatches = first.pipeline().schedule.microbatches;
   forecast.stages = first.pipeline().schedule.stages();
-  forecast.model_flops = flops_per_token(model, config.training.seq_len) *
-                         static_cast<double>(first.global_batch() * config.training.seq_len);
+  forecast.model_flops =
+      flops_per_token(first.model()) * static_cast<double>(first.global_batch() * config.training.seq_len);
   forecast.config = first.config();
   forecast.recomputation = describe_recomputation(forecast.config, model.n_layers);
   forecast.kept = describe_kept(first);

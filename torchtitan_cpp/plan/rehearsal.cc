@@ -113,7 +113,7 @@ int64_t measure_step_memory(const JobPlan& plan, Device& device) {
   engine.start();
   const JobConfig::Training& training = plan.config().training;
   const std::vector<int32_t> samples(plan.rounds() * training.batch_size * (training.seq_len + 1));
-  engine.enqueue_step(1, samples, {-1});
+  engine.enqueue_step(1, {samples, samples}, plan.global_batch() * training.seq_len);
   engine.finish_step();
   return bytes_in_use(device) - before;
 }

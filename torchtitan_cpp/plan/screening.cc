@@ -13,6 +13,7 @@
 #include "torchtitan_cpp/models/costs.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/plan/simulation.h"
+#include "torchtitan_cpp/train/job_graphs.h"
 #include "torchtitan_cpp/train/workspace.h"
 
 namespace titan {
@@ -119,6 +120,8 @@ JobConfig for_any_depth(JobConfig config, const ModelArgs& args) {
     return !layers.empty() && std::ssize(layers) < args.n_layers;
   };
   std::erase_if(config.float8.filter_fqns, names_some_blocks);
+  std::erase_if(config.lora.target_modules, names_some_blocks);
+  std::erase_if(config.training.frozen_modules, names_some_blocks);
   std::erase_if(config.activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns, names_some_blocks);
   return config;
 }
@@ -131,7 +134,12 @@ class Screen {
         cluster_(cluster),
         block_parameters_(count_parameters(model).blocks / static_cast<double>(model.n_layers)),
         table_parameters_(count_parameters(model).embedding),
-        room_(kMemoryTolerance * static_cast<double>(cluster.device().available_bytes)) {}
+        room_(kMemoryTolerance * static_cast<double>(cluster.device().available_bytes)) {
+    const Model tuned = build_tuned_model(model, config);
+    trained_share_ =
+        static_cast<double>(tuned.trainable_count()) / static_cast<double>(tuned.parameter_count());
+    frozen_share_ = config.lora.rank > 0 ? 1 : 1 - trained_share_;
+  }
 
   std::vector<ScreenedLayout> run(std::vector<Layout> layouts) {
     std::erase_if(layouts, [&](const Layout& layout) {
@@ -228,13 +236,15 @@ class Screen {
   double parameter_bytes(const ParallelDims& dims, double blocks, int tables) const {
     const double held = (blocks * block_parameters_ + tables * table_parameters_) / dims.tp;
     const auto gathered = static_cast<double>(size_of(gathered_type(dims)));
-    const double shards = held / dims.shards() * (16 + (gathered < 4 ? gathered : 0));
+    const double trained = 16 + (gathered < 4 ? gathered : 0);
+    const double frozen = static_cast<double>(size_of(compute_type())) + (gathered < 2 ? gathered : 0);
+    const double shards = held / dims.shards() * (trained_share_ * trained + frozen_share_ * frozen);
     if (dims.shards() == 1) return shards;
     const FsdpPolicy policy = fsdp_policy(config_, dims);
     const double in_use =
         (block_parameters_ + std::max(block_parameters_, tables > 0 ? table_parameters_ : 0)) / dims.tp;
     return shards + gathered * (policy.keep_weights ? held : std::min(held, in_use)) +
-           4 * (policy.keep_gradients ? held : std::min(held, in_use));
+           4 * trained_share_ * (policy.keep_gradients ? held : std::min(held, in_use));
   }
 
   double memory_bytes(const Layout& layout, const BlockFacts& block, const ScheduleFacts& schedule) const {
@@ -265,10 +275,10 @@ class Screen {
     };
     const double gather =
         seconds_of(Channel::kGather, CollectiveKind::kAllGather, gathered_type(dims), dims.shards());
-    const double reduce =
-        seconds_of(Channel::kReduce, CollectiveKind::kReduceScatter, reduce_dtype(config_), dims.shards());
-    const double replicas =
-        seconds_of(Channel::kReplica, CollectiveKind::kAllReduce, reduce_dtype(config_), dims.dp_replicate);
+    const double reduce = trained_share_ * seconds_of(Channel::kReduce, CollectiveKind::kReduceScatter,
+                                                      reduce_dtype(config_), dims.shards());
+    const double replicas = trained_share_ * seconds_of(Channel::kReplica, CollectiveKind::kAllReduce,
+                                                        reduce_dtype(config_), dims.dp_replicate);
 
     // What traffic adds to the part of a block that it runs beside.
     const auto delay = [&](double traffic, double share_of_block) {
@@ -288,7 +298,7 @@ class Screen {
     const double ends = (gather + reduce) * table_parameters_ / block_parameters_;
     return passes * block.seconds.at(static_cast<double>(model_.n_layers)) / dims.pp / (1 - schedule.bubble) +
            blocks * ((reductions - 1) * delay_of_pass(0) + delay_of_pass(replicas)) + reductions * ends +
-           blocks * shard * kUpdateBytes / cluster_.hardware.memory_bandwidth;
+           blocks * shard * trained_share_ * kUpdateBytes / cluster_.hardware.memory_bandwidth;
   }
 
   JobConfig config_;
@@ -297,6 +307,9 @@ class Screen {
   double block_parameters_;  // of the mean block
   double table_parameters_;
   double room_;
+  // Of the model's own parameters. Adapters add to the first.
+  double trained_share_ = 1;
+  double frozen_share_ = 0;
 };
 
 }  // namespace

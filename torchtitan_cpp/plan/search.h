@@ -29,6 +29,7 @@ SearchResult search_layouts(const JobConfig& config, const ModelArgs& model, con
 std::string suggest_layout(const JobConfig& config, const ModelArgs& model, const Cluster& cluster);
 
 // For a search that found nothing.
-std::string explain_no_layout(const SearchResult& result, const ModelArgs& model, const Cluster& cluster);
+std::string explain_no_layout(const SearchResult& result, const JobConfig& config, const ModelArgs& model,
+                              const Cluster& cluster);
 
 }  // namespace titan

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <map>
 #include <span>
 
 #include "torchtitan_cpp/base/error.h"
@@ -15,8 +16,8 @@ namespace titan {
 namespace {
 
 constexpr int64_t kMostPoints = 2000;
-constexpr std::array kKeys = {"loss", "validation_loss",   "grad_norm",
-                              "lr",   "tokens_per_second", "peak_memory_bytes"};
+constexpr std::array kKeys = {
+    "loss", "validation_loss", "grad_norm", "lr", "tokens_per_second", "peak_memory_bytes", "tokens_seen"};
 
 struct Sample {
   int64_t step = 0;
@@ -56,10 +57,15 @@ class CurveReader {
     if (object["step"].get(step) != simdjson::SUCCESS || step < 1) return false;
     if (step <= last_step_) rewind_to(step);
     last_step_ = step;
-    for (size_t key = 0; key < kKeys.size(); ++key) {
-      double value = 0;
-      if (object[kKeys.at(key)].get(value) == simdjson::SUCCESS) samples_.at(key).push_back({step, value});
-    }
+    if (object["initial_validation_loss"].is_number()) samples_.clear();  // the run has begun again
+    add_value("validation_loss", 0, object["initial_validation_loss"]);
+    for (const char* key : kKeys) add_value(key, step, object[key]);
+    for (const auto& [name, loss] : members_of(object["initial_validation_losses"]))
+      add_value("set " + name, 0, loss);
+    for (const auto& [name, loss] : members_of(object["validation_losses"]))
+      add_value("set " + name, step, loss);
+    for (const auto& [name, corpus] : members_of(object["corpora"]))
+      add_value("corpus " + name, step, corpus["loss"]);
     return true;
   }
 
@@ -68,16 +74,30 @@ class CurveReader {
     std::string json = fmt::format(R"({{"last_step": {}, "rewinds": [)", last_step_);
     for (const int64_t step : rewinds_) append_item(json, std::to_string(step));
     json += ']';
-    for (size_t key = 0; key < kKeys.size(); ++key) {
-      if (samples_.at(key).empty()) continue;
-      append_item(json, fmt::format(R"("{}": {})", kKeys.at(key), curve_json(std::move(samples_.at(key)))));
+    for (auto& [key, samples] : samples_) {
+      if (!samples.empty())
+        append_item(json, fmt::format("{}: {}", json_string(key), curve_json(std::move(samples))));
     }
     return {json + '}', last_step_};
   }
 
  private:
+  using Element = simdjson::simdjson_result<simdjson::dom::element>;
+
+  static std::vector<std::pair<std::string, Element>> members_of(const Element& element) {
+    std::vector<std::pair<std::string, Element>> members;
+    if (simdjson::dom::object object; element.get(object) == simdjson::SUCCESS) {
+      for (const auto [name, value] : object) members.emplace_back(name, simdjson::dom::element(value));
+    }
+    return members;
+  }
+
+  void add_value(const std::string& key, int64_t step, const Element& element) {
+    if (double value = 0; element.get(value) == simdjson::SUCCESS) samples_[key].push_back({step, value});
+  }
+
   void rewind_to(int64_t step) {
-    for (std::vector<Sample>& samples : samples_) {
+    for (auto& [key, samples] : samples_) {
       while (!samples.empty() && samples.back().step >= step) samples.pop_back();
     }
     while (!rewinds_.empty() && rewinds_.back() >= step) rewinds_.pop_back();
@@ -85,7 +105,7 @@ class CurveReader {
   }
 
   simdjson::dom::parser parser_;
-  std::array<std::vector<Sample>, kKeys.size()> samples_;
+  std::map<std::string, std::vector<Sample>> samples_;
   std::vector<int64_t> rewinds_;
   int64_t last_step_ = 0;
 };

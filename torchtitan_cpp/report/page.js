@@ -25,9 +25,11 @@ const TRACK_HEIGHT = 22;
 const TABLE_ROWS = 10;
 const UNKNOWN = "–";
 
+const colourFor = (index) => RUN_COLOURS[index] ?? `hsl(${(index * 137.5) % 360} 55% 48%)`;
+
 const runs = JSON.parse(document.getElementById("data").textContent);
 runs.forEach((run, index) => {
-  run.colour = RUN_COLOURS[index] ?? `hsl(${(index * 137.5) % 360} 55% 48%)`;
+  run.colour = colourFor(index);
   run.shown = true;
 });
 
@@ -74,41 +76,72 @@ function runsSection() {
   return [element("div", "card", table(heads, rows)), ...notes];
 }
 
-function curvesSection() {
-  const curves = runs.map((run) => run.curves).filter(Boolean);
-  if (curves.length === 0) return [];
-  const firstSteps = curves.map((each) => each.loss?.points[0][0] ?? 1);
-  const axis = new Axis(least(firstSteps), greatest(curves.map((each) => each.last_step)), formatShort, 1);
-  const line = (run, key) => ({
-    name: key === "validation_loss" ? `${run.name} (validation)` : run.name,
-    colour: run.colour,
-    dotted: key === "validation_loss",
-    marks: key === "loss" ? run.curves.rewinds : [],
-    points: run.curves[key].points,
+// The tokens that a run had seen after a step. A run that does not count them had whole steps.
+function tokensAt(run, step) {
+  const counts = run.curves.tokens_seen?.points;
+  if (!counts) return step * run.facts?.tokens_per_step;
+  const next = Math.min(counts.filter(([at]) => at < step).length, counts.length - 1);
+  const [[from, , , before], [to, , , after]] = [counts[next - 1] ?? [0, 0, 0, 0], counts[next]];
+  return before + ((after - before) * (step - from)) / (to - from);
+}
+
+// An exponential moving average, without its bias at the start. The band reaches to the values themselves.
+function smoothed(points, weight) {
+  let [total, norm] = [0, 0];
+  return points.map(([x, mean, low, high]) => {
+    [total, norm] = [total * weight + mean, norm * weight + 1];
+    return [x, total / norm, Math.min(low, total / norm), Math.max(high, total / norm)];
   });
-  const chart = (title, keys, height, fromZero, remarks = []) => {
+}
+
+function curveCharts(view) {
+  const drawn = runs.filter((run) => run.curves && (!view.byTokens || Number.isFinite(tokensAt(run, 1))));
+  const place = (run, step) => (view.byTokens ? tokensAt(run, step) : step);
+  const firsts = drawn.flatMap((run) =>
+    ["loss", "validation_loss"].map((key) => place(run, run.curves[key]?.points[0][0] ?? run.curves.last_step)),
+  );
+  const axis = new Axis(least(firsts), greatest(drawn.map((run) => place(run, run.curves.last_step))), formatShort, 1);
+  axis.describe = (x) => (view.byTokens ? `${formatShort(x)} tokens` : `step ${formatCount(x)}`);
+  const allKeys = [...new Set(drawn.flatMap((run) => Object.keys(run.curves)))];
+  const line = (run, key, colour) => {
+    const isHeldOut = key === "validation_loss" || key.startsWith("set ");
+    const points = (run.placed[key] ??= run.curves[key].points.map(([at, ...rest]) => [place(run, at), ...rest]));
+    const part = key === "validation_loss" ? "validation" : colour && key;
+    return {
+      name: part ? `${run.name} (${part})` : run.name,
+      colour: colour ?? run.colour,
+      dotted: isHeldOut,
+      marks: key === "loss" ? run.curves.rewinds.map((step) => place(run, step)) : [],
+      points: isHeldOut || key === "lr" ? points : smoothed(points, view.smoothing),
+    };
+  };
+  drawn.forEach((run) => (run.placed = {}));
+  const chart = (title, keys, height, fromZero, remarks = [], colours = []) => {
     const lines = () =>
-      keys.flatMap((key) => runs.filter((run) => run.shown && run.curves?.[key]).map((run) => line(run, key)));
+      keys.flatMap((key, index) =>
+        drawn.filter((run) => run.shown && run.curves[key]).map((run) => line(run, key, colours[index])),
+      );
     const plot = new LinePlot(axis, title, height, lines, fromZero);
     const scale = checkbox("log", false, (on) => Object.assign(plot, { logarithmic: on }).draw());
     return card(title, [...remarks.map((remark) => faint(remark)), scale], plot.canvas);
   };
-  const merged = greatest(curves.map((each) => each.loss?.merged ?? 1));
+  const chartOfParts = (title, prefix) => {
+    const keys = allKeys.filter((key) => key.startsWith(prefix));
+    const colours = keys.map((_, index) => colourFor(index));
+    const names = legend(keys.map((key, index) => [key.slice(prefix.length), colours[index]]));
+    return keys.length > 0 ? chart(title, keys, 200, false, names, colours) : "";
+  };
+  const merged = greatest(drawn.map((run) => run.curves.loss?.merged ?? 1));
   const remarks = [
-    curves.some((each) => each.validation_loss) && "dashed: validation",
-    curves.some((each) => each.rewinds.length > 0) && "▲ went back to a checkpoint",
+    drawn.some((run) => run.curves.validation_loss) && "dashed: validation",
+    drawn.some((run) => run.curves.rewinds.length > 0) && "▲ went back to a checkpoint",
     merged > 1 && `a point is the mean of up to ${formatCount(merged)} lines, and the band their range`,
   ];
-  const switches = runs.map((run) =>
-    checkbox(runName(run), true, (on) => {
-      run.shown = on;
-      axis.redraw();
-    }),
-  );
+  view.axis = axis;
   return [
-    element("h2", "", "Curves ", faint("by step; drag to zoom, double-click to reset")),
-    runs.length > 1 ? element("div", "row", ...switches) : "",
     chart("Loss", ["loss", "validation_loss"], 320, false, remarks.filter(Boolean)),
+    chartOfParts("Loss by corpus", "corpus "),
+    chartOfParts("Validation sets", "set "),
     element(
       "div",
       "columns",
@@ -116,6 +149,33 @@ function curvesSection() {
       chart("Tokens per second", ["tokens_per_second"], 200, true),
       chart("Learning rate", ["lr"], 200, true),
     ),
+  ];
+}
+
+function curvesSection() {
+  if (!runs.some((run) => run.curves)) return [];
+  const view = { byTokens: false, smoothing: 0 };
+  const charts = element("div", "", ...curveCharts(view));
+  const switches = runs.map((run) =>
+    checkbox(runName(run), true, (on) => {
+      run.shown = on;
+      view.axis.redraw();
+    }),
+  );
+  const byTokens = checkbox("by tokens", false, (on) => {
+    view.byTokens = on;
+    charts.replaceChildren(...curveCharts(view));
+  });
+  const slider = Object.assign(element("input"), { type: "range", min: 0, max: 2, step: 0.05, value: 0 });
+  slider.addEventListener("input", () => {
+    view.smoothing = 1 - 10 ** -slider.value;
+    view.axis.redraw();
+  });
+  const smoothing = element("label", "faint", "smoothing ", slider);
+  return [
+    element("h2", "", "Curves ", faint("drag to zoom, double-click to reset")),
+    element("div", "row", ...(runs.length > 1 ? switches : []), byTokens, smoothing),
+    charts,
   ];
 }
 

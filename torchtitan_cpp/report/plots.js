@@ -181,7 +181,8 @@ class Plot {
   }
 }
 
-// `lines()` gives [{name, colour, dotted, marks, points}]. A point is [x, mean, least, greatest].
+// `lines()` gives [{name, colour, dotted, marks, points}]. A point is [x, mean, least, greatest]. The axis has
+// describe(x).
 class LinePlot extends Plot {
   constructor(axis, title, height, lines, fromZero) {
     super(axis, title, height, 52);
@@ -246,9 +247,9 @@ class LinePlot extends Plot {
   describe(x) {
     const distance = (point) => Math.abs(this.x(point[0]) - x);
     return this.lines().map(({ name, colour, points }) => {
-      const [step, mean, low, high] = points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+      const [at, mean, low, high] = points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
       const range = low < high ? ` (${formatNumber(low)} to ${formatNumber(high)})` : "";
-      const where = element("span", "faint", `${range} at step ${formatCount(step)}, ${name}`);
+      const where = element("span", "faint", `${range} at ${this.axis.describe(at)}, ${name}`);
       return element("span", "", swatch(colour), element("b", "", formatNumber(mean)), where);
     });
   }

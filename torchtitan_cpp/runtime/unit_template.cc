@@ -11,6 +11,10 @@ bool is_view(const Node& node) {
   return std::holds_alternative<SliceView>(node.work) || std::holds_alternative<ConcatView>(node.work);
 }
 
+bool may_accumulate(Role role) {
+  return role == Role::kParameterGradient || role == Role::kLoss || role == Role::kGroupLosses;
+}
+
 // The value whose memory another lies in.
 struct Owner {
   int value = -1;
@@ -76,8 +80,8 @@ UnitTemplate::UnitTemplate(const Graph& graph, Catalog& catalog, bool generate) 
     Step step{catalog.add(node.work, node.op->name(), generate)};
     for (const int value : node.inputs) {
       const int port = places[value].port;
-      check(port < 0 || (ports_[port].role != Role::kParameterGradient && ports_[port].role != Role::kLoss),
-            "{} reads an output that may be a running sum", node.op->name());
+      check(port < 0 || !may_accumulate(ports_[port].role), "{} reads an output that may be a running sum",
+            node.op->name());
       step.arguments.push_back(places[value]);
     }
     for (const int value : node.outputs) step.arguments.push_back(places[value]);

@@ -69,6 +69,12 @@ void on_first_rank(ProcessGroup& world, const std::function<void()>& work) {
   });
 }
 
+int64_t sum_over_ranks(ProcessGroup& world, int64_t value) {
+  int64_t sum = 0;
+  for (const std::string& each : world.all_gather(std::to_string(value))) sum += std::stoll(each);
+  return sum;
+}
+
 int64_t largest_over_ranks(ProcessGroup& world, int64_t value) {
   for (const std::string& other : world.all_gather(std::to_string(value)))
     value = std::max<int64_t>(value, std::stoll(other));

@@ -31,7 +31,8 @@ void agree_patiently(ProcessGroup& world, const std::function<void()>& work);
 std::string ask_first_rank(ProcessGroup& world, const std::function<std::string()>& work);
 void on_first_rank(ProcessGroup& world, const std::function<void()>& work);
 
-// The largest of the ranks' values. Collective.
+// The largest of the ranks' values, and their sum. Collective.
 int64_t largest_over_ranks(ProcessGroup& world, int64_t value);
+int64_t sum_over_ranks(ProcessGroup& world, int64_t value);
 
 }  // namespace titan

@@ -2,19 +2,12 @@
 #pragma once
 
 #include <map>
-#include <span>
 #include <string>
 
 #include "parallelisms/token_layout.h"
 #include "torchtitan_cpp/runtime/state.h"
 
 namespace titan {
-
-// The documents that a sequence has room for; 0 without document masking.
-int64_t max_documents_of(const JobConfig::Training& training, int64_t seq_len);
-
-// With the precision and the document masking that `training` asks for.
-Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences, int64_t seq_len);
 
 class BatchBuffer {
  public:
@@ -28,7 +21,7 @@ class BatchBuffer {
   Region input(const std::string& name, int microbatch) const;
 
   // Writes to `host` what the region must hold for these samples.
-  void arrange(std::span<const int32_t> samples, DocumentMarks marks, std::byte* host) const;
+  void arrange(Samples samples, std::byte* host) const;
 
   // Writes there the part for one microbatch.
   void arrange(const Batch& batch, int64_t microbatch, std::byte* host) const;

@@ -46,8 +46,7 @@ void CheckpointManager::check_room() {
   int64_t own_bytes = 0;
   for (const StatePiece& piece : pieces_to_save(plan_, {}))
     own_bytes += stored_bytes({piece.block.rows, piece.block.cols}, "float32");
-  int64_t bytes = 0;
-  for (const std::string& each : group_->all_gather(std::to_string(own_bytes))) bytes += std::stoll(each);
+  const int64_t bytes = sum_over_ranks(*group_, own_bytes);
   agree_patiently(*group_, [&] {
     const char* remedy =
         "name another job.dump_folder or checkpoint.folder, or set checkpoint.enable_checkpoint = false";
@@ -81,7 +80,8 @@ void CheckpointManager::check_sharing() {
 }
 
 void CheckpointManager::prepare_to_save(Device& device, Executor& executor, const JobModel& model,
-                                        bool has_tokenizer, int64_t resumed_step) {
+                                        bool has_tokenizer, int64_t resumed_step,
+                                        const std::optional<BaseModel>& base) {
   if (!saves_) return;
   executor_ = &executor;
   newest_step_ = resumed_step;
@@ -89,14 +89,18 @@ void CheckpointManager::prepare_to_save(Device& device, Executor& executor, cons
   if (group_->rank() != 0) blocks_by_rank_.clear();
   on_first_rank(*group_, [&] {
     TokenizerCopy tokenizer = copy_tokenizer(model.tokenizer_path);
-    unchanging_ = {.index = {.model = plan_.model().args,
-                             .data = sampling_of(plan_),
-                             .longest_seq_len = model.longest_seq_len,
-                             .tokenizer = tokenizer.main_file,
-                             .has_tokenizer = has_tokenizer,
-                             .text_rules = model.rules},
-                   .config = to_toml(plan_.config()),
-                   .files = std::move(tokenizer.files)};
+    unchanging_ = {
+        .index = {.model = plan_.model().args,
+                  .lora = lora_of(plan_.config().lora),
+                  .base = base,
+                  .derived_options = {plan_.config().derived.begin(), plan_.config().derived.end()},
+                  .data = sampling_of(plan_),
+                  .longest_seq_len = std::max(model.longest_seq_len, plan_.config().training.seq_len),
+                  .tokenizer = tokenizer.main_file,
+                  .has_tokenizer = has_tokenizer,
+                  .text_rules = model.rules},
+        .config = to_toml(plan_.config()),
+        .files = std::move(tokenizer.files)};
     for (const auto& [name, content] : model.source_files) {
       unchanging_.index.source_files.push_back(name);
       unchanging_.files[source_file(name)] = content;
@@ -229,7 +233,8 @@ void CheckpointManager::export_to_hugging_face(const std::string& name, int64_t 
     std::optional<HfExport> exported;
     agree_patiently(*group_, [&] {
       exported.emplace(Checkpoint(folder_.path_of(CheckpointFolder::name_of(step))),
-                       folder_.create_draft(name), HfExport::Options{.dtype = options_.export_dtype});
+                       folder_.create_draft(name),
+                       HfExport::Options{.dtype = options_.export_dtype, .base_path = options_.base_path});
       exported->write_weights(group_->rank(), group_->size());
     });
     on_first_rank(*group_, [&] {

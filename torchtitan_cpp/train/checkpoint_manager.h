@@ -25,7 +25,7 @@ class CheckpointManager {
   // Call it once. The device and the executor outlive it. `resumed_step` is the one that the run resumes
   // from, or -1.
   void prepare_to_save(Device& device, Executor& executor, const JobModel& model, bool has_tokenizer,
-                       int64_t resumed_step);
+                       int64_t resumed_step, const std::optional<BaseModel>& base = {});
 
   bool saves() const { return saves_; }
 

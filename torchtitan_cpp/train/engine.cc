@@ -27,7 +27,7 @@ void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t w
   const int64_t scratch = plan.scratch_bytes() + workspace_bytes + communicator_bytes(plan);
   if (plan.state().bytes() + scratch <= device.available_bytes) return;
   const bool for_validation =
-      plan.validation() && plan.validation_program().scratch_bytes == plan.scratch_bytes();
+      plan.validation() && plan.validation_program(false).scratch_bytes == plan.scratch_bytes();
   const bool could_recompute = !for_validation && !plan.config().activation_checkpoint.is_fitted() &&
                                plan.config().activation_checkpoint.mode != "full";
   refuse(
@@ -35,8 +35,9 @@ void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t w
       "buffers, and has {} on {}. For the first, use more ranks; for the second, lower {}{}",
       format_bytes(plan.state().bytes()), format_bytes(scratch), format_bytes(device.available_bytes),
       device.name,
-      for_validation ? "validation.local_batch_size or validation.seq_len"
-                     : "training.batch_size (training.global_batch_size makes up for it) or training.seq_len",
+      for_validation && plan.model().trains()
+          ? "validation.local_batch_size or validation.seq_len"
+          : "training.batch_size (training.global_batch_size makes up for it) or training.seq_len",
       could_recompute ? ", or set activation_checkpoint.mode = \"auto\"" : "");
 }
 
@@ -49,8 +50,11 @@ Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
   executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
   for (Mailbox& mailbox : mailboxes_) {
     mailbox = {device.allocate_host(plan.rounds() * plan.batch().region().bytes),
+               device.allocate_host(sizeof(float)),
                device.allocate_host(plan.optimizer().scalars().region.bytes),
-               device.allocate_host(plan.optimizer().report().region.bytes), device.create_event()};
+               device.allocate_host(plan.optimizer().report().region.bytes),
+               device.allocate_host(plan.model().microbatch.groups * int64_t{sizeof(float)}),
+               device.create_event()};
   }
   if (plan.validation())
     validation_batch_ = device.allocate_host(plan.validation()->model().batch().region().bytes);
@@ -75,22 +79,32 @@ void Engine::start(bool has_float8_history) {
   executor_.take_traffic();
 }
 
-void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, DocumentMarks marks,
-                          StepsMissed missed) {
+void Engine::restart_clock() {
+  step_clock_.mark(executor_.stream());
+  executor_.stream().synchronize();
+  step_clock_.take_lap();
+}
+
+void Engine::enqueue_step(int64_t step, Samples samples, int64_t labels, StepsMissed missed) {
   const JobConfig& config = plan_.config();
   const int64_t round_tokens = config.training.batch_size * (config.training.seq_len + 1);
   check(in_flight_.size() < kMaxStepsInFlight, "too many steps are in flight");
-  check(std::ssize(samples) == plan_.rounds() * round_tokens, "a step takes {} tokens, not {}",
-        plan_.rounds() * round_tokens, samples.size());
+  check(std::ssize(samples.tokens) == plan_.rounds() * round_tokens, "a step takes {} tokens, not {}",
+        plan_.rounds() * round_tokens, samples.tokens.size());
+  check(labels > 0, "step {} has no labels", step);
   const Mailbox& mailbox = mailboxes_.at(steps_enqueued_ % kMaxStepsInFlight);
   const Optimizer& optimizer = plan_.optimizer();
   const Region& batch = plan_.batch().region();
   Stream& stream = executor_.stream();
 
   executor_.begin_step(step);
+  const auto loss_weight = static_cast<float>(1 / static_cast<double>(labels));
+  std::memcpy(mailbox.loss_weight->data(), &loss_weight, sizeof(float));
+  stream.copy_to_device(executor_.address(plan_.loss_weight().region), mailbox.loss_weight->data(),
+                        sizeof(float));
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
     std::byte* host = mailbox.batches->data() + round * batch.bytes;
-    plan_.batch().arrange(samples.subspan(round * round_tokens, round_tokens), marks, host);
+    plan_.batch().arrange(samples.part(round * round_tokens, round_tokens), host);
     stream.copy_to_device(executor_.address(batch), host, batch.bytes);
     executor_.run(plan_.round_program(round, !has_float8_history_));
   }
@@ -102,6 +116,10 @@ void Engine::enqueue_step(int64_t step, std::span<const int32_t> samples, Docume
   executor_.run(plan_.update_program());
   stream.copy_to_host(mailbox.report->data(), executor_.address(optimizer.report().region),
                       optimizer.report().region.bytes);
+  if (const std::optional<LossSums>& losses = plan_.corpus_losses()) {
+    const Region& total = losses->total().region;
+    stream.copy_to_host(mailbox.corpus_losses->data(), executor_.address(total), total.bytes);
+  }
   step_clock_.mark(stream);
   stream.record(*mailbox.done);
 
@@ -120,26 +138,30 @@ StepResult Engine::finish_step() {
   const Optimizer& optimizer = plan_.optimizer();
   result.report = optimizer.parse_report(
       std::span(reinterpret_cast<const float*>(mailbox.report->data()), optimizer.report().shape.elements()));
+  if (plan_.corpus_losses()) {
+    const auto* losses = reinterpret_cast<const float*>(mailbox.corpus_losses->data());
+    result.corpus_losses.assign(losses, losses + plan_.model().microbatch.groups);
+  }
   return result;
 }
 
-double Engine::sum_validation_losses(std::vector<int32_t> samples, DocumentMarks marks) {
+std::vector<float> Engine::sum_validation_losses(Samples samples) {
   const JobConfig::Validation& sizes = plan_.config().validation;
   const int64_t tokens = sizes.local_batch_size * (sizes.seq_len + 1);
-  check(plan_.validation() && steps_enqueued_ > 0 && in_flight_.empty(), "validation cannot run now");
-  check(std::ssize(samples) <= tokens, "validation takes {} tokens, not {}", tokens, samples.size());
+  check(plan_.validation() && in_flight_.empty(), "validation cannot run now");
+  check(std::ssize(samples.tokens) == tokens, "validation takes {} tokens, not {}", tokens,
+        samples.tokens.size());
   const ValidationPlan& validation = *plan_.validation();
   const BatchBuffer& buffer = validation.model().batch();
   const Region& batch = buffer.region();
 
-  samples.resize(tokens, kPadding);
-  buffer.arrange(samples, marks, validation_batch_->data());
+  buffer.arrange(samples, validation_batch_->data());
   executor_.stream().copy_to_device(executor_.address(batch), validation_batch_->data(), batch.bytes);
-  executor_.run(plan_.validation_program());
+  executor_.run(plan_.validation_program(!has_float8_history_));
   executor_.take_traffic();  // it is no step's
-  float total = 0;
-  executor_.read(validation.total().region, std::as_writable_bytes(std::span(&total, 1)));
-  return total;
+  std::vector<float> totals(validation.totals().shape.elements());
+  executor_.read(validation.totals().region, std::as_writable_bytes(std::span(totals)));
+  return totals;
 }
 
 int64_t Engine::memory_bytes() const {

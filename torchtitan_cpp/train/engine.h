@@ -16,6 +16,7 @@ struct StepResult {
   double learning_rate = 0;
   double seconds = 0;  // since the step before it ended, or since start(), by the device's clock
   StepReport report;
+  std::vector<float> corpus_losses;  // of a mixture: sums, not means
   Traffic traffic;
 };
 
@@ -44,17 +45,20 @@ class Engine {
   // true when that was restored with them.
   void start(bool has_float8_history = false);
 
-  // Does not wait for the device. `samples` is this data-parallel rank's part of the global batch.
-  void enqueue_step(int64_t step, std::span<const int32_t> samples, DocumentMarks marks,
-                    StepsMissed missed = {});
+  // Leaves the time so far out of the next step's. With no step in flight.
+  void restart_clock();
+
+  // Does not wait for the device. `samples` is this data-parallel rank's part of the global batch, and
+  // `labels` counts those of all of it.
+  void enqueue_step(int64_t step, Samples samples, int64_t labels, StepsMissed missed = {});
   size_t steps_in_flight() const { return in_flight_.size(); }
 
   // Waits for the oldest step in flight.
   StepResult finish_step();
 
-  // The sum of the losses of a held-out batch, over the tokens of all ranks. `samples` is this data-parallel
-  // rank's part, which may be short or empty. Collective; runs between steps, and waits for the device.
-  double sum_validation_losses(std::vector<int32_t> samples, DocumentMarks marks);
+  // The sums of the losses of a held-out batch, over the tokens of all ranks, by group. `samples` is this
+  // data-parallel rank's part. Collective; runs between steps, and waits for the device.
+  std::vector<float> sum_validation_losses(Samples samples);
 
   // All that this rank has allocated on the device.
   int64_t memory_bytes() const;
@@ -66,8 +70,10 @@ class Engine {
   // Host memory that a step's copies use.
   struct Mailbox {
     std::unique_ptr<Memory> batches;
+    std::unique_ptr<Memory> loss_weight;
     std::unique_ptr<Memory> scalars;
     std::unique_ptr<Memory> report;
+    std::unique_ptr<Memory> corpus_losses;
     std::unique_ptr<Event> done;
   };
 

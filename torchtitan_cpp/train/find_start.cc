@@ -86,7 +86,9 @@ std::string why_another_run(const Checkpoint& newest, const JobConfig& config, i
   const int64_t step = newest.index().progress.step;
   if (step > 0 && batch != newest.index().data.global_batch)
     return fmt::format("has a global batch of {}, not {}", newest.index().data.global_batch, batch);
-  return step >= std::min(saved.training.steps, config.training.steps) && !is_automatic_restart()
+  JobConfig kept = config;
+  keep_saved_defaults(kept, saved);
+  return step >= std::min(saved.training.steps, kept.training.steps) && !is_automatic_restart()
              ? "is finished"
              : "";
 }
@@ -193,7 +195,12 @@ void continue_run(Start& start) {
 
   if (options.create_seed_checkpoint)
     refuse("checkpoint.create_seed_checkpoint: {} exists; choose another job.dump_folder", folder);
-  if (!options.initial_load_path.empty()) {
+  const bool is_renamed =
+      !options.initial_load_path.empty() && options.initial_load_path != saved.checkpoint.initial_load_path;
+  if (start.checkpoint->index().base && is_renamed && saved.checkpoint.initial_load_model_only) {
+    if (options.base_path.empty())
+      options.base_path = options.initial_load_path;  // which must then be the same model
+  } else if (!options.initial_load_path.empty() && !start.checkpoint->index().base) {
     log_info(
         "The run has a checkpoint of its own, so checkpoint.initial_load_path has no effect: it is \"{}\", "
         "and the run began with \"{}\"",

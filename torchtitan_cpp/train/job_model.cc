@@ -7,6 +7,7 @@
 #include <set>
 
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/text_encoding.h"
 #include "torchtitan_cpp/models/hf_config.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 
@@ -157,6 +158,18 @@ ModelArgs choose_shape(const JobConfig& config, const ModelOrigin& origin, int64
   return args;
 }
 
+std::string read_chat_template(const std::string& path) {
+  try {
+    const std::string text = decode_text(read_small_file(path), path);
+    if (text.find("messages") == std::string::npos)
+      refuse("{} is no chat template: it does not read `messages`", path);
+    if (path.ends_with(".json")) refuse("{} is JSON; name a file that holds the template alone", path);
+    return text;
+  } catch (const Refusal& cause) {
+    refuse("model.chat_template: {}", cause.what());
+  }
+}
+
 SourceFiles gather_source_files(const JobConfig& config, const ModelOrigin& origin, const JobModel& model) {
   SourceFiles files;
   if (origin.weights) files = origin.weights->source_files;
@@ -170,6 +183,10 @@ SourceFiles gather_source_files(const JobConfig& config, const ModelOrigin& orig
     for (auto& [name, content] : read_tokenizer_side_files(model.tokenizer_path))
       files[name] = std::move(content);
   }
+  if (const std::string& path = config.model.chat_template; !path.empty()) {
+    std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
+    files[kChatTemplateFile] = read_chat_template(path);
+  }
   return files;
 }
 
@@ -182,7 +199,13 @@ TokenOptions JobModel::token_options(const JobConfig& config) const {
           args.vocab_size,
           rules,
           training.token_dtype.value_or(""),
-          training.document_masking};
+          training.document_masking,
+          false,
+          training.dataset_format,
+          training.special_tokens != false,
+          chat_template,
+          {training.seq_len + 1, training.packing,
+           training.shuffle ? std::optional(config.debug.seed) : std::nullopt}};
 }
 
 JobConfig locate_models(JobConfig config, std::optional<ModelPart> weights) {
@@ -206,8 +229,8 @@ JobModel resolve_job_model(const JobConfig& config, const ModelOrigin& origin, s
   model.args = choose_shape(config, origin, model.tokenizer->vocab_size());
   model.rules = choose_rules(config, origin, model);
   model.source_files = gather_source_files(config, origin, model);
-  model.longest_seq_len =
-      std::max(config.training.seq_len, origin.weights ? origin.weights->longest_seq_len : 0);
+  model.chat_template = find_chat_template(model.source_files, *model.tokenizer);
+  model.longest_seq_len = origin.weights ? origin.weights->longest_seq_len : 0;
   return model;
 }
 
@@ -219,23 +242,22 @@ void log_unapplied_settings(const JobModel& model) {
     log_warning("The model's config.json asks for dropout, which is not applied: {}", fmt::join(rates, ", "));
 }
 
-void refuse_unsuitable_data(const JobConfig& config, const JobModel& model,
-                            const std::vector<Dataset>& corpora) {
+void refuse_unsuitable_data(const JobConfig& config, const JobModel& model, const JobData& data) {
   const JobConfig::Training& training = config.training;
   const std::string& weights = config.checkpoint.initial_load_path;
   const bool names_data = config.given.contains("training.dataset") || !training.dataset_path.empty() ||
                           !training.dataset_mixture.empty();
   if (!weights.empty() && !names_data) {
     refuse(
-        "the job starts from {}, but names no data, and would train it on this project's own source; set "
+        "the job starts from {}, but names no data, and would run it on this project's own source; set "
         "training.dataset_path, or training.dataset",
         weights);
   }
   const bool is_byte_model = model.args.vocab_size <= model.tokenizer->vocab_size();
   if (!model.has_default_tokenizer || is_byte_model || config.checkpoint.allows("tokenizer")) return;
-  const bool has_tokens = std::ranges::any_of(corpora, &Dataset::is_tokens);
-  const bool has_text = !std::ranges::all_of(corpora, &Dataset::is_tokens) ||
-                        (config.validation.enable && !find_validation_data(config).is_tokens());
+  const bool has_tokens = std::ranges::any_of(data.corpora, &Dataset::is_ids);
+  const bool has_text = !std::ranges::all_of(data.corpora, &Dataset::is_ids) ||
+                        !std::ranges::all_of(data.held_out, &Dataset::is_ids, &ValidationSet::data);
   const char* remedy =
       "give it as model.tokenizer_path, or to use bytes, add tokenizer to checkpoint.allow_changes";
   if (has_text && !weights.empty())

@@ -9,6 +9,7 @@
 
 #include "torchtitan_cpp/checkpoint/hub_models.h"
 #include "torchtitan_cpp/checkpoint/saved_model.h"
+#include "torchtitan_cpp/train/fine_tuning.h"
 
 namespace titan {
 
@@ -25,7 +26,8 @@ struct JobModel {
   bool has_new_tokenizer = false;      // not the one that the weights were trained with
   TextRules rules;
   SourceFiles source_files;
-  int64_t longest_seq_len = 0;
+  ChatTemplate chat_template;
+  int64_t longest_seq_len = 0;  // that the starting weights have been trained on
 
   TokenOptions token_options(const JobConfig& config) const;
 };
@@ -46,7 +48,6 @@ void log_unapplied_settings(const JobModel& model);
 
 // For a run that begins: refuses pretrained weights with no data named, and data that needs a tokenizer that
 // is not known.
-void refuse_unsuitable_data(const JobConfig& config, const JobModel& model,
-                            const std::vector<Dataset>& corpora);
+void refuse_unsuitable_data(const JobConfig& config, const JobModel& model, const JobData& data);
 
 }  // namespace titan

@@ -7,15 +7,13 @@
 #include "parallelisms/parallelize_llama.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/graph/differentiate.h"
+#include "torchtitan_cpp/train/job_graphs.h"
 
 namespace titan {
 namespace {
 
-Model build_training_model(const ModelArgs& args, const RankSetting& setting) {
-  const JobConfig& config = setting.config;
-  refuse_overlong_sequences(config, args);
-  const int64_t sequences = config.training.batch_size / count_microbatches(config, setting.dims.pp);
-  return build_model(args, microbatch_of(config.training, sequences, config.training.seq_len));
+std::string program_name(const char* name, bool first_step) {
+  return fmt::format("{}{}", name, first_step ? "_of_first_step" : "");
 }
 
 // Of the ranks that hold copies of a gradient, or of the loss, one counts it.
@@ -42,6 +40,7 @@ std::vector<OptimizedShard> optimized_shards(const JobConfig::Optimizer& options
   std::vector<OptimizedShard> shards;
   shards.reserve(arrays.size());
   for (size_t i = 0; i < arrays.size(); ++i) {
+    if (!arrays[i].trains()) continue;
     const ParameterShard& shard = parallel.shards[i];
     const auto& [master, gradient, compute] = arrays[i];
     shards.push_back(
@@ -59,17 +58,23 @@ JobPlan::JobPlan(const JobConfig& config, const ModelArgs& args, const DeviceInf
     : setting_(config, device, resolve_parallel_dims(config, args, world_size), rank),
       global_batch_(config.training.global_batch_size > 0 ? config.training.global_batch_size
                                                           : config.training.batch_size * dims().dp()),
-      training_("", build_training_model(args, setting_), setting_, nullptr, state_),
+      training_("", build_training_model(args, config, dims().pp), setting_, nullptr, state_),
       counted_(training_.add_table("counted_here", counted_table(training_, mesh()))),
-      loss_weight_(training_.add_table(kLossWeight,
-                                       constant_table(1 / (static_cast<double>(global_batch_) *
-                                                           static_cast<double>(config.training.seq_len))))),
+      loss_weight_(training_.add_table(kLossWeight, constant_table(0))),
       float8_scales_(float8().recipe(), float8().linears(), pipeline().schedule.microbatches, state_),
       optimizer_(config, optimized_shards(config.optimizer, parallel(), shards(), float8_scales_), counted_,
                  loss_weight_, state_),
       catalog_(mesh().channel_sizes()) {
+  if (const int64_t corpora = model().microbatch.groups; model().trains() && corpora > 1)
+    corpus_losses_.emplace("corpus_losses", corpora, training_, mesh(), state_);
   if (config.validation.enable) validation_.emplace(training_, setting_, state_);
   build_programs();
+}
+
+void JobPlan::take_schedule(const JobConfig& config) {
+  setting_.config.training.steps = config.training.steps;
+  setting_.config.training.warmup_steps = config.training.warmup_steps;
+  setting_.config.derived = config.derived;
 }
 
 std::map<std::string, Table> JobPlan::tables() const {
@@ -79,43 +84,51 @@ std::map<std::string, Table> JobPlan::tables() const {
 }
 
 void JobPlan::build_programs() {
-  StateLayout* carried = rounds() > 1 ? &state_ : nullptr;
   const StateBinder binder = [this](Role role, const std::string& name, int microbatch) {
     return bind(role, name, microbatch);
   };
-  for (const bool first_step : {false, true}) {
-    if (first_step && !float8_scales_.is_delayed()) break;
-    const char* suffix = first_step ? "_of_first_step" : "";
-    refresh_[first_step] = add_program(fmt::format("refresh{}", suffix), [&](ProgramBuilder& builder) {
+  const std::vector<bool> variants =
+      float8_scales_.is_delayed() ? std::vector{false, true} : std::vector{false};
+  for (const bool first_step : variants) {
+    refresh_[first_step] = add_program(program_name("refresh", first_step), [&](ProgramBuilder& builder) {
       emit_mixed_precision_casts(shards(), builder);
-      float8_scales_.emit_weight_amaxes(builder, float8_weights(), first_step);
-      emit_float8_refresh(first_step, builder);
+      float8_scales_.emit_weight_amaxes(builder, float8_weights(true), first_step);
+      emit_float8_refresh(first_step, true, builder);
     });
-    // The rounds between the first and the last are all alike.
-    for (const int64_t index : {int64_t{0}, rounds() / 2, rounds() - 1}) {
-      const Round round{index == 0, index == rounds() - 1, carried};
-      const Program*& program = rounds_[{round.first, round.last, first_step}];
-      if (program != nullptr) continue;
-      const char* which = round.last ? "last_" : "middle_";
-      if (round.first) which = round.last ? "" : "first_";
-      program = add_program(fmt::format("{}round{}", which, suffix), [&](ProgramBuilder& builder) {
-        training_.emit(round, first_step, binder, builder);
-        float8_scales_.emit_collect(builder);
-      });
-    }
+    if (model().trains()) build_rounds(first_step, binder);
   }
-  update_ = add_program("update", [&](ProgramBuilder& builder) {
-    optimizer_.emit_clip(builder);
-    float8_scales_.emit_sync_amax_history(builder);
-    optimizer_.emit_update(builder);
-    emit_float8_refresh(false, builder);
-  });
-  if (validation_) {
-    validate_ = add_program("validation",
-                            [&](ProgramBuilder& builder) { validation_->emit(carried, binder, builder); });
+  if (model().trains()) {
+    update_ = add_program("update", [&](ProgramBuilder& builder) {
+      if (corpus_losses_) corpus_losses_->emit_total(builder);
+      optimizer_.emit_clip(builder);
+      float8_scales_.emit_sync_amax_history(builder);
+      optimizer_.emit_update(builder);
+      emit_float8_refresh(false, false, builder);
+    });
+  }
+  for (const bool first_step : variants) {
+    if (!validation_) break;
+    validate_[first_step] = add_program(program_name("validation", first_step), [&](ProgramBuilder& builder) {
+      validation_->emit(rounds() > 1 ? &state_ : nullptr, first_step, binder, builder);
+    });
   }
   // Last, because the rounds may have added to the state.
   clear_ = add_program("clear", [&](ProgramBuilder& builder) { builder.zero(state_.whole()); });
+}
+
+// The rounds between the first and the last are all alike.
+void JobPlan::build_rounds(bool first_step, const StateBinder& binder) {
+  for (const int64_t index : {int64_t{0}, rounds() / 2, rounds() - 1}) {
+    const Round round{index == 0, index == rounds() - 1, rounds() > 1 ? &state_ : nullptr};
+    const Program*& program = rounds_[{round.first, round.last, first_step}];
+    if (program != nullptr) continue;
+    const char* name = round.last ? "last_round" : "middle_round";
+    if (round.first) name = round.last ? "round" : "first_round";
+    program = add_program(program_name(name, first_step), [&](ProgramBuilder& builder) {
+      training_.emit(round, first_step, binder, builder);
+      float8_scales_.emit_collect(builder);
+    });
+  }
 }
 
 const Program* JobPlan::add_program(const std::string& name,
@@ -128,25 +141,26 @@ const Program* JobPlan::add_program(const std::string& name,
 Binding JobPlan::bind(Role role, const std::string& name, int microbatch) const {
   if (role == Role::kScale) return {float8_scales_.scale(name).region};
   if (role == Role::kAmax) return {float8_scales_.observation(name, microbatch).region};
+  if (role == Role::kGroupLosses && corpus_losses_) return {corpus_losses_->own().region};
   check(role == Role::kLoss, "training has no {}", name);
   return {optimizer_.loss_sum().region};
 }
 
-std::vector<std::vector<Float8Weight>> JobPlan::float8_weights() const {
+std::vector<std::vector<Float8Weight>> JobPlan::float8_weights(bool with_frozen) const {
   std::vector<std::vector<Float8Weight>> units;
   if (parallel().weights_in_float8 && !float8().linears().empty()) units.resize(parallel().units.size());
   for (size_t i = 0; i < units.size(); ++i) {
     for (const auto& [name, shard] : parallel().units[i].shards) {
       const auto& [master, gradient, compute] = shards()[shard];
-      if (is_float8(compute.shape.dtype))
+      if (is_float8(compute.shape.dtype) && (with_frozen || shards()[shard].trains()))
         units[i].push_back({parallel().shards[shard].parameter.module, master, compute});
     }
   }
   return units;
 }
 
-void JobPlan::emit_float8_refresh(bool first_step, ProgramBuilder& builder) const {
-  float8_scales_.emit_refresh(builder, float8_weights(),
+void JobPlan::emit_float8_refresh(bool first_step, bool with_frozen, ProgramBuilder& builder) const {
+  float8_scales_.emit_refresh(builder, float8_weights(with_frozen),
                               {model().microbatch.dtype, config().float8.precomputes_scales(), first_step});
 }
 
@@ -156,6 +170,10 @@ const Program& JobPlan::refresh_program(bool first_step) const {
 
 const Program& JobPlan::round_program(int64_t round, bool first_step) const {
   return *rounds_.at({round == 0, round == rounds() - 1, first_step && float8_scales_.is_delayed()});
+}
+
+const Program& JobPlan::validation_program(bool first_step) const {
+  return *validate_.at(first_step && float8_scales_.is_delayed());
 }
 
 int64_t JobPlan::scratch_bytes() const {

@@ -21,6 +21,9 @@ class JobPlan {
   JobPlan& operator=(const JobPlan&) = delete;
 
   const JobConfig& config() const { return setting_.config; }
+  // Takes the run's length and warm-up from `config`. No program depends on them.
+  void take_schedule(const JobConfig& config);
+
   const ParallelDims& dims() const { return setting_.dims; }
   const DeviceMesh& mesh() const { return setting_.mesh; }
   const Model& model() const { return training_.model(); }
@@ -35,6 +38,12 @@ class JobPlan {
   const std::vector<ShardArrays>& shards() const { return training_.shards(); }
   const Optimizer& optimizer() const { return optimizer_; }
 
+  // Upload one over the number of the step's labels here before it.
+  const Array& loss_weight() const { return loss_weight_; }
+
+  // Of a mixture, after a step.
+  const std::optional<LossSums>& corpus_losses() const { return corpus_losses_; }
+
   // The constants to upload, by their names in the state.
   std::map<std::string, Table> tables() const;
 
@@ -43,12 +52,13 @@ class JobPlan {
   // In the order in which they run. `first_step` is the step that has no float8 history before it.
   const Program& clear_program() const { return *clear_; }
   const Program& refresh_program(bool first_step) const;  // once the weights have been initialised or loaded
+  // A job that does not train has neither of these two.
   const Program& round_program(int64_t round, bool first_step) const;
   const Program& update_program() const { return *update_; }
 
-  // Unless validation.enable is off. Its program runs between steps, never before the first.
+  // Unless validation.enable is off. Its program runs between steps.
   const std::optional<ValidationPlan>& validation() const { return validation_; }
-  const Program& validation_program() const { return *validate_; }
+  const Program& validation_program(bool first_step) const;
 
   const std::deque<Program>& programs() const { return programs_; }
   const Catalog& catalog() const { return catalog_; }
@@ -56,10 +66,11 @@ class JobPlan {
 
  private:
   void build_programs();
+  void build_rounds(bool first_step, const StateBinder& binder);
   const Program* add_program(const std::string& name, const std::function<void(ProgramBuilder&)>& emit);
   Binding bind(Role role, const std::string& name, int microbatch) const;
-  std::vector<std::vector<Float8Weight>> float8_weights() const;
-  void emit_float8_refresh(bool first_step, ProgramBuilder& builder) const;
+  std::vector<std::vector<Float8Weight>> float8_weights(bool with_frozen) const;
+  void emit_float8_refresh(bool first_step, bool with_frozen, ProgramBuilder& builder) const;
 
   RankSetting setting_;
   int64_t global_batch_;
@@ -69,14 +80,15 @@ class JobPlan {
   Array loss_weight_;
   Float8Scales float8_scales_;
   Optimizer optimizer_;
+  std::optional<LossSums> corpus_losses_;
   std::optional<ValidationPlan> validation_;
 
   Catalog catalog_;
   std::deque<Program> programs_;
   const Program* clear_ = nullptr;
   const Program* update_ = nullptr;
-  const Program* validate_ = nullptr;
-  std::map<bool, const Program*> refresh_;  // by first_step
+  std::map<bool, const Program*> validate_;  // by first_step
+  std::map<bool, const Program*> refresh_;   // by first_step
   std::map<std::tuple<bool, bool, bool>, const Program*>
       rounds_;  // by first round, last round and first_step
 };

@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/config/json.h"
+#include "torchtitan_cpp/models/lora.h"
 #include "torchtitan_cpp/train/fit_memory.h"
 
 namespace titan {
@@ -45,6 +46,13 @@ void log_plan(const JobPlan& plan, const DeviceInfo& device) {
       format_count(plan.model().parameter_count()), args.family, args.dim, args.n_layers, args.n_heads,
       args.n_kv_heads, args.ffn_dim, args.vocab_size, args.tie_embeddings ? ", tied" : "",
       args.sliding_window > 0 ? fmt::format(", window {}", args.sliding_window) : "");
+  if (const int64_t trained = plan.model().trainable_count();
+      config.freezes_weights() && plan.model().trains()) {
+    const std::optional<Lora> lora = lora_of(config.lora);
+    log_info("Training {} parameters{}, {:.2g}% of the model's", format_count(trained),
+             lora ? fmt::format(" in adapters of rank {} and alpha {}", lora->rank, lora->alpha) : "",
+             100 * static_cast<double>(trained) / static_cast<double>(plan.model().parameter_count()));
+  }
   log_info("Mesh: {} {} on {}; {}", dims.world_size(), dims.world_size() == 1 ? "rank" : "ranks", device.name,
            describe(dims));
   log_info(

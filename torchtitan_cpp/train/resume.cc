@@ -26,11 +26,11 @@ void refuse_to_relabel(const Start& start, const JobConfig& saved, const JobMode
     const bool is_other_model = change.option == "model.tokenizer_path" && model.has_new_tokenizer;
     const bool is_other_data = change.option.starts_with("training.dataset");
     if ((change.effect != OptionChange::Effect::kCurve && !is_other_model && !is_other_data) ||
-        change.option == "training.steps")
+        change.option == "training.steps" || change.option == "training.epochs")
       continue;
     refuse(
         "the run in {} is finished, and had {} = {}, not {}. Give another experiment its own "
-        "job.dump_folder, or raise training.steps to go on with this one",
+        "job.dump_folder, or raise training.steps or training.epochs to go on with this one",
         start.config.job.dump_folder, change.option, change.from, change.to);
   }
 }
@@ -136,6 +136,7 @@ Resumption plan_resumption(const Start& start, const JobPlan& plan, const JobMod
   Resumption resumption;
   if (const std::optional<JobConfig>& saved = start.saved_config) {
     resumption.progress = start.checkpoint->index().progress;
+    if (!start.is_resume) resumption.progress.wandb_run.clear();
     if (start.is_finished()) {
       refuse_to_relabel(start, *saved, model);
       return resumption;

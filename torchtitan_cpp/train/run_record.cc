@@ -64,7 +64,7 @@ void write_run_record(Engine& engine, const DeviceInfo& device, const Progress& 
   add("device", json_string(device.name));
   add("mesh", json_string(describe(plan.dims())));
   add("tokens_per_step", plan.global_batch() * config.training.seq_len);
-  add("flops_per_token", flops_per_token(plan.model().args, config.training.seq_len));
+  add("flops_per_token", flops_per_token(plan.model()));
   add("peak_flops", device.peak_flops);
   add("memory", memory);
   add("traces_folder", json_string(profiling.save_traces_folder));

@@ -15,6 +15,7 @@ constexpr int64_t kSavedAtOnce = int64_t{1} << 20;
 constexpr int64_t kElementBytes = sizeof(float);
 
 std::vector<std::string> tensors_of(const Parameter& parameter, StateParts parts) {
+  if (parameter.frozen) return {};
   if (!parts.optimizer) return {parameter.name};
   return {parameter.name, parameter.name + ".exp_avg", parameter.name + ".exp_avg_sq"};
 }

@@ -12,7 +12,7 @@ namespace titan {
 
 class Executor;
 
-// The weights are always included.
+// The weights that train are always included.
 struct StateParts {
   bool optimizer = true;
   bool float8_history = true;

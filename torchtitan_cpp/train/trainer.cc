@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
-#include <thread>
 #include <utility>
 
 #include "torchtitan_cpp/base/checksum.h"
@@ -13,8 +11,10 @@
 #include "torchtitan_cpp/models/costs.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
-#include "torchtitan_cpp/train/batch_buffer.h"
+#include "torchtitan_cpp/train/epochs.h"
 #include "torchtitan_cpp/train/fit_memory.h"
+#include "torchtitan_cpp/train/frozen_base.h"
+#include "torchtitan_cpp/train/job_graphs.h"
 #include "torchtitan_cpp/train/job_report.h"
 #include "torchtitan_cpp/train/memory_snapshot.h"
 #include "torchtitan_cpp/train/run_record.h"
@@ -28,16 +28,6 @@ namespace {
 // What follows a step. The last that any rank wishes for is done.
 enum Sequel : uint8_t { kGoOn, kAwaitData, kSave, kStop };
 
-// Each host chooses for itself.
-void refuse_mixed_devices(ProcessGroup& world, DeviceKind kind) {
-  const std::vector<std::string> kinds = world.all_gather(kind == DeviceKind::kCuda ? "a GPU" : "the CPU");
-  const auto other = std::ranges::find_if(kinds, [&](const std::string& each) { return each != kinds[0]; });
-  if (other == kinds.end()) return;
-  throw SharedFailure(fmt::format("rank 0 runs on {} but rank {} on {}; set job.device = \"cuda\" to see why",
-                                  kinds[0], other - kinds.begin(), *other),
-                      true);
-}
-
 }  // namespace
 
 Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open_device,
@@ -49,23 +39,26 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
     review_options(config_);  // for its refusals; the notes depend on the run's own defaults
     if (world_.rank() == 0 && folder_.exists()) folder_.lock();
   });
-  const Start start = find_start(config_, folder_.checkpoints(), world_);
-  config_ = start.config;
-  const JobConfig located = fetch_models(start);
-  agree_patiently(world_, [&] { model_ = resolve_job_model(located, origin_of(start, located)); });
-  agree(world_, [&] { open(open_device); });
-  refuse_mixed_devices(world_, device_->info().kind);
+  Start start = find_start(config_, folder_.checkpoints(), world_);
+  const JobConfig located =
+      fetch_models(start.config, start.checkpoint ? std::nullopt : std::optional(ModelPart::kAll), world_);
+  JobData data;
+  agree_patiently(world_, [&] {
+    model_ = resolve_job_model(located, origin_of(start, located));
+    data = settle(start);
+  });
+  device_ = open_job_device(config_, open_device, world_);
   plan();
+  const std::optional<BaseModel> base =
+      settle_base(start, *plan_, located.checkpoint.initial_load_path, world_);
+  const int64_t last_sample = settle_length(start, data);
 
   const bool trains = !config_.checkpoint.create_seed_checkpoint && !start.is_finished();
   Resumption resumption;
   agree_patiently(world_, [&] {
-    std::vector<Dataset> corpora = find_training_data(config_);
-    const bool has_trained = start.is_resume && start.checkpoint->index().progress.step > 0;
-    if (trains && !has_trained) refuse_unsuitable_data(config_, model_, corpora);
-    resumption = plan_resumption(start, *plan_, model_, corpora);
+    resumption = plan_resumption(start, *plan_, model_, data.corpora);
     progress_ = resumption.progress;
-    open_data(std::move(corpora));
+    open_data(std::move(data), last_sample);
     if (world_.rank() == 0) folder_.lock();
   });
   checkpoints_ = std::make_unique<CheckpointManager>(*plan_, world_);
@@ -80,11 +73,12 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
     log_engine(*engine_, device_->info());
   });
   stop_if_requested();
-  agree_patiently(world_, [&] { load_state(start, resumption.parts, located.checkpoint.initial_load_path); });
-  const bool reads_text = !std::ranges::all_of(loader_->corpora(), &Dataset::is_tokens);
+  agree_patiently(world_,
+                  [&] { load_state(start, resumption.parts, located.checkpoint.initial_load_path, base); });
+  const bool reads_text = !std::ranges::all_of(loader_->corpora(), &Dataset::is_ids);
   checkpoints_->prepare_to_save(*device_, engine_->executor(), model_,
                                 !model_.has_default_tokenizer || reads_text,
-                                start.is_resume ? progress_.step : -1);
+                                start.is_resume ? progress_.step : -1, base);
   engine_->connect(world_);
   engine_->start(resumption.parts.float8_history);
   stop_if_requested();
@@ -93,36 +87,22 @@ Trainer::Trainer(JobConfig config, ProcessGroup& world, const DeviceOpener& open
   open_outputs(start.is_resume && checkpoints_->saves());
 }
 
-// Rank 0 downloads, and the others ask the hub only if they do not share its cache.
-JobConfig Trainer::fetch_models(const Start& start) {
-  const std::optional<ModelPart> weights = start.checkpoint ? std::nullopt : std::optional(ModelPart::kAll);
-  JobConfig located = config_;
-  on_first_rank(world_, [&] { located = locate_models(config_, weights); });
-  for (std::string* path :
-       {&located.model.config_path, &located.model.tokenizer_path, &located.checkpoint.initial_load_path}) {
-    const std::string first_ranks = world_.all_gather(*path).front();
-    if (is_hub_id(*path) && std::filesystem::exists(first_ranks)) *path = first_ranks;
-  }
-  agree_patiently(world_, [&] { located = locate_models(located, weights); });
-  return located;
-}
-
-void Trainer::open(const DeviceOpener& open_device) {
-  for (const std::string& note : review_options(config_)) log_warning("{}", note);
-  if (config_.job.print_config) log_info("Config:\n{}", to_toml(config_));
-  device_ = open_device(config_.job.device, {.local_rank = world_.local_rank(),
-                                             .local_size = world_.local_size(),
-                                             .deterministic = config_.debug.is_deterministic(),
-                                             .emulate_float8 = config_.float8.emulate});
-  device_->set_timeout(static_cast<double>(config_.comm.init_timeout_seconds));
+// Finds the data, and gives the job the options that follow from that and from the model.
+JobData Trainer::settle(Start& start) {
+  for (const std::string& note : review_options(start.config)) log_warning("{}", note);
+  JobData data = find_job_data(start.config);
+  settle_options(start.config, model_.args, start.saved_config);
+  config_ = start.config;
+  const bool has_trained = start.is_resume && start.checkpoint->index().progress.step > 0;
+  if (!config_.checkpoint.create_seed_checkpoint && !has_trained)
+    refuse_unsuitable_data(config_, model_, data);
+  return data;
 }
 
 // Everything about the layout that can be refused without allocating.
 void Trainer::plan() {
-  DeviceInfo device = device_->info();
+  const DeviceInfo device = planning_info(*device_, world_);
   available_bytes_ = device.available_bytes;
-  // The programs depend on it, and must be alike on a mix of GPUs.
-  device.capability = static_cast<int>(-largest_over_ranks(world_, -device.capability));
   ParallelDims dims;
   agree(world_, [&] { dims = resolve_parallel_dims(config_, model_.args, world_.size()); });
   fit_to_memory(config_, model_.args, dims, device.capability, [&](const JobConfig& config) {
@@ -151,26 +131,49 @@ void Trainer::plan() {
   });
 }
 
-void Trainer::open_data(std::vector<Dataset> corpora) {
+// Returns the number of samples after which the run ends, if its data decides that.
+int64_t Trainer::settle_length(Start& start, const JobData& data) {
+  const int64_t samples =
+      config_.checkpoint.create_seed_checkpoint ? INT64_MAX : survey_data(config_, model_, data, world_);
+  agree(world_, [&] {
+    if (samples < INT64_MAX) config_.training.steps = last_step_for(samples, plan_->global_batch(), start);
+    if (!config_.checkpoint.create_seed_checkpoint) settle_warmup(config_, start.saved_config);
+  });
+  start.config = config_;
+  plan_->take_schedule(config_);
+  if (is_fine_tuning(config_) || config_.training.epochs) {
+    log_info(
+        "Schedule: {} steps{}, of which {} warm up, to a rate of {}", format_count(config_.training.steps),
+        config_.training.epochs ? fmt::format(" for training.epochs = {}", *config_.training.epochs) : "",
+        config_.training.warmup_steps, config_.optimizer.lr);
+  }
+  if (config_.job.print_config) log_info("Config:\n{}", to_toml(config_));
+  return samples;
+}
+
+void Trainer::open_data(JobData data, int64_t last_sample) {
   const JobConfig::Training& training = config_.training;
-  for (const Dataset& corpus : corpora) {
+  for (const Dataset& corpus : data.corpora) {
     for (const std::string& note : corpus.notes) log_warning("{}", note);
   }
-  LoaderOptions options{.corpora = std::move(corpora),
-                        .tokens = model_.token_options(config_),
-                        .seq_len = training.seq_len,
-                        .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},
-                        .shuffle_seed = sampling_of(*plan_).shuffle_seed,
-                        .max_documents = max_documents_of(training, training.seq_len),
-                        .takes_digests = world_.rank() == 0 && config_.checkpoint.saves(),
-                        .local_ranks = world_.local_size()};
+  LoaderOptions options{
+      .corpora = std::move(data.corpora),
+      .tokens = model_.token_options(config_),
+      .seq_len = training.seq_len,
+      .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},
+      .shuffle_seed = sampling_of(*plan_).shuffle_seed,
+      .max_documents = max_documents_of(training, training.seq_len, config_.workload.trains_on_examples),
+      .takes_digests = world_.rank() == 0 && config_.checkpoint.saves(),
+      .local_ranks = world_.local_size(),
+      .last_sample = last_sample};
   const bool reads = progress_.step < training.steps;  // else the position may be in other files
   loader_ = std::make_unique<DataLoader>(std::move(options), *model_.tokenizer,
                                          reads ? progress_.data : DataPosition());
   log_info("Data: {}, with the {} tokenizer{}{}", loader_->description(), model_.tokenizer->kind(),
            model_.tokenizer_path.empty() ? "" : " of " + model_.tokenizer_path,
            model_.rules.adds_bos ? "" : ", without BOS");
-  if (plan_->validation()) validator_ = std::make_unique<Validator>(*plan_, model_, world_);
+  if (plan_->validation())
+    validator_ = std::make_unique<Validator>(std::move(data.held_out), *plan_, model_, world_);
 }
 
 // False if a stop signal ends the wait.
@@ -178,19 +181,16 @@ bool Trainer::await_first_batches() {
   return await_data(world_, *loader_) && (!validator_ || validator_->check_data());
 }
 
-void Trainer::load_state(const Start& start, StateParts parts, const std::string& weights) {
-  if (start.checkpoint) {
+void Trainer::load_state(const Start& start, StateParts parts, const std::string& weights,
+                         const std::optional<BaseModel>& base) {
+  if (start.saved_config) {
+    if (base) write_weights(*engine_, saved_weights(base->path, model_.args), loading_threads(world_), true);
     load_pieces(*start.checkpoint, pieces_held(*plan_, parts), engine_->executor());
     log_info("{} {}; the next step is {}", start.is_resume ? "Resumed from" : "Weights: loaded from",
              start.checkpoint->folder(), progress_.step + 1);
     return;
   }
-  const int threads =
-      std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / world_.local_size());
-  write_weights(
-      *engine_,
-      weights.empty() ? random_weights(config_.debug.seed) : hugging_face_weights(weights, plan_->model()),
-      threads);
+  write_weights(*engine_, starting_weights(config_, model_.args, weights), loading_threads(world_));
   log_info("Weights: {}", weights.empty() ? fmt::format("initialised with seed {}", config_.debug.seed)
                                           : "loaded from " + weights);
 }
@@ -211,16 +211,19 @@ void Trainer::claim_folder(const Start& start, const Resumption& resumption) {
 }
 
 void Trainer::open_outputs(bool is_resume) {
-  const LossWindow window{progress_.unlogged_steps, progress_.unlogged_loss};
+  const LossWindow window{progress_.unlogged_steps, progress_.unlogged_labels, progress_.unlogged_loss};
   const DeviceInfo device = device_->info();
-  const RunFacts facts{.first_step = progress_.step + 1,
-                       .tokens_per_step = plan_->global_batch() * config_.training.seq_len,
-                       .flops_per_token = flops_per_token(plan_->model().args, config_.training.seq_len),
-                       .peak_flops = device.peak_flops,
-                       .peak_memory_bytes = largest_over_ranks(world_, engine_->memory_bytes()),
-                       .own_memory_bytes = engine_->memory_bytes(),
-                       .available_bytes = available_bytes_,
-                       .tensorboard_folder = tensorboard_folder(config_, world_, is_resume)};
+  if (config_.metrics.enable_wandb && progress_.wandb_run.empty()) progress_.wandb_run = new_wandb_run();
+  RunFacts facts{.first_step = progress_.step + 1,
+                 .tokens_seen = progress_.tokens_seen,
+                 .flops_per_token = flops_per_token(plan_->model()),
+                 .peak_flops = device.peak_flops,
+                 .peak_memory_bytes = largest_over_ranks(world_, engine_->memory_bytes()),
+                 .own_memory_bytes = engine_->memory_bytes(),
+                 .available_bytes = available_bytes_,
+                 .tensorboard_folder = tensorboard_folder(config_, world_, is_resume),
+                 .wandb_run = progress_.wandb_run};
+  for (const Dataset& corpus : loader_->corpora()) facts.corpora.push_back(corpus.name);
   const TracedRank rank{world_.rank(), world_.size(), plan_->dims().pp, device.name};
   agree(world_, [&] {
     if (config_.profiling.enable_memory_snapshot) write_memory_snapshot(*plan_, world_.rank());
@@ -243,6 +246,7 @@ void Trainer::train() {
     save();
     return;
   }
+  if (validator_ && progress_.step == 0) measure_baseline();
   while (progress_.step < config_.training.steps) {
     enqueue_step();
     if (engine_->steps_in_flight() == Engine::kMaxStepsInFlight) finish_step();
@@ -262,13 +266,25 @@ void Trainer::train() {
   }
   finish_all_steps();
   checkpoints_->export_last_step(progress_);
+  if (metrics_) agree_patiently(world_, [&] { metrics_->finish(); });
   log_info("Training completed");
+}
+
+void Trainer::measure_baseline() {
+  metrics_->record_baseline(validator_->measure_losses(*engine_));
+  stop_if_requested();
+  engine_->restart_clock();
 }
 
 void Trainer::enqueue_step() {
   const std::vector<int32_t> batch = next_batch();
+  const StepContent& content = contents_.emplace_back(loader_->content());
+  std::vector<int32_t> groups;
+  for (size_t i = 0; i < content.corpora.size() && plan_->corpus_losses(); ++i)
+    groups.insert(groups.end(), config_.training.seq_len + 1, content.corpora[i]);
+  progress_.tokens_seen += content.total().inputs;
   const Profiler::Span span(*profiler_, "enqueue step", ++progress_.step);
-  engine_->enqueue_step(progress_.step, batch, document_marks(*model_.tokenizer, model_.rules),
+  engine_->enqueue_step(progress_.step, {batch, groups}, content.total().labels,
                         {.optimizer = progress_.optimizer_start, .schedule = progress_.schedule_start});
 }
 
@@ -323,9 +339,19 @@ void Trainer::finish_step() {
   profiler_->finish_step(result.step);
   if (result.report.halted) stop_for_divergence(result);
   if (validates(result.step)) validate(result.step);
+  const StepContent content = std::move(contents_.front());
+  contents_.pop_front();
+  std::vector<CorpusMetrics> corpora;
+  for (size_t i = 0; i < result.corpus_losses.size(); ++i)
+    corpora.push_back({content.by_corpus[i].inputs, content.by_corpus[i].labels, result.corpus_losses[i]});
+  const double own_share = static_cast<double>(content.own_labels) /
+                           static_cast<double>(content.total().labels) / plan_->dims().cp;
   metrics_->record({.step = result.step,
+                    .tokens = content.total().inputs,
+                    .labels = content.total().labels,
+                    .corpora = std::move(corpora),
                     .loss = result.report.loss,
-                    .own_loss = double{result.report.loss_share} * plan_->dims().dp() * plan_->dims().cp,
+                    .own_loss = own_share > 0 ? result.report.loss_share / own_share : 0,
                     .grad_norm = result.report.gradient_norm,
                     .lr = result.learning_rate,
                     .seconds = result.seconds,
@@ -338,8 +364,7 @@ void Trainer::finish_step() {
 // Held-out data that cannot be read ends the job too, once this step is logged and saved.
 void Trainer::validate(int64_t step) {
   try {
-    if (const std::optional<double> loss = validator_->measure_loss(*engine_))
-      metrics_->record_validation(step, *loss);
+    metrics_->record_validation(step, validator_->measure_losses(*engine_));
   } catch (const SharedFailure&) {
     validation_failure_ = std::current_exception();
   }
@@ -354,6 +379,7 @@ void Trainer::save() {
   finish_all_steps();
   if (std::exchange(saved_step_, progress_.step) == progress_.step) return;
   progress_.unlogged_steps = metrics_->window().steps;
+  progress_.unlogged_labels = metrics_->window().labels;
   progress_.unlogged_loss = metrics_->window().sum;
   if (world_.rank() == 0 && checkpoints_->saves()) progress_.data = loader_->position();
   checkpoints_->save(progress_);

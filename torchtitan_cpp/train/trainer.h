@@ -1,8 +1,8 @@
 // The training loop.
 #pragma once
 
+#include <deque>
 #include <exception>
-#include <functional>
 #include <memory>
 
 #include "torchtitan_cpp/data/data_loader.h"
@@ -11,11 +11,10 @@
 #include "torchtitan_cpp/train/checkpoint_manager.h"
 #include "torchtitan_cpp/train/engine.h"
 #include "torchtitan_cpp/train/run_folder.h"
+#include "torchtitan_cpp/train/startup.h"
 #include "torchtitan_cpp/train/validator.h"
 
 namespace titan {
-
-using DeviceOpener = std::function<std::unique_ptr<Device>(std::string_view choice, const DeviceOptions&)>;
 
 // Both calls are collective. What is wrong with the user's input is a SharedFailure, and a stop signal ends
 // them with Stopped; any other exception is one rank's own, and the caller must abort the job.
@@ -27,15 +26,17 @@ class Trainer {
   void train();
 
  private:
-  JobConfig fetch_models(const Start& start);
-  void open(const DeviceOpener& open_device);
+  JobData settle(Start& start);
   void plan();
-  void open_data(std::vector<Dataset> corpora);
+  int64_t settle_length(Start& start, const JobData& data);
+  void open_data(JobData data, int64_t last_sample);
   bool await_first_batches();
-  void load_state(const Start& start, StateParts parts, const std::string& weights);
+  void load_state(const Start& start, StateParts parts, const std::string& weights,
+                  const std::optional<BaseModel>& base);
   void claim_folder(const Start& start, const Resumption& resumption);
   void open_outputs(bool is_resume);
   void stop_if_requested();
+  void measure_baseline();
   void enqueue_step();
   std::vector<int32_t> next_batch();
   int64_t vote(int64_t wish);
@@ -59,6 +60,7 @@ class Trainer {
   std::unique_ptr<JobPlan> plan_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DataLoader> loader_;
+  std::deque<StepContent> contents_;      // of the steps in flight
   std::unique_ptr<Validator> validator_;  // null unless validation.enable is on
   std::unique_ptr<MetricsLogger> metrics_;
   std::unique_ptr<Profiler> profiler_;

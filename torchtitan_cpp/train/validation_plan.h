@@ -2,7 +2,7 @@
 // [validation]. It reads the weights and float8 scales of training, and writes nothing that training reads.
 #pragma once
 
-#include "torchtitan_cpp/train/rank_model.h"
+#include "torchtitan_cpp/train/loss_sums.h"
 
 namespace titan {
 
@@ -13,17 +13,16 @@ class ValidationPlan {
 
   const RankModel& model() const { return model_; }
 
-  // After the program, on every rank: the sum of the losses of all ranks' tokens.
-  const Array& total() const { return total_; }
+  // After the program, on every rank: the sums of the losses of all ranks' tokens, by group.
+  const Array& totals() const { return sums_.total(); }
 
   // `carried` is as in Round, and `bind_training` gives the float8 scales.
-  void emit(StateLayout* carried, const StateBinder& bind_training, ProgramBuilder& builder);
+  void emit(StateLayout* carried, bool first_step, const StateBinder& bind_training, ProgramBuilder& builder);
 
  private:
   RankModel model_;
-  Array counts_loss_;  // 0 on the ranks that have a copy of another's loss
-  Array own_sum_;      // stays 0 on ranks without the head
-  Array total_;
+  Array ungrouped_;  // where the plain sum goes if there are groups
+  LossSums sums_;
 };
 
 }  // namespace titan

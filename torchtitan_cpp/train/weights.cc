@@ -2,75 +2,86 @@
 
 #include <algorithm>
 #include <future>
+#include <thread>
 
-#include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/checkpoint/checkpoint.h"
-#include "torchtitan_cpp/checkpoint/hf_weights.h"
+#include "torchtitan_cpp/checkpoint/peft.h"
 
 namespace titan {
 namespace {
 
 constexpr int64_t kElementsAtOnce = int64_t{1} << 21;
 
-void fill_in_parallel(const WeightSource& source, const Parameter& parameter, const WeightBlock& block,
-                      float* out, int threads) {
+void fill_in_parallel(const WeightSource& source, const Parameter& parameter, const Block& block, float* out,
+                      int64_t stride, int threads) {
   const int64_t share = ceil_div(block.rows, threads);
   std::vector<std::future<void>> parts;
   for (int64_t row = 0; row < block.rows; row += share) {
-    WeightBlock part = block;
+    Block part = block;
     part.first_row += row;
     part.rows = std::min(share, block.rows - row);
     parts.push_back(std::async(row == 0 ? std::launch::deferred : std::launch::async,
-                               [&, part, row] { source(parameter, part, out + row * block.stride); }));
+                               [&, part, row] { source(parameter, part, out + row * stride, stride); }));
   }
   for (std::future<void>& part : parts) part.get();
+}
+
+// In place: a narrower element never lies ahead of its source.
+void narrow_to(DType dtype, std::vector<float>& values) {
+  if (dtype == DType::kFloat32) return;
+  for (int64_t i = 0; i < std::ssize(values); ++i) store_element(dtype, values.data(), i, values[i]);
 }
 
 }  // namespace
 
 WeightSource random_weights(int64_t seed) {
-  return [seed](const Parameter& parameter, const WeightBlock& block, float* out) {
+  return [seed](const Parameter& parameter, const Block& block, float* out, int64_t stride) {
     for (int64_t row = 0; row < block.rows; ++row) {
       initialize(parameter.initializer, seed, parameter.name,
                  (block.first_row + row) * parameter.cols + block.first_col,
-                 std::span(out + row * block.stride, block.cols));
+                 std::span(out + row * stride, block.cols));
     }
   };
 }
 
-WeightSource hugging_face_weights(const std::string& folder, const Model& model) {
-  return [weights = std::make_shared<const HfWeights>(folder, model)](const Parameter& parameter,
-                                                                      const WeightBlock& block, float* out) {
-    weights->read(parameter, {block.first_row, block.rows, block.first_col, block.cols}, out, block.stride);
+WeightSource starting_weights(const JobConfig& config, const ModelArgs& args, const std::string& folder) {
+  const WeightSource fresh = random_weights(config.debug.seed);
+  const std::optional<Lora> lora = lora_of(config.lora);
+  const std::string& peft_folder = config.lora.adapter_path;
+  return [model = folder.empty() ? fresh : saved_weights(folder, args, config.checkpoint.base_path),
+          adapters = lora && !peft_folder.empty() ? peft_weights(peft_folder, args, *lora) : fresh](
+             const Parameter& parameter, const Block& block, float* out, int64_t stride) {
+    (parameter.kind == ParameterKind::kAdapter ? adapters : model)(parameter, block, out, stride);
   };
 }
 
-WeightSource saved_weights(const std::string& folder, const Model& model) {
-  if (!is_checkpoint(folder)) return hugging_face_weights(folder, model);
-  const auto checkpoint = std::make_shared<Checkpoint>(folder);
-  checkpoint->verify();
-  return [checkpoint](const Parameter& parameter, const WeightBlock& block, float* out) {
-    checkpoint->read(parameter.name, {block.first_row, block.rows, block.first_col, block.cols}, out,
-                     block.stride);
-  };
-}
-
-void write_weights(Engine& engine, const WeightSource& source, int threads) {
-  const JobPlan& plan = engine.plan();
+void write_weights(Executor& executor, const std::vector<ParameterShard>& shards,
+                   const std::vector<ShardArrays>& arrays, const WeightSource& source, int threads,
+                   bool only_frozen) {
   std::vector<float> values;
-  for (size_t i = 0; i < plan.shards().size(); ++i) {
-    const ParameterShard& shard = plan.parallel().shards[i];
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const ParameterShard& shard = shards[i];
+    if (only_frozen && !shard.parameter.frozen) continue;
     const int64_t rows_at_once = ceil_div(kElementsAtOnce, shard.cols);
     for (int64_t row = 0; row < shard.real_rows && shard.real_cols > 0; row += rows_at_once) {
-      const WeightBlock block{shard.first_row + row, std::min(rows_at_once, shard.real_rows - row),
-                              shard.first_col, shard.real_cols, shard.cols};
+      const Block block{shard.first_row + row, std::min(rows_at_once, shard.real_rows - row), shard.first_col,
+                        shard.real_cols};
       values.assign(block.rows * shard.cols, 0);
-      fill_in_parallel(source, shard.parameter, block, values.data(), threads);
-      engine.executor().write(plan.shards()[i].master.elements(row * shard.cols, std::ssize(values)).region,
-                              std::as_bytes(std::span(values)));
+      fill_in_parallel(source, shard.parameter, block, values.data(), shard.cols, threads);
+      narrow_to(arrays[i].master.shape.dtype, values);
+      const Region part = arrays[i].master.elements(row * shard.cols, std::ssize(values)).region;
+      executor.write(part, std::as_bytes(std::span(values)).first(part.bytes));
     }
   }
+}
+
+void write_weights(Engine& engine, const WeightSource& source, int threads, bool only_frozen) {
+  write_weights(engine.executor(), engine.plan().parallel().shards, engine.plan().shards(), source, threads,
+                only_frozen);
+}
+
+int loading_threads(const ProcessGroup& world) {
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / world.local_size());
 }
 
 }  // namespace titan

@@ -1,33 +1,25 @@
 // A run's starting weights. Each rank makes or reads only its own shards.
 #pragma once
 
-#include <functional>
-#include <span>
 #include <string>
 
+#include "torchtitan_cpp/checkpoint/saved_weights.h"
 #include "torchtitan_cpp/train/engine.h"
 
 namespace titan {
 
-struct WeightBlock {
-  int64_t first_row = 0;
-  int64_t rows = 0;
-  int64_t first_col = 0;
-  int64_t cols = 0;
-  int64_t stride = 0;  // between rows of the destination
-};
-
-// Writes a block of a parameter. Called from several threads at once.
-using WeightSource = std::function<void(const Parameter&, const WeightBlock&, float* out)>;
-
 WeightSource random_weights(int64_t seed);
 
-// Refuses a Hugging Face folder whose tensors are not exactly the model's.
-WeightSource hugging_face_weights(const std::string& folder, const Model& model);
+// Those of `folder`, or without one random ones, and the adapters of lora.adapter_path, or new ones.
+WeightSource starting_weights(const JobConfig& config, const ModelArgs& args, const std::string& folder);
 
-// Of that, or of a checkpoint. For one thread.
-WeightSource saved_weights(const std::string& folder, const Model& model);
+// In the types of the `arrays`.
+void write_weights(Executor& executor, const std::vector<ParameterShard>& shards,
+                   const std::vector<ShardArrays>& arrays, const WeightSource& source, int threads = 1,
+                   bool only_frozen = false);
+void write_weights(Engine& engine, const WeightSource& source, int threads = 1, bool only_frozen = false);
 
-void write_weights(Engine& engine, const WeightSource& source, int threads = 1);
+// For one of the ranks that share a host.
+int loading_threads(const ProcessGroup& world);
 
 }  // namespace titan

@@ -9,8 +9,9 @@ if(NOT arrow_headers OR NOT arrow_library OR NOT parquet_library)
 endif()
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parquet_library})  # in case it is removed
-add_executable(titan-parquet EXCLUDE_FROM_ALL main.cc)
+add_executable(titan-parquet EXCLUDE_FROM_ALL main.cc json_rows.cc)
 target_include_directories(titan-parquet SYSTEM PRIVATE ${arrow_headers})
-target_link_libraries(titan-parquet PRIVATE titan_options titan_warnings ${parquet_library} ${arrow_library})
+target_link_libraries(titan-parquet PRIVATE titan_options titan_warnings nlohmann_json::nlohmann_json
+                      ${parquet_library} ${arrow_library})
 # conda-forge's libraries need the C++ runtime that lies beside them.
 target_link_options(titan-parquet PRIVATE LINKER:--allow-shlib-undefined)

@@ -1,10 +1,12 @@
-// titan-parquet FILE COLUMN: streams a Parquet or Arrow file's column of text to `titan`. It is a program of
+// titan-parquet FILE COLUMN: streams a Parquet or Arrow file's column of text to `titan`, or for an empty
+// COLUMN each whole row as JSON. It is a program of
 // its own because Arrow is large, optional, and brings a protobuf that clashes with SentencePiece's.
 #include <arrow/array.h>
 #include <arrow/io/file.h>
 #include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
+#include <parquet/arrow/reader.h>
 #include <parquet/column_reader.h>
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
@@ -18,6 +20,7 @@
 #include <string>
 #include <vector>
 
+#include "torchtitan_cpp/data/parquet/json_rows.h"
 #include "torchtitan_cpp/data/parquet/protocol.h"
 
 namespace {
@@ -87,22 +90,6 @@ void send_values(parquet::ByteArrayReader& reader) {
   }
 }
 
-void send_parquet(const std::string& path, const std::string& name) {
-  parquet::ReaderProperties properties;
-  properties.enable_buffered_stream();  // a page at a time, however large the row groups are
-  properties.set_buffer_size(int64_t{1} << 20);
-  properties.set_page_checksum_verification(true);
-  const auto file = parquet::ParquetFileReader::OpenFile(path, false, properties);
-  const auto metadata = file->metadata();
-  const int column = find_column(*metadata->schema(), name);
-  send(protocol::kRows);
-  send(metadata->num_rows());
-  for (int group = 0; group < metadata->num_row_groups(); ++group) {
-    const auto reader = file->RowGroup(group)->Column(column);
-    send_values(static_cast<parquet::ByteArrayReader&>(*reader));
-  }
-}
-
 void require(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }
@@ -111,6 +98,42 @@ template <typename T>
 T value_of(arrow::Result<T> result) {
   require(result.status());
   return std::move(result).ValueUnsafe();
+}
+
+void send_rows(const arrow::RecordBatch& batch) {
+  require(batch.ValidateFull());
+  for (int64_t row = 0; row < batch.num_rows(); ++row) send_text(titan::json_of_row(batch, row));
+}
+
+void send_parquet_rows(std::unique_ptr<parquet::ParquetFileReader> file) {
+  constexpr int64_t kRowsAtOnce = 64;
+  parquet::ArrowReaderProperties properties;
+  properties.set_pre_buffer(false);
+  properties.set_batch_size(kRowsAtOnce);
+  properties.set_arrow_extensions_enabled(true);
+  send(protocol::kRows);
+  send(file->metadata()->num_rows());
+  const auto reader =
+      value_of(parquet::arrow::FileReader::Make(arrow::default_memory_pool(), std::move(file), properties));
+  const auto batches = value_of(reader->GetRecordBatchReader());
+  while (const auto batch = value_of(batches->Next())) send_rows(*batch);
+}
+
+void send_parquet(const std::string& path, const std::string& name) {
+  parquet::ReaderProperties properties;
+  properties.enable_buffered_stream();  // a page at a time, however large the row groups are
+  properties.set_buffer_size(int64_t{1} << 20);
+  properties.set_page_checksum_verification(true);
+  auto file = parquet::ParquetFileReader::OpenFile(path, false, properties);
+  if (name.empty()) return send_parquet_rows(std::move(file));
+  const auto metadata = file->metadata();
+  const int column = find_column(*metadata->schema(), name);
+  send(protocol::kRows);
+  send(metadata->num_rows());
+  for (int group = 0; group < metadata->num_row_groups(); ++group) {
+    const auto reader = file->RowGroup(group)->Column(column);
+    send_values(static_cast<parquet::ByteArrayReader&>(*reader));
+  }
 }
 
 // `datasets` writes Arrow's stream format, and pandas its file format.
@@ -158,6 +181,7 @@ void send_arrow(const std::shared_ptr<arrow::io::MemoryMappedFile>& file, const 
   send(protocol::kRows);
   send(rows);
   for_each_batch(file, [&](const arrow::RecordBatch& batch) {
+    if (name.empty()) return send_rows(batch);
     require(batch.Validate());
     const std::shared_ptr<arrow::Array> column = column_of(batch, name);
     require(column->ValidateFull());

@@ -44,32 +44,43 @@ Tensors softmax_terms(const Tensors& inputs) {
   return apply_rows("softmax_terms", inputs, {body, softmax_terms_backward});
 }
 
+// The inputs of the operations that read those terms.
+enum Term : uint8_t { kSum, kChosen, kLabel, kFirstOther };
+
+Expr if_counted(RowBuilder& b, Expr value) { return select(less(b.input(kLabel), 0), 0, value); }
+Expr row_loss(RowBuilder& b) { return if_counted(b, log(b.input(kSum)) - b.input(kChosen)); }
+
 Gradients total_loss_backward(const BackwardCall& call) {
   const auto body = [](RowBuilder& b) {
-    const Expr sum = b.input(0);
-    const Expr gradient = b.input(1);
-    b.store(gradient / sum, DType::kFloat32);
-    // The sum is at least 1; testing it gives this output a row per token.
-    b.store(select(sum, -gradient, 0), DType::kFloat32);
+    const Expr gradient = select(less(b.input(1), 0), 0, b.input(2));
+    b.store(gradient / b.input(0), DType::kFloat32);
+    b.store(-gradient, DType::kFloat32);
   };
-  const Tensors results = apply_rows("total_loss_backward", {call.inputs[0], call.gradient()}, {body});
+  const Tensors results =
+      apply_rows("total_loss_backward", {call.inputs[kSum], call.inputs[kLabel], call.gradient()}, {body});
   return {results[0], results[1]};
 }
 
 }  // namespace
 
-Tensor cross_entropy(Tensor logits, Tensor labels, Tensor token_ids) {
-  const Tensors terms = softmax_terms({logits, token_ids, labels, largest_logit(logits, token_ids)});
-  const auto body = [](RowBuilder& b) { b.reduce_all(log(b.input(0)) - b.input(1), Reduction::kSum); };
-  return apply_rows("total_loss", terms, {body, total_loss_backward})[0];
+CrossEntropy::CrossEntropy(Tensor logits, Tensor labels, Tensor token_ids)
+    : terms_(softmax_terms({logits, token_ids, labels, largest_logit(logits, token_ids)})) {
+  terms_.push_back(labels);
 }
 
-Tensor masked_cross_entropy(Tensor logits, Tensor labels, Tensor token_ids) {
-  const Tensors terms = softmax_terms({logits, token_ids, labels, largest_logit(logits, token_ids)});
+Tensor CrossEntropy::sum() const {
+  const auto body = [](RowBuilder& b) { b.reduce_all(row_loss(b), Reduction::kSum); };
+  return apply_rows("total_loss", terms_, {body, total_loss_backward})[0];
+}
+
+Tensor CrossEntropy::sums_by_group(Tensor groups, Tensor group_ids) const {
+  Tensors inputs = terms_;
+  inputs.insert(inputs.end(), {groups, group_ids});
   const auto body = [](RowBuilder& b) {
-    b.reduce_all(select(less(b.input(2), 0), 0, log(b.input(0)) - b.input(1)), Reduction::kSum);
+    const Expr is_member = equal(b.input(kFirstOther), b.input(kFirstOther + 1));
+    b.reduce_rows(select(is_member, row_loss(b), 0), Reduction::kSum);
   };
-  return apply_rows("total_masked_loss", {terms[0], terms[1], labels}, {body})[0];
+  return apply_rows("group_losses", inputs, {body})[0];
 }
 
 }  // namespace titan

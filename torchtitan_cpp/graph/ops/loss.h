@@ -4,11 +4,21 @@
 
 namespace titan {
 
-// The cross-entropy of each row of `logits` against its label, summed over the rows, in float32. `token_ids`
-// is one row that gives each column's token, or -1 for a column that only pads a shard.
-Tensor cross_entropy(Tensor logits, Tensor labels, Tensor token_ids);
+// The cross-entropy of each row of `logits` against its label, in float32. A row with a negative label counts
+// for nothing.
+class CrossEntropy {
+ public:
+  // `token_ids` is one row that gives each column's token, or -1 for a column that only pads a shard.
+  CrossEntropy(Tensor logits, Tensor labels, Tensor token_ids);
 
-// The same, but a row with a negative label counts for nothing. It has no derivative.
-Tensor masked_cross_entropy(Tensor logits, Tensor labels, Tensor token_ids);
+  Tensor sum() const;
+
+  // For each of `group_ids`, which is one row, the sum over the rows whose entry in `groups` it is. This has
+  // no derivative.
+  Tensor sums_by_group(Tensor groups, Tensor group_ids) const;
+
+ private:
+  Tensors terms_;
+};
 
 }  // namespace titan

@@ -96,6 +96,14 @@ Tensor operator+(Tensor a, Tensor b) {
   return apply_op<Add>({a, b})[0];
 }
 
+Tensor scaled(Tensor x, float factor) {
+  const auto body = [factor](RowBuilder& b) { b.store(b.input(0) * factor, b.dtype(0)); };
+  const auto backward = [factor](const BackwardCall& call) -> Gradients {
+    return {scaled(call.gradient(), factor)};
+  };
+  return apply_rows("scaled", {x}, {body, backward})[0];
+}
+
 Tensor add_bias(Tensor x, Tensor bias) {
   const auto body = [](RowBuilder& b) { b.store(b.input(0) + b.input(1), b.dtype(0)); };
   const auto backward = [](const BackwardCall& call) -> Gradients {

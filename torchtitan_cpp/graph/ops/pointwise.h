@@ -19,6 +19,8 @@ class Transpose : public RowOp {
 // Of values with one shape.
 Tensor operator+(Tensor a, Tensor b);
 
+Tensor scaled(Tensor x, float factor);
+
 // Adds one row to every row.
 Tensor add_bias(Tensor x, Tensor bias);
 
