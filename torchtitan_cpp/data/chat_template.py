@@ -141,6 +141,9 @@ class Conversation:
             if message["role"] != "assistant":
                 continue
             begin, end = self.appended_turn(text, turn) or self.rewritten_turn(text, turn, end)
+            for call in message.get("tool_calls", []):
+                if call.get("function", call).get("name", "") not in text[begin:end]:
+                    raise RejectedError(f"the chat template leaves out the tool call of message {turn + 1}")
             if message.get("weight", 1) != 0:
                 yield begin, end
 
@@ -154,13 +157,25 @@ class Conversation:
     def rewritten_turn(self, text: str, turn: int, earliest: int) -> tuple[int, int]:
         """A placeholder for the turn shows what surrounds it once the later turns are there."""
         stand_in = [*self.messages[:turn], {"role": "assistant", "content": PLACEHOLDER}]
-        before, found, after = self.render(stand_in + self.messages[turn + 1 :]).partition(PLACEHOLDER)
+        try:
+            before, found, after = self.render(stand_in + self.messages[turn + 1 :]).partition(PLACEHOLDER)
+        except jinja2.TemplateError:
+            return self.moved_turn(text, stand_in, earliest)
         begin = self.end_of_prompt(before, earliest)
         rest = after[self.length_of_ending(after) :]
         end = len(text) - len(rest)
         if not (found and text.startswith(before[:begin]) and text.endswith(rest) and earliest <= begin <= end):
             raise RejectedError(f"it is not clear where the chat template puts message {turn + 1}")
         return begin, end
+
+    def moved_turn(self, text: str, stand_in: list[Message], earliest: int) -> tuple[int, int]:
+        """Where a tool's result cannot follow the placeholder, the turn is looked for as it was written."""
+        before = self.render(stand_in).partition(PLACEHOLDER)[0].rstrip()
+        answered = self.render(self.messages[: len(stand_in)])
+        begin = text.find(answered[len(before) :], earliest)
+        if begin < 0 or not answered.startswith(before):
+            raise RejectedError(f"it is not clear where the chat template puts message {len(stand_in)}")
+        return begin, begin + len(answered) - len(before)
 
     def end_of_prompt(self, before: str, earliest: int) -> int:
         """The last generation prompt in `before` may lack its end, such as an opening of the reasoning."""

@@ -34,9 +34,21 @@ Value joined_messages(const Row& row) {
   return messages;
 }
 
-// The text was encoded whole, so a token may lie across an edge of an answer. It then counts.
-size_t tokens_shared(const std::vector<int32_t>& whole, const std::vector<int32_t>& start) {
-  return std::ranges::mismatch(whole, start).in1 - whole.begin();
+// A place in a text that was encoded whole. A token that lies across an edge of an answer counts.
+struct Edge {
+  size_t tokens_before = 0;
+  bool is_in_token = false;
+};
+
+// `start` has the ids of the text up to there, whose last few may be others.
+Edge edge_in(std::span<const int32_t> whole, std::span<const int32_t> start, const Tokenizer& tokenizer) {
+  const size_t shared = std::ranges::mismatch(whole, start).in1 - whole.begin();
+  const size_t rest = tokenizer.decode(start.subspan(shared)).size();
+  size_t end = shared;
+  size_t covered = 0;
+  while (covered < rest && end < whole.size())
+    covered = tokenizer.decode(whole.subspan(shared, ++end - shared)).size();
+  return covered > rest ? Edge{end - 1, true} : Edge{end};
 }
 
 }  // namespace
@@ -105,10 +117,10 @@ std::vector<int32_t> ExampleEncoder::encode_chat(const std::string& request) {
   std::vector<int32_t> tokens = ids;
   for (int32_t& token : tokens) token |= kUncounted;
   for (const auto& [begin, end] : chat.answers) {
-    const std::vector<int32_t> answered = end == chat.text.size() ? ids : encode_up_to(end);
-    const size_t whole = tokens_shared(ids, answered);
-    const size_t last = std::min(whole + (whole < answered.size() ? 1 : 0), ids.size());
-    for (size_t at = tokens_shared(ids, encode_up_to(begin)); at < last; ++at) tokens[at] = ids[at];
+    const Edge last =
+        end == chat.text.size() ? Edge{ids.size()} : edge_in(ids, encode_up_to(end), tokenizer_);
+    const size_t first = edge_in(ids, encode_up_to(begin), tokenizer_).tokens_before;
+    for (size_t at = first; at < last.tokens_before + (last.is_in_token ? 1 : 0); ++at) tokens[at] = ids[at];
   }
   return tokens;
 }
@@ -127,7 +139,7 @@ std::vector<int32_t> ExampleEncoder::encode_exchange(const Row& row, const std::
     return encode_chat(chat_request(row, std::move(messages)));
   }
   std::vector<int32_t> tokens = encode_start(tokenizer_, rules_, question + answer);
-  const size_t prompt = tokens_shared(tokens, encode_start(tokenizer_, rules_, question));
+  const size_t prompt = edge_in(tokens, encode_start(tokenizer_, rules_, question), tokenizer_).tokens_before;
   for (size_t at = 0; at < prompt; ++at) tokens[at] |= kUncounted;
   if (prompt == tokens.size() || tokens.back() != tokenizer_.eos()) tokens.push_back(tokenizer_.eos());
   return tokens;
