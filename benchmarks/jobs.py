@@ -33,7 +33,7 @@ class Run:
         return self.resident_bytes if device == "cpu" else self.metrics[-1]["peak_memory_bytes"]
 
 
-def _measure(command: list[str], flags: str, variables: dict[str, str]) -> Run:
+def measure(command: list[str], flags: str, variables: dict[str, str]) -> Run:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         command = [*command, f"--job.dump_folder={folder}", "--metrics.log_freq=1", *shlex.split(flags)]
         started = time.perf_counter()
@@ -52,12 +52,12 @@ def _measure(command: list[str], flags: str, variables: dict[str, str]) -> Run:
 def run_titan(ranks: int, flags: str) -> Run:
     launcher = [str(ROOT / "scripts" / "mpirun.sh"), str(ranks)]
     options = ["--activation_checkpoint.mode=none", "--checkpoint.enable_checkpoint=false"]
-    return _measure([*launcher, str(TITAN), "train", *options], flags, {})
+    return measure([*launcher, str(TITAN), "train", *options], flags, {})
 
 
 def run_pytorch(ranks: int, flags: str) -> Run:
     peer = ROOT / "benchmarks" / "pytorch_peer.py"
-    return _measure([sys.executable, str(peer), f"--ranks={ranks}"], flags, KEEP_HEAP)
+    return measure([sys.executable, str(peer), f"--ranks={ranks}"], flags, KEEP_HEAP)
 
 
 def build() -> None:

@@ -83,6 +83,17 @@ check_families() {
   curve gpt2 1 float32 "--model.name=gpt2 $ungrouped"
 }
 
+check_fine_tuning() {
+  local examples=$work/examples.jsonl lora='--lora.rank=8 --checkpoint.enable_checkpoint=false'
+  heading "Fine-tuning on packed examples against the CPU's curves"
+  tr -cd '[:alpha:] \n' <"$bundle/README.md" |
+    sed -nE 's/^(.{10})(.{5,30}).*/{"prompt": "\1", "completion": "\2"}/p' >"$examples"
+  curve packed-examples 1 bfloat16 "--training.dataset_mixture=1:$examples,1:builtin --training.dataset_path="
+  curve lora-float8 1 float8 "${modes[graphs]} $float8 $lora --training.dataset_path=$examples"
+  curve lora-tensor-parallel 2 bfloat16 "${modes[compiled]} $lora --training.dataset_path=$examples" \
+    --parallelism.tensor_parallel_degree=2
+}
+
 check_two_ranks() {
   heading "Two ranks on one GPU: titan doctor (the warning about sockets is expected, and rates mean nothing)"
   titan_step two-rank-doctor 150 2 doctor
@@ -111,7 +122,8 @@ check_pipelines() {
 
 # The checks run side by side, since most of their time goes to compiling on the host.
 run_checks() {
-  local check checks=(operations row_kernels with_sanitizer one_rank families two_ranks two_rank_jobs pipelines) i pids=()
+  local check i pids=() checks=(operations row_kernels with_sanitizer one_rank families fine_tuning)
+  checks+=(two_ranks two_rank_jobs pipelines)
   for check in "${checks[@]}"; do
     "check_$check" >"$work/$check.txt" 2>&1 &
     pids+=($!)

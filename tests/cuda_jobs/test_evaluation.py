@@ -1,4 +1,6 @@
-"""Validation and generation on the stand-ins, against the CPU backend."""
+"""Validation, fine-tuning, scoring and generation on the stand-ins, against the CPU backend."""
+
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from tests.cuda_jobs.conftest import STAND_INS
 from tests.cuda_jobs.test_jobs import FLOAT8_GRAPHS, NARROW_ERROR
 from tests.e2e.harness import SEQ_LEN, titan
+from tests.e2e.test_fine_tuning import JOB, Tuning
 from tests.e2e.test_hugging_face import CONFIG, random_weights, write_folder
 from tests.e2e.test_validation import VALIDATE, validations, write_held_out
 from tests.processes import run
@@ -21,6 +24,20 @@ def test_the_validation_loss_is_the_cpus(host):
     expected = validations(host.workspace.train(*job, "--compile.backend=aot_eager"))
     assert list(expected) == [1, 2]
     assert validations(host.train(*job)) == pytest.approx(expected, rel=NARROW_ERROR)
+
+
+def test_lora_on_a_packed_mixture_follows_the_cpus_curve(host):
+    Tuning(host.workspace)
+    mixture = ("--training.dataset_path=", "--training.dataset_mixture=2:chats.jsonl,1:corpus.jsonl")
+    job = (*FLOAT8_GRAPHS, *JOB, *mixture, "--training.seq_len=64", "--lora.rank=3", "--training.epochs=0.2")
+    actual = host.train(*job, "--optimizer.lr=1e-4", TITAN_PYTHON=sys.executable)
+    expected = host.workspace.train(*job, "--optimizer.lr=1e-4", "--compile.backend=aot_eager")
+    assert len(actual.metrics) > 2
+    for ours, theirs in zip(actual.metrics, expected.metrics, strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], rel=NARROW_ERROR)
+        assert ours["corpora"]["chats.jsonl"] == pytest.approx(
+            theirs["corpora"]["chats.jsonl"], rel=NARROW_ERROR
+        )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

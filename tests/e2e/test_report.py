@@ -111,6 +111,23 @@ def test_a_browser_draws_every_section_and_users_text_stays_text(tmp_path, pipel
         assert text in page.text
 
 
+def test_the_baseline_the_named_sets_and_the_corpora_are_curves(tmp_path):
+    first = {"initial_validation_loss": 3, "initial_validation_losses": {MARKUP: 4}, "validation_loss": 2}
+    corpora = {"a": {"share": 1, "loss": 5}, "b": {"share": 0, "loss": None}}
+    line = {"step": 1, "tokens_seen": 70, "validation_losses": {MARKUP: 1}, "corpora": corpora}
+    write_metrics(tmp_path, [first | line] * 2)
+    curves = report(tmp_path, ".").runs[0]["curves"]
+    assert {
+        key: [point[:2] for point in curves[key]["points"]]
+        for key in curves.keys() - {"last_step", "rewinds"}
+    } == {
+        "validation_loss": [[0, 3], [1, 2]],
+        f"set {MARKUP}": [[0, 4], [1, 1]],
+        "corpus a": [[1, 5]],
+        "tokens_seen": [[1, 70]],
+    }
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_only_the_lines_that_a_resume_kept_count(tmp_path, seed):
     generator = random.Random(seed)

@@ -35,6 +35,7 @@ def test_the_scalars_are_the_metrics_under_torchtitans_tags(workspace):
     found = scalars(folder)
     validated = {line["step"]: line["validation_loss"] for line in job.metrics if "validation_loss" in line}
     assert 4 in validated
+    validated[0] = job.metrics[0]["initial_validation_loss"]
     assert dict(found.pop("validation_metrics/loss")) == pytest.approx(validated, rel=1e-7)
     assert all([step for step, _ in curve] == [1, 2, 4, 6] for curve in found.values())
     speeds = job.column("tokens_per_second")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.e2e import numpy_llama
-from tests.e2e.harness import GLOBAL_BATCH, STEPS, TITAN, documents, read_metrics, write_corpus
+from tests.e2e.harness import GLOBAL_BATCH, STEPS, TITAN, documents, read_metrics, titan, write_corpus
 from tests.e2e.test_checkpoints import DELAYED_FLOAT8, STOPPED
 from tests.e2e.test_hugging_face import CONFIG, TOLERANCE, random_weights, write_folder
 from tests.processes import finish, started, wait_until
@@ -102,14 +102,26 @@ def test_in_float8_the_batch_of_training_has_the_loss_of_training(workspace, pre
 def test_a_stop_signal_does_not_wait_for_it(workspace):
     write_corpus(workspace.folder / "held-out.jsonl", ["many minutes' worth " * 1000] * 1000)
     flags = ("--job.config_file=job.toml", "--job.dump_folder=run", "--checkpoint.enable_checkpoint")
-    with started(TITAN, "train", *flags, *VALIDATE, cwd=workspace.folder, **workspace.variables) as process:
-        wait_until((workspace.folder / "run/metrics.jsonl").exists, during=process)
-        process.send_signal(signal.SIGTERM)
-        result = finish(process)
-    assert result.returncode == STOPPED
-    assert "cut this validation short" in result.stderr
-    assert "after step 1, which is saved" in result.stderr
-    assert ["validation_loss" in row for row in read_metrics(workspace.folder / "run")] == [False]
+
+    def stopped_at(first_step, *more):
+        record = workspace.folder / "run/run.json"
+        with started(
+            TITAN, "train", *flags, *VALIDATE, *more, cwd=workspace.folder, **workspace.variables
+        ) as process:
+            wait_until(
+                lambda: record.exists() and f'"first_step": {first_step}' in record.read_text(),
+                during=process,
+            )
+            process.send_signal(signal.SIGTERM)
+            result = finish(process)
+        assert result.returncode == STOPPED
+        assert "cut this validation short" in result.stderr
+        return result.stderr
+
+    assert "during start-up" in stopped_at(1)
+    titan("train", *flags, "--training.steps=1", cwd=workspace.folder, **workspace.variables)
+    assert "after step 2, which is saved" in stopped_at(2, "--validation.freq=1")
+    assert ["validation_loss" in row for row in read_metrics(workspace.folder / "run")] == [False] * 2
 
 
 def test_a_validated_step_has_one_whole_line_and_a_resume_repeats_it(workspace):
@@ -117,7 +129,10 @@ def test_a_validated_step_has_one_whole_line_and_a_resume_repeats_it(workspace):
     flags = (*VALIDATE, "--validation.freq=4", "--metrics.log_freq=5", "--checkpoint.enable_checkpoint")
     job = workspace.train(2, *flags, "--checkpoint.interval=3")
     assert job.column("step") == [1, 4, 5, STEPS]
-    assert [set(row) ^ set(job.metrics[2]) for row in job.metrics[:2]] == [{"validation_loss"}] * 2
+    assert [set(row) ^ set(job.metrics[2]) for row in job.metrics[:2]] == [
+        {"initial_validation_loss", "validation_loss"},
+        {"validation_loss"},
+    ]
     start = (
         "--checkpoint.initial_load_path=run-0/checkpoint/step-3",
         "--checkpoint.initial_load_model_only=false",
@@ -148,8 +163,10 @@ def test_later_damage_costs_no_step(workspace):
     write_held_out(workspace)
     (workspace.folder / "held-out2.jsonl").write_text('{"text": "a')
     flags = ("--validation.dataset_path=held-out*.jsonl", "--checkpoint.enable_checkpoint")
-    result = workspace.launch(2, *VALIDATE, *flags, "--job.dump_folder=run")
+    flags += ("--job.dump_folder=run", "--validation.freq=1")
+    assert workspace.launch(2, *flags, "--training.steps=1").returncode == 0  # or the baseline would meet it
+    result = workspace.launch(2, *VALIDATE, *flags)
     assert result.returncode == 2
     assert "held-out2.jsonl" in result.stderr
-    assert (workspace.folder / "run/checkpoint/step-1").is_dir()
-    assert [row["step"] for row in read_metrics(workspace.folder / "run")] == [1]
+    assert (workspace.folder / "run/checkpoint/step-2").is_dir()
+    assert [row["step"] for row in read_metrics(workspace.folder / "run")] == [1, 2]

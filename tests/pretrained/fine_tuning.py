@@ -36,7 +36,9 @@ def mean_loss(model, examples):
     total = 0
     for example in examples:
         logits = model(torch.tensor([example["input_ids"]])).logits[0, :-1]
-        total += torch.nn.functional.cross_entropy(logits, torch.tensor(example["labels"][1:]), reduction="sum")
+        total += torch.nn.functional.cross_entropy(
+            logits, torch.tensor(example["labels"][1:]), reduction="sum"
+        )
     return total / sum(label >= 0 for example in examples for label in example["labels"][1:])
 
 
@@ -55,7 +57,9 @@ def compare_lora(recording, work):
         examples.append({"input_ids": ids, "labels": [-100] * 3 + ids[3:]})
 
     torch.manual_seed(0)
-    options = peft.LoraConfig(r=4, lora_alpha=3, use_rslora=True, target_modules="all-linear", task_type="CAUSAL_LM")
+    options = peft.LoraConfig(
+        r=4, lora_alpha=3, use_rslora=True, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
     model = peft.get_peft_model(load(work / "model"), options, autocast_adapter_dtype=False)
     trained = [each for each in model.parameters() if each.requires_grad]
     for each in trained:
@@ -86,7 +90,9 @@ def compare_lora(recording, work):
 
     for form, flags in (("peft", ["--adapter"]), ("merged", [])):
         output_of(TITAN, "export", work / f"run/checkpoint/step-{STEPS}", work / form, *flags)
-        exported = peft.PeftModel.from_pretrained(load(work / "model"), work / form) if flags else load(work / form)
+        exported = (
+            peft.PeftModel.from_pretrained(load(work / "model"), work / form) if flags else load(work / form)
+        )
         ids = torch.tensor([examples[0]["input_ids"]])
         error = (exported(ids).logits - model(ids).logits).abs().max().item()
         require(error < 1e-4, f"{name}: the logits of the {form} export are within {error:.1e} of peft's")
@@ -110,15 +116,24 @@ def compare_chat(repository, work):
         ids = tokenizer.apply_chat_template(chat, return_dict=False)
         labels = [-100] * len(ids)
         for turn in range(1, len(chat), 2):
-            begin = len(tokenizer.apply_chat_template(chat[:turn], add_generation_prompt=True, return_dict=False))
+            begin = len(
+                tokenizer.apply_chat_template(chat[:turn], add_generation_prompt=True, return_dict=False)
+            )
             end = len(tokenizer.apply_chat_template(chat[: turn + 1], return_dict=False))
             labels[begin:end] = ids[begin:end]
         examples.append({"input_ids": ids, "labels": labels})
-    printed = output_of(TITAN, "tokenize", f"--checkpoint.initial_load_path={repository}", data, "--print", "--labels")
-    require(list(map(json.loads, printed.splitlines())) == examples, f"{repository}: the ids and labels are equal")
+    printed = output_of(
+        TITAN, "tokenize", f"--checkpoint.initial_load_path={repository}", data, "--print", "--labels"
+    )
+    require(
+        list(map(json.loads, printed.splitlines())) == examples, f"{repository}: the ids and labels are equal"
+    )
     with torch.no_grad():
         expected = mean_loss(load(repository), examples).item()
-    error = abs(json.loads(output_of(TITAN, "eval", repository, data, *FLOAT32, "--training.batch_size=1"))["loss"] - expected)
+    error = abs(
+        json.loads(output_of(TITAN, "eval", repository, data, *FLOAT32, "--training.batch_size=1"))["loss"]
+        - expected
+    )
     require(error < 2e-5, f"{repository}: the loss of titan eval is within {error:.1e} of transformers'")
 
 
@@ -144,14 +159,28 @@ def compare_choices(repository, work):
         right += scores.argmax().item() == label
         right_by_length += (scores / torch.tensor(list(map(len, choices)))).argmax().item() == label
     data = write_lines(work / "choices.jsonl", records)
-    ours = json.loads(output_of(ROOT / "scripts/mpirun.sh", 2, TITAN, "eval", repository, data, *FLOAT32, "--training.batch_size=1"))
+    ours = json.loads(
+        output_of(
+            ROOT / "scripts/mpirun.sh",
+            2,
+            TITAN,
+            "eval",
+            repository,
+            data,
+            *FLOAT32,
+            "--training.batch_size=1",
+        )
+    )
     expected = {"accuracy": right / 100, "accuracy_norm": right_by_length / 100, "examples": 100}
     require(ours == expected, f"{repository}: titan eval gives {ours}, and lm-evaluation-harness {expected}")
 
 
 def main():
     comparisons = [(compare_lora, recording) for recording in sorted(RECORDINGS.glob("*.json"))]
-    comparisons += [(compare_chat, "HuggingFaceTB/SmolLM2-135M-Instruct"), (compare_choices, "openai-community/gpt2")]
+    comparisons += [
+        (compare_chat, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        (compare_choices, "openai-community/gpt2"),
+    ]
     for compare, subject in comparisons:
         with tempfile.TemporaryDirectory() as work:
             compare(subject, Path(work))

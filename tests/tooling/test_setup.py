@@ -199,6 +199,19 @@ def test_an_old_program_does_not_run_after_a_failed_build(ready):
     assert (result.returncode, result.stdout) == (1, "")
 
 
+def test_a_python_package_is_installed_only_for_a_job_that_needs_it(ready):
+    ready.launch()
+    assert ready.calls("python3") == []
+    ready.add("python3", '[[ $2 != venv ]] || install -D "$(command -v pip)" "$3/bin/pip"')
+    ready.add("pip", "")
+    ready.add("titan", "[[ $2 != --needs ]] || printf 'fine-tuning\\njinja2\\n'")
+    shutil.copy(ready.folder / "bin" / "titan", ready.checkout / "build" / "bin")
+    assert ready.launch().returncode == ready.launch().returncode == 0
+    (call,) = ready.calls("pip")
+    assert call.endswith("scripts/jinja2-requirements.txt")
+    assert "train_configs/fine_tuning.toml" in ready.calls("mpirun")[-1]
+
+
 def test_arrow_is_tried_once_and_only_a_job_that_reads_parquet_fails_without_it(ready):
     ready.add("ninja", '[[ $3 != -t ]] || exec test -e "$2/arrow"' + STAND_INS["ninja"])
     ready.add("cmake", 'if [[ $* == *-G* ]]; then touch "$4/build.ninja"; fi')
@@ -208,7 +221,7 @@ def test_arrow_is_tried_once_and_only_a_job_that_reads_parquet_fails_without_it(
     assert "Going on without Parquet" in first.stderr
     assert second.stderr == ""
 
-    ready.add("titan", "[[ $1 != tokenize ]] || printf 'json\\ta.json\\nparquet\\tb.parquet\\n'")
+    ready.add("titan", "[[ $2 != --needs ]] || echo parquet")
     shutil.copy(ready.folder / "bin" / "titan", ready.checkout / "build" / "bin")
     result = ready.launch()
     assert result.returncode == 1

@@ -78,9 +78,9 @@ bool HelperProcess::write(std::string& bytes, bool waits) {
   return true;
 }
 
-bool HelperProcess::has_ended() {
-  if (process_ != 0 && waitpid(process_, nullptr, WNOHANG) != 0) process_ = 0;
-  return process_ == 0;
+std::optional<int> HelperProcess::exit_status() {
+  if (process_ != 0 && waitpid(process_, &status_, WNOHANG) != 0) process_ = 0;
+  return process_ == 0 ? std::optional(status_) : std::nullopt;
 }
 
 }  // namespace titan

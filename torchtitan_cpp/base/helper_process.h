@@ -35,11 +35,12 @@ class HelperProcess {
   // Returns false if the helper has ended.
   bool write(std::string& bytes, bool waits);
 
-  // Does not wait.
-  bool has_ended();
+  // As waitpid() gives it, once the helper has ended. Does not wait.
+  std::optional<int> exit_status();
 
  private:
   pid_t process_ = 0;  // 0 once it has been reaped
+  int status_ = 0;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_{nullptr, std::fclose};
 };
 

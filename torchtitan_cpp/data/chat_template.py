@@ -92,7 +92,9 @@ def standard_message(given: Any) -> Message:
     role = str(message["role"]).lower()
     if role == "function_call":
         calls = json.loads(message["content"])
-        calls = [{"type": "function", "function": call} for call in (calls if isinstance(calls, list) else [calls])]
+        calls = [
+            {"type": "function", "function": call} for call in (calls if isinstance(calls, list) else [calls])
+        ]
         return {"role": "assistant", "content": "", "tool_calls": calls}
     if role not in ROLES and role not in OTHER_ROLES:
         raise RejectedError(f"the role {role!r:.40} is none of system, user, assistant and tool")
@@ -119,7 +121,9 @@ class Conversation:
         templates = setup["templates"]
         name = "tool_use" if tools and "tool_use" in templates else "default"
         if name not in templates:
-            raise RejectedError(f"none of the chat templates {list(templates)} is the default; set model.chat_template")
+            raise RejectedError(
+                f"none of the chat templates {list(templates)} is the default; set model.chat_template"
+            )
         self.template: jinja2.Template = templates[name]
         self.variables = setup["tokens"] | {"tools": tools, "documents": None} | request.get("variables", {})
 
@@ -152,7 +156,11 @@ class Conversation:
         if turn == 0:
             return None
         prompt, answered = self.render(self.messages[:turn], True), self.render(self.messages[: turn + 1])
-        return (len(prompt), len(answered)) if answered.startswith(prompt) and text.startswith(answered) else None
+        return (
+            (len(prompt), len(answered))
+            if answered.startswith(prompt) and text.startswith(answered)
+            else None
+        )
 
     def rewritten_turn(self, text: str, turn: int, earliest: int) -> tuple[int, int]:
         """A placeholder for the turn shows what surrounds it once the later turns are there."""
@@ -164,7 +172,9 @@ class Conversation:
         begin = self.end_of_prompt(before, earliest)
         rest = after[self.length_of_ending(after) :]
         end = len(text) - len(rest)
-        if not (found and text.startswith(before[:begin]) and text.endswith(rest) and earliest <= begin <= end):
+        if not (
+            found and text.startswith(before[:begin]) and text.endswith(rest) and earliest <= begin <= end
+        ):
             raise RejectedError(f"it is not clear where the chat template puts message {turn + 1}")
         return begin, end
 
@@ -180,8 +190,12 @@ class Conversation:
     def end_of_prompt(self, before: str, earliest: int) -> int:
         """The last generation prompt in `before` may lack its end, such as an opening of the reasoning."""
         question = [{"role": "user", "content": PLACEHOLDER}]
-        plain, prompt = (self.render(question, prompts).partition(PLACEHOLDER)[2] for prompts in (False, True))
-        start = len(plain) if prompt.startswith(plain) else shared_length(self.parts(plain), self.parts(prompt))
+        plain, prompt = (
+            self.render(question, prompts).partition(PLACEHOLDER)[2] for prompts in (False, True)
+        )
+        start = (
+            len(plain) if prompt.startswith(plain) else shared_length(self.parts(plain), self.parts(prompt))
+        )
         header = prompt[start:].lstrip() or prompt.lstrip()  # without one, what closes the question
         at = before.rfind(self.parts(header)[0].rstrip(), earliest) if header else -1
         return len(before) if at < 0 else at + shared_length(before[at:], header)
@@ -238,7 +252,9 @@ def main() -> None:
         except jinja2.TemplateSyntaxError as cause:
             reply = {"error": f"line {cause.lineno} of the chat template is not valid Jinja: {cause}"}
         except Exception as cause:
-            reply = {"error": f"the chat template rejects this conversation: {str(cause) or type(cause).__name__}"}
+            reply = {
+                "error": f"the chat template rejects this conversation: {str(cause) or type(cause).__name__}"
+            }
         print(json.dumps(reply), flush=True)
 
 

@@ -16,6 +16,10 @@ constexpr std::string_view kWandbScript =
 #include "embedded/wandb_logger.py.txt"
     ;
 
+constexpr std::string_view kHelperEnded =
+    "its helper has ended. It needs Python with wandb, which scripts/enable_python.sh installs, and a login "
+    "or WANDB_MODE=offline";
+
 }  // namespace
 
 std::string new_wandb_run() {
@@ -46,22 +50,20 @@ void WandbLogger::send(const std::string& line) {
   constexpr size_t kMostUnsentBytes = size_t{64} << 20;
   if (!helper_) return;
   unsent_ += line + '\n';
-  if (!helper_->write(unsent_, false))
-    return give_up(
-        "its helper has ended. It needs Python with wandb, which scripts/enable_python.sh installs, and a "
-        "login or WANDB_MODE=offline");
+  if (!helper_->write(unsent_, false)) return give_up(kHelperEnded);
   if (unsent_.size() > kMostUnsentBytes) give_up("its helper has stopped reading");
 }
 
 // A job that fails or is stopped should leave soon.
 void WandbLogger::finish(bool is_complete) {
   send(fmt::format(R"({{"complete": {}}})", is_complete));
-  for (const Stopwatch waited; helper_ && !helper_->has_ended();) {
+  for (const Stopwatch waited; helper_ && !helper_->exit_status();) {
     if (waited.seconds() > (is_complete ? 60 : 10))
       return give_up("its helper did not finish in time; `wandb sync` sends what it has");
     helper_->write(unsent_, false);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
+  if (helper_ && helper_->exit_status() != 0) give_up(kHelperEnded);
   helper_.reset();
 }
 

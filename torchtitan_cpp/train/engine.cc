@@ -1,6 +1,7 @@
 #include "torchtitan_cpp/train/engine.h"
 
 #include <cstring>
+#include <utility>
 
 #include "parallelisms/parallelize_llama.h"
 #include "torchtitan_cpp/base/error.h"
@@ -98,10 +99,12 @@ void Engine::enqueue_step(int64_t step, Samples samples, int64_t labels, StepsMi
   Stream& stream = executor_.stream();
 
   executor_.begin_step(step);
-  const auto loss_weight = static_cast<float>(1 / static_cast<double>(labels));
-  std::memcpy(mailbox.loss_weight->data(), &loss_weight, sizeof(float));
-  stream.copy_to_device(executor_.address(plan_.loss_weight().region), mailbox.loss_weight->data(),
-                        sizeof(float));
+  if (std::exchange(uploaded_labels_, labels) != labels) {
+    const auto weight = static_cast<float>(1 / static_cast<double>(labels));
+    std::memcpy(mailbox.loss_weight->data(), &weight, sizeof(weight));
+    stream.copy_to_device(executor_.address(plan_.loss_weight().region), mailbox.loss_weight->data(),
+                          sizeof(weight));
+  }
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
     std::byte* host = mailbox.batches->data() + round * batch.bytes;
     plan_.batch().arrange(samples.part(round * round_tokens, round_tokens), host);

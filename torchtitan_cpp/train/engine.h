@@ -83,6 +83,7 @@ class Engine {
   std::deque<StepResult> in_flight_;
   LapClock step_clock_;
   size_t steps_enqueued_ = 0;
+  int64_t uploaded_labels_ = 0;  // whose loss weight the device has
   bool has_float8_history_ = false;
   Executor executor_;  // last, so that its streams stop before the mailboxes go
 };
