@@ -67,7 +67,9 @@ def main() -> None:
                 ours.append(run_titan(1, f"{flags} {ours_only}"))
                 theirs.append(measure(peer, flags, KEEP_HEAP))
             lean = measure(peer, flags, {})  # a heap that is kept is faster, but larger
-            own, other = (min(run.peak_bytes(device) for run in runs) / MIB for runs in (ours, [*theirs, lean]))
+            own, other = (
+                min(run.peak_bytes(device) for run in runs) / MIB for runs in (ours, [*theirs, lean])
+            )
             error = max(
                 abs(a["loss"] - b["loss"]) for a, b in zip(ours[0].metrics, theirs[0].metrics, strict=True)
             )

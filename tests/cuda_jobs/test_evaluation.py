@@ -40,6 +40,26 @@ def test_lora_on_a_packed_mixture_follows_the_cpus_curve(host):
         )
 
 
+def test_the_scores_are_the_cpus(host):
+    tuning = Tuning(host.workspace)
+    tuning.write(
+        "choices.jsonl",
+        [{"context": a + "x", "choices": [b, "rank"], "label": 0} for a, b in tuning.pairs[:9]],
+    )
+    command = (
+        "eval",
+        "model",
+        "--training.dataset_path=choices.jsonl",
+        "--training.seq_len=64",
+        "--training.batch_size=2",
+    )
+    command += ("--training.mixed_precision_param=float32",)
+    variables = {"LD_LIBRARY_PATH": STAND_INS / "lib", "STAND_IN_GPUS": 1, "XDG_CACHE_HOME": STAND_INS}
+    result = run(host.titan, *command, cwd=tuning.folder, **variables)
+    assert "on CUDA stand-in" in result.stderr
+    assert result.stdout == titan(*command, "--job.device=cpu", cwd=tuning.folder), result.stderr
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_greedy_tokens_are_the_cpus(host, dtype):
     model = host.workspace.folder / "model"

@@ -8,7 +8,11 @@ from tests.e2e.harness import TITAN
 from tests.processes import MPIRUN, ROOT, run
 
 PLANNER = ROOT / "run_memory_estimation.sh"
-PRESETS = [path for path in sorted((ROOT / "train_configs").glob("*.toml")) if path.stem not in ("debug_model", "fine_tuning")]
+PRESETS = [
+    path
+    for path in sorted((ROOT / "train_configs").glob("*.toml"))
+    if path.stem not in ("debug_model", "fine_tuning")
+]
 
 
 def launch(workspace, *flags, **variables):

@@ -200,10 +200,12 @@ def test_an_old_program_does_not_run_after_a_failed_build(ready):
 
 
 def test_a_python_package_is_installed_only_for_a_job_that_needs_it(ready):
+    for name in {"cp", "cmp"} - set(UTILITIES.split()):
+        (ready.folder / "bin" / name).symlink_to(shutil.which(name))
+    ready.add("python3", '[[ $2 != venv ]] || { mkdir -p "$3/bin" && cp "$MACHINE/bin/pip" "$3/bin"; }')
+    ready.add("pip")
     ready.launch()
-    assert ready.calls("python3") == []
-    ready.add("python3", '[[ $2 != venv ]] || install -D "$(command -v pip)" "$3/bin/pip"')
-    ready.add("pip", "")
+    assert ready.calls("pip") == []
     ready.add("titan", "[[ $2 != --needs ]] || printf 'fine-tuning\\njinja2\\n'")
     shutil.copy(ready.folder / "bin" / "titan", ready.checkout / "build" / "bin")
     assert ready.launch().returncode == ready.launch().returncode == 0

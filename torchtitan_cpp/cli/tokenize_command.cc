@@ -62,6 +62,7 @@ int tokenize_command(Arguments arguments) {
   const bool with_labels = std::erase(flags, "--labels") > 0;
   const bool list = std::erase(flags, "--list") > 0;
   const bool verify = std::erase(flags, "--verify") > 0;
+  if (with_labels && !print) refuse("--labels needs --print");
   const JobConfig config = load_job_config(flags);
   const std::vector<Dataset> corpora = corpora_of(config, !print && !shows);
   for (const Dataset& corpus : corpora) {
@@ -85,15 +86,14 @@ int tokenize_command(Arguments arguments) {
       model.token_options(origin.weights ? with_settled_options(config, model.args) : config);
   options.verify = verify;
   for (const Dataset& corpus : corpora) {
-    if (with_labels && (!print || !corpus.has_examples()))
-      refuse("--labels applies only to --print, and to fine-tuning examples");
     if (shows) show(corpus, options, *model.tokenizer);
     if (print && corpus.has_examples()) {
       print_examples(corpus, options, *model.tokenizer, with_labels);
     } else if (corpus.has_examples()) {
       survey_corpus(corpus, options, *model.tokenizer, "training.seq_len");
     } else if (!shows) {
-      tokenize_documents(corpus, options, *model.tokenizer, print);
+      tokenize_documents(corpus, options, *model.tokenizer, print && !with_labels);
+      if (with_labels) refuse("--labels is for fine-tuning examples, and {} holds documents", corpus.name);
     }
   }
   return 0;

@@ -89,7 +89,7 @@ def standard_message(given: Any) -> Message:
     message = {renamed.get(key, key): value for key, value in given.items() if value is not None}
     if "role" not in message or not message.keys() & {"content", "tool_calls", "function_call"}:
         raise RejectedError(f"a message needs role and content, or from and value, but one has {list(given)}")
-    role = str(message["role"]).lower()
+    role = str(message["role"]).strip().lower()
     if role == "function_call":
         calls = json.loads(message["content"])
         calls = [

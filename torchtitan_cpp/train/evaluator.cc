@@ -146,11 +146,11 @@ std::string Evaluator::score_text() {
   ProgressBar bar("Scoring");
   LossTally tally;
   for (int64_t first = 0; first < tokens_; first += share * plan_->dims().dp()) {
+    bar.show(static_cast<double>(first) / static_cast<double>(tokens_));
     do {
       stop_if_requested();
     } while (!await_data(world_, loader));
     tally.add(*engine_, loader.next_step(), tokens_ - first - (share * plan_->mesh().dp_rank()));
-    bar.show(static_cast<double>(first) / static_cast<double>(tokens_));
   }
   const int64_t labels = tally.labels(plan_->dims(), world_);
   if (labels == 0) throw SharedFailure(data_.name + " has too few tokens to predict one", true);
@@ -174,6 +174,7 @@ std::string Evaluator::score_choices() {
   std::vector<double> losses(choices.size());
   ProgressBar bar("Scoring");
   for (int64_t first = 0; first < std::ssize(sequences); first += global_batch) {
+    bar.show(static_cast<double>(first) / static_cast<double>(sequences.size()));
     stop_if_requested();
     std::vector<int32_t> tokens(global_batch * length, kPadding);
     std::vector<int32_t> groups(tokens.size());
@@ -191,7 +192,6 @@ std::string Evaluator::score_choices() {
         Samples{tokens, groups}.part(plan_->mesh().dp_rank() * batch * length, batch * length));
     for (size_t group = 0; group < members.size(); ++group)
       refuse_unless_finite(losses[members[group]] = sums[group]);
-    bar.show(static_cast<double>(first) / static_cast<double>(sequences.size()));
   }
   return nlohmann::ordered_json{{"accuracy", accuracy_of(questions_, losses, false)},
                                 {"accuracy_norm", accuracy_of(questions_, losses, true)},

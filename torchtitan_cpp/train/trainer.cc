@@ -163,6 +163,7 @@ void Trainer::open_data(JobData data, int64_t last_sample) {
       .sharding = {plan_->mesh().dp_rank(), plan_->dims().dp(), plan_->global_batch()},
       .shuffle_seed = sampling_of(*plan_).shuffle_seed,
       .max_documents = max_documents_of(training, training.seq_len, config_.workload.trains_on_examples),
+      .logs_new_passes = !training.epochs,
       .takes_digests = world_.rank() == 0 && config_.checkpoint.saves(),
       .local_ranks = world_.local_size(),
       .last_sample = last_sample};
