@@ -2,9 +2,9 @@
 
     python benchmarks/fine_tuning.py [--model HuggingFaceTB/SmolLM2-135M-Instruct] [--device cuda]
 
-It needs torch, transformers and peft, and prints a table of docs/performance.md. The two sides take turns, and
-the speed-up is the median of the pairs'. Memory is the peak resident size on the CPU, and allocated device memory
-on a GPU.
+It needs torch, transformers and peft, and prints a table of docs/performance.md. The two sides take turns,
+and the speed-up is the median of the pairs'. Memory is the peak resident size on the CPU, and allocated
+device memory on a GPU.
 """
 
 import argparse
@@ -46,16 +46,15 @@ def main() -> None:
     device = arguments.device
     build()
     peer = [sys.executable, str(Path(__file__).with_name("peft_peer.py"))]
-    print(
-        "| Tuning | Tokens/s | transformers | Speed-up | MiB | transformers | Ratio | Largest difference in loss |"
-    )
+    print("| Tuning | Tokens/s | transformers | Speed-up | MiB | transformers | Ratio | Losses within |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
         write_examples(Path(folder, "examples.jsonl"), arguments.seq_len)
         for name, rank in (("Full", 0), ("LoRA, rank 16", 16)):
             flags = (
-                f"--checkpoint.initial_load_path={arguments.model} --training.dataset_path={folder}/examples.jsonl "
-                f"--job.device={device} --lora.rank={rank} --training.seq_len={arguments.seq_len} --optimizer.lr=1e-6"
+                f"--checkpoint.initial_load_path={arguments.model} --job.device={device} "
+                f"--training.dataset_path={folder}/examples.jsonl --lora.rank={rank} "
+                f"--training.seq_len={arguments.seq_len} --optimizer.lr=1e-6"
             )
             precision = "float32" if device == "cpu" else "bfloat16"
             ours_only = (

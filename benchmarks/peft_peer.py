@@ -1,4 +1,4 @@
-"""The job of fine_tuning.py in transformers and peft, eagerly, as their Trainer runs it. It takes titan's flags."""
+"""The job of fine_tuning.py in transformers and peft, eager as in their Trainer. It takes titan's flags."""
 
 import argparse
 import json

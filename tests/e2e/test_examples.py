@@ -27,12 +27,15 @@ PLAIN = (
 # Only the last turn keeps its reasoning, or is given an empty one.
 FORGETS = PLAIN.replace(
     "{{ m.role + '\n' + m.content }}",
-    "{{ m.role + '\n' }}{% if loop.last and m.role == 'assistant' %}[{{ m.reasoning_content }}]{% endif %}{{ m.content }}",
+    "{{ m.role + '\n' }}{% if loop.last and m.role == 'assistant' %}"
+    "[{{ m.reasoning_content }}]{% endif %}{{ m.content }}",
 )
-# The system message joins the last question, there is no generation prompt, and a result must follow its call.
+# The system message joins the last question, there is no generation prompt, and a result needs its call.
 MOVES = (
-    "{% for m in messages[1:] %}{% if m.role == 'user' %}Q:{{ messages[0].content if loop.last }}{{ m.content }}?"
-    "{% elif m.role == 'tool' %}{{ raise_exception('no call') if not loop.previtem.tool_calls }}={{ m.content }};"
+    "{% for m in messages[1:] %}{% if m.role == 'user' %}"
+    "Q:{{ messages[0].content if loop.last }}{{ m.content }}?"
+    "{% elif m.role == 'tool' %}"
+    "{{ raise_exception('no call') if not loop.previtem.tool_calls }}={{ m.content }};"
     "{% else %}{% generation %}{{ m.content }}" + CALLS + "</s>{% endgeneration %}{% endif %}{% endfor %}"
 )
 CLOSES = PLAIN.removesuffix("{% endif %}") + "{% else %}</s>{% endif %}"
@@ -128,7 +131,8 @@ def tokenizing(tmp_path):
                 ],
                 "tools": [{"y": 1, "x": 2}],
             },
-            f'<s>[{{"y": 1, "x": 2}}]{turn("user", "q")}{turn("assistant", "a")}{turn("user", "r")}{answered(CALL_TEXT)}'
+            f'<s>[{{"y": 1, "x": 2}}]{turn("user", "q")}{turn("assistant", "a")}{turn("user", "r")}'
+            f"{answered(CALL_TEXT)}"
             f"{turn('tool', '7')}{answered('b')}{turn('user', 's')}",
         ),
         (

@@ -18,7 +18,7 @@ MESH = ("--parallelism.tensor_parallel_degree=2", "--parallelism.context_paralle
 
 
 def prepare(workspace, name):
-    """Writes the model, and token files whose every sample is the recorded one. Returns its tensors and the flags."""
+    """Writes the model, and a token file that repeats the recorded sample. Returns tensors and flags too."""
     recording = json.loads((RECORDINGS / f"{name}.json").read_text())
     tensors = write_model(workspace.folder / "model", recording["config"], recording["shapes"])
     np.save(workspace.folder / "tokens.npy", np.array(TOKENS * 8, np.uint16))

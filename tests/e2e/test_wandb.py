@@ -13,7 +13,7 @@ JOB = ("--metrics.enable_wandb", "--checkpoint.enable_checkpoint", "--checkpoint
 
 
 def records_in(path):
-    """A header of 7 bytes, and LevelDB's log: blocks of 32 KiB, with fragments that each have such a header."""
+    """A header of 7 bytes, and LevelDB's log: blocks of 32 KiB, of fragments with 7 such bytes each."""
     data, at, record = path.read_bytes(), 7, b""
     while at + 7 <= len(data):
         if -at % 32768 in range(1, 7):

@@ -3,8 +3,9 @@
     PYTHON -m tests.families.record NAME '{"model_type": "gpt2", ...}'    # a new recording
     PYTHON -m tests.families.record                                       # all of them again
 
-PYTHON needs torch and transformers. The config gets small sizes where it gives none, and is otherwise kept as it is, so
-a key that it leaves out tests the family's default. The weights are a function of each tensor's name.
+PYTHON needs torch and transformers. The config gets small sizes where it gives none, and is otherwise kept as
+it is, so a key that it leaves out tests the family's default. The weights are a function of each tensor's
+name.
 """
 
 import json

@@ -2,8 +2,8 @@
 
     PYTHON -m tests.pretrained.fine_tuning
 
-PYTHON needs those three and torch, and two models are downloaded, so ./run_tests.sh leaves this out. All of it
-runs on the CPU: titan in float32, and the references' training in float64.
+PYTHON needs those three and torch, and two models are downloaded, so ./run_tests.sh leaves this out. All of
+it runs on the CPU: titan in float32, and the references' training in float64.
 """
 
 import json

@@ -30,8 +30,8 @@ std::map<std::string, std::string> read_index(const std::string& path) {
 
 }  // namespace
 
-HfWeights::HfWeights(const std::string& folder, const Model& model)
-    : folder_(folder), remedy_("model.config_path should name that folder's config.json") {
+HfWeights::HfWeights(std::string folder, const Model& model)
+    : folder_(std::move(folder)), remedy_("model.config_path should name that folder's config.json") {
   open_files();
   find_tensors(model.parameters, find_family(model.args.family).hf);
 }

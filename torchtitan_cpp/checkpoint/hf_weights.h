@@ -15,7 +15,7 @@ class HfWeights {
  public:
   // Reads model.safetensors or else pytorch_model.bin, or the shards that its index lists. Refuses a folder
   // whose tensors are not exactly the model's.
-  HfWeights(const std::string& folder, const Model& model);
+  HfWeights(std::string folder, const Model& model);
   // The same for one file of adapters.
   HfWeights(const std::string& file, const std::vector<Parameter>& adapters);
   HfWeights(const HfWeights&) = delete;

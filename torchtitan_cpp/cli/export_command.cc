@@ -28,23 +28,23 @@ JobConfig::Checkpoint export_options(const std::string& checkpoint, Arguments fl
 
 }  // namespace
 
-int export_command(Arguments given) {
-  std::vector<std::string> arguments(given.begin(), given.end());
-  const bool adapter = std::erase(arguments, "--adapter") > 0;
-  if (arguments.size() < 2 || arguments[0].starts_with("--") || arguments[1].starts_with("--")) {
+int export_command(Arguments arguments) {
+  std::vector<std::string> words(arguments.begin(), arguments.end());
+  const bool adapter = std::erase(words, "--adapter") > 0;
+  if (words.size() < 2 || words[0].starts_with("--") || words[1].starts_with("--")) {
     refuse(
         "usage: titan export STEP_DIR OUT_DIR [--adapter] [--checkpoint.export_dtype=TYPE] "
         "[--checkpoint.base_path=MODEL]");
   }
-  const std::string& from = arguments[0];
-  const std::string& to = arguments[1];
+  const std::string& from = words[0];
+  const std::string& to = words[1];
   if (!is_checkpoint(from)) refuse("{} is not a checkpoint; name a folder such as checkpoint/step-500", from);
   if (fs::exists(to) && !(fs::is_directory(to) && fs::is_empty(to))) {
     refuse("{} exists; name a new or an empty folder", to);
   }
   Checkpoint checkpoint(from);
   checkpoint.verify();
-  const JobConfig::Checkpoint options = export_options(from, std::span(arguments).subspan(2));
+  const JobConfig::Checkpoint options = export_options(from, std::span(words).subspan(2));
   if (!adapter) verify_base(checkpoint, options.base_path);
   HfExport exported(std::move(checkpoint), to,
                     {.dtype = options.export_dtype, .adapter = adapter, .base_path = options.base_path});

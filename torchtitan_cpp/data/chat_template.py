@@ -86,7 +86,7 @@ def standard_message(given: Any) -> Message:
     if not isinstance(given, dict):
         raise RejectedError(f"each message must be an object, but one is {json.dumps(given):.40}")
     renamed = {"from": "role", "value": "content"}
-    message = {renamed.get(key, key): value for key, value in given.items() if value is not None}
+    message: Message = {renamed.get(key) or key: value for key, value in given.items() if value is not None}
     if "role" not in message or not message.keys() & {"content", "tool_calls", "function_call"}:
         raise RejectedError(f"a message needs role and content, or from and value, but one has {list(given)}")
     role = str(message["role"]).strip().lower()

@@ -60,7 +60,7 @@ int64_t answer_of(const Row& row, int64_t choices) {
   int64_t answer = -1;
   const auto [end, error] = std::from_chars(label.data(), label.data() + label.size(), answer);
   if (error != std::errc() || *end != '\0' || answer < 0 || answer >= choices)
-    refuse("\"label\" is \"{:.40}\", but must be the place of one of the {} choices, from 0", label, choices);
+    refuse(R"("label" is "{:.40}", but must be the place of one of the {} choices, from 0)", label, choices);
   return answer;
 }
 

@@ -14,9 +14,14 @@ constexpr int64_t kNumbersPerExample = 3;
 
 // What follows the last label changes no loss.
 ExampleSize measure_example(std::span<const int32_t> example) {
-  const auto last = std::find_if(example.rbegin(), example.rend(), is_counted);
-  return {static_cast<int32_t>(example.size()), static_cast<int32_t>(example.rend() - last),
-          static_cast<int32_t>(std::ranges::count_if(example, is_counted))};
+  ExampleSize size;
+  for (const int32_t token : example) {
+    ++size.tokens;
+    if (!is_counted(token)) continue;
+    size.needed = size.tokens;
+    ++size.labels;
+  }
+  return size;
 }
 
 }  // namespace

@@ -119,7 +119,7 @@ std::string Row::string(const char* field) const {
 
 Row::Value Row::list(const char* field) const {
   const Value& value = at(field);
-  if (value.is_null() || value == "") return Value::array();
+  if (value.is_null() || (value.is_string() && string(field).empty())) return Value::array();
   const Value items = value.is_string() ? parse_leniently(value.get<std::string>()) : value;
   if (!items.is_array())
     refuse("\"{}\" must be a list, or the JSON text of one, as json.dumps writes it; but it is {:.60}", field,

@@ -129,7 +129,7 @@ Json rope_settings(const Json& config) {
     const Json* rope = find_key(config, key);
     if (rope == nullptr || *rope == Json::object()) continue;
     const auto is_object = [](const Json& value) { return value.is_object(); };
-    if (!rope->is_object() || std::any_of(rope->begin(), rope->end(), is_object))
+    if (!rope->is_object() || std::ranges::any_of(*rope, is_object))
       refuse("{} must be one object of settings for all layers, not {}", key, rope->dump());
     Json next = *rope;
     for (const char* kept : {kThetaKey, kFractionKey}) {

@@ -185,7 +185,7 @@ ModelArgs planned_model_args(JobConfig config) {
     if (std::filesystem::exists(folder)) base = describe_saved_model(folder, option).args;
     if (!base) log_warning("{} does not give a shape here, so the plan is for model.flavor", path);
   }
-  const ModelArgs args = resolve_model_args(config, 0, base ? &*base : nullptr);
+  ModelArgs args = resolve_model_args(config, 0, base ? &*base : nullptr);
   if (base || (args.vocab_size > 0 && !config.set_by_dialect.contains("model.vocab_size"))) return args;
   std::unique_ptr<Tokenizer> tokenizer;
   try {

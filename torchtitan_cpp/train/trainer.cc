@@ -343,6 +343,7 @@ void Trainer::finish_step() {
   const StepContent content = std::move(contents_.front());
   contents_.pop_front();
   std::vector<CorpusMetrics> corpora;
+  corpora.reserve(result.corpus_losses.size());
   for (size_t i = 0; i < result.corpus_losses.size(); ++i)
     corpora.push_back({content.by_corpus[i].inputs, content.by_corpus[i].labels, result.corpus_losses[i]});
   const double own_share = static_cast<double>(content.own_labels) /
