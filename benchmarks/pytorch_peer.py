@@ -1,7 +1,7 @@
 """Trains Llama 3 in PyTorch the way torchtitan does, to compare speed and memory with `titan train`.
 
 It uses FSDP2, fused AdamW, and with --training.compile torch.compile on each block and on the loss. Tokens
-are random and nothing is recomputed. Float8 follows torchao's tensorwise recipe, without its float8
+are random. Float8 follows torchao's tensorwise recipe, without its float8
 all-gather. The flags and metrics.jsonl are titan's, so one line serves both:
 
     python benchmarks/pytorch_peer.py --ranks=2 --job.device=cpu --model.flavor=debugmodel --training.compile
@@ -23,6 +23,7 @@ from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 NORM_EPS = 1e-5
 ROPE_THETA = 500_000
@@ -119,22 +120,26 @@ class Block(nn.Module):
 
 
 class Llama(nn.Module):
-    def __init__(self, shape: Shape, seq_len: int, linear: type[nn.Linear]):
+    def __init__(self, shape: Shape, seq_len: int, linear: type[nn.Linear], recomputes: bool):
         super().__init__()
+        self.recomputes = recomputes
         self.embeddings = nn.Embedding(shape.vocab_size, shape.dim)
         self.blocks = nn.ModuleList(Block(shape, linear) for _ in range(shape.n_layers))
         self.norm = nn.RMSNorm(shape.dim, NORM_EPS)
         self.output = nn.Linear(shape.dim, shape.vocab_size, bias=False)
         if shape.tie_embeddings:
             self.embeddings.weight = self.output.weight
-        frequencies = ROPE_THETA ** (-torch.arange(0, shape.head_dim, 2) / shape.head_dim)
+        frequencies = ROPE_THETA ** (-torch.arange(0, shape.head_dim, 2).float() / shape.head_dim)
         angles = torch.outer(torch.arange(seq_len), frequencies).unsqueeze(1)
         self.cos, self.sin = angles.cos(), angles.sin()
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.embeddings(tokens)
         for block in self.blocks:
-            x = block(x, self.cos, self.sin)
+            if self.recomputes:
+                x = checkpoint(block, x, self.cos, self.sin, use_reentrant=False)
+            else:
+                x = block(x, self.cos, self.sin)
         logits: Tensor = self.output(self.norm(x))
         return logits
 
@@ -148,13 +153,18 @@ def build_model(options: dict[str, Any], device: torch.device) -> Llama:
     torch.manual_seed(0)
     shape = dataclasses.replace(FLAVORS[options["model.flavor"]], **overrides)
     linear = Float8Linear if options["float8.enable_float8_linear"] else nn.Linear
+    stored_dtype = getattr(torch, options["training.dtype"])
+    torch.set_default_dtype(stored_dtype)
     with device:
-        model = Llama(shape, options["training.seq_len"], linear)
+        model = Llama(
+            shape, options["training.seq_len"], linear, options["activation_checkpoint.mode"] == "full"
+        )
+    torch.set_default_dtype(torch.float32)
     if options["training.compile"]:
         for block in model.blocks:
             block.compile(fullgraph=True)
     dtype = getattr(torch, options["training.mixed_precision_param"])
-    if options["ranks"] > 1 or dtype != torch.float32:  # otherwise FSDP2 would only add copies
+    if options["ranks"] > 1 or dtype != stored_dtype:  # otherwise FSDP2 would only add copies
         mesh = init_device_mesh(device.type, (options["ranks"],))
         policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         for unit in (*model.blocks, model):
@@ -231,6 +241,8 @@ def parse_options() -> dict[str, Any]:
     parser.add_argument(
         "--training.mixed_precision_param", choices=("bfloat16", "float32"), default="bfloat16"
     )
+    parser.add_argument("--training.dtype", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--activation_checkpoint.mode", choices=("none", "full"), default="none")
     parser.add_argument("--training.compile", action="store_true")
     parser.add_argument("--float8.enable_float8_linear", action="store_true")
     parser.add_argument("--metrics.log_freq", type=int, default=10)

@@ -13,7 +13,7 @@ namespace titan {
 
 struct Float8Weight {
   std::string module;
-  Array master;  // this rank's shard, in float32 unless it is frozen
+  Array master;  // this rank's shard, perhaps on the host
   Array bytes;
 };
 

@@ -21,6 +21,8 @@ DeviceMesh::Axis DeviceMesh::axis_of(Channel channel) const {
     case Channel::kWorld:
       return {dims_.world_size(), 1};
     case Channel::kCompute:
+    case Channel::kToHost:
+    case Channel::kToDevice:
       break;
   }
   return {1, 1};

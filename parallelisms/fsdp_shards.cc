@@ -68,33 +68,41 @@ void mark_copies(ParallelModel& model, const DeviceMesh& mesh) {
   }
 }
 
-DType reduce_dtype(const JobConfig& config) {
-  return config.training.mixed_precision_reduce == "bfloat16" ? DType::kBFloat16 : DType::kFloat32;
+DType reduce_dtype(const JobConfig& config) { return dtype_named(config.training.mixed_precision_reduce); }
+
+ShardStorage shard_storage(const JobConfig& config, const ParallelDims& dims, int64_t batch_size) {
+  const JobConfig::Training& training = config.training;
+  const bool has_one_pass = dims.pp == 1 && training.global_batch_size <= batch_size * dims.dp();
+  return {.dtype = dtype_named(training.dtype),
+          .offloads = training.enable_cpu_offload,
+          .stores_gradients = !(config.optimizer.early_step_in_backward && has_one_pass)};
 }
 
-std::vector<ShardArrays> allocate_shards(const ParallelModel& model, bool trains, StateLayout& state) {
-  std::vector<ShardArrays> arrays;
+std::vector<ShardArrays> allocate_shards(const ParallelModel& model,
+                                         const std::optional<ShardStorage>& storage, StateLayout& state) {
+  const bool offloads = storage && storage->offloads;
+  const Array passes =
+      storage && storage->dtype == DType::kBFloat16 ? state.add("gradient_passes", {}) : Array();
+  std::vector<ShardArrays> all;
   for (const ParameterShard& shard : model.shards) {
     const std::string& name = shard.parameter.name;
-    const DType dtype = shard.gathered.shape.dtype;
-    const bool is_fixed = !trains || shard.parameter.frozen;
-    const Array master =
-        state.add(name, shard.shape(is_fixed ? model.hidden.dtype : DType::kFloat32), MemoryKind::kWeights);
-    const Array gradient =
-        is_fixed ? Array() : state.add(name + ".grad", master.shape, MemoryKind::kGradients);
-    arrays.push_back({master, gradient,
-                      dtype == master.shape.dtype
-                          ? master
-                          : state.add(name + ".compute", shard.shape(dtype), MemoryKind::kWeights)});
+    ShardArrays& arrays =
+        all.emplace_back(ShardArrays{.trains = storage && !shard.parameter.frozen, .passes = passes});
+    const Matrix master = shard.shape(storage && arrays.trains ? storage->dtype : model.hidden.dtype);
+    const Matrix compute = shard.shape(shard.gathered.shape.dtype);
+    arrays.master = state.add(name, master, MemoryKind::kWeights, offloads && master != compute);
+    if (storage && arrays.trains && storage->stores_gradients)
+      arrays.gradient = state.add(name + ".grad", master, MemoryKind::kGradients, offloads);
+    arrays.compute =
+        master == compute ? arrays.master : state.add(name + ".compute", compute, MemoryKind::kWeights);
   }
-  return arrays;
+  return all;
 }
 
 void emit_mixed_precision_casts(const std::vector<ShardArrays>& arrays, ProgramBuilder& builder) {
   builder.set_label("bfloat16 weights");
   for (const ShardArrays& shard : arrays) {
-    if (shard.compute.shape.dtype != DType::kBFloat16 || shard.master.shape == shard.compute.shape) continue;
-    builder.convert(shard.master, shard.compute);
+    if (shard.has_plain_copy()) builder.convert(shard.master, shard.compute);
   }
 }
 

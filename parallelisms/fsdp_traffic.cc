@@ -127,30 +127,29 @@ Region WeightGatherer::transposed_weight(int shard, const Matrix& shape) {
                                : builder_.temporary(shape, MemoryKind::kGatheredWeights);
   if (round_.first) {
     const Matrix stored{shape.cols, shape.rows, shape.dtype};
-    builder_.rows("transpose", {{weight(shard, stored), stored}}, {transposed}, [&](RowBuilder& b) {
-      if (shape.rows == 1 || shape.cols == 1) return b.store(b.input(0), shape.dtype);
-      b.store_transposed(b.input(0), shape.dtype);
-    });
+    builder_.transpose({weight(shard, stored), stored}, transposed);
   }
   return transposes_[shard] = transposed.region;
 }
 
 GradientReducer::GradientReducer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
-                                 const FsdpPolicy& policy, Round round, ProgramBuilder& builder)
+                                 std::vector<bool> awaits_more, const FsdpPolicy& policy, Round round,
+                                 GradientStore& store, ProgramBuilder& builder)
     : calls_(calls),
       shards_(shards),
+      awaits_more_(std::move(awaits_more)),
       round_(round),
+      store_(store),
       builder_(builder),
       policy_(policy),
       sharded_(builder.catalog().ranks(Channel::kReduce) > 1),
-      started_(shards.size()),
       final_call_(shards.size()) {
-  const auto keeps = [&](const ParallelUnit& unit) { return policy.keeps_gradients_of(unit); };
+  const auto keeps = [&](const ParallelUnit& unit) { return sharded_ && policy.keeps_gradients_of(unit); };
   residency_of_ = group_calls(calls, {&UnitCall::writes_gradients, keeps}, residencies_);
   for (const Residency& residency : residencies_) {
     for (const auto& [name, shard] : residency.unit->shards) {
       final_call_[shard] = std::max(final_call_[shard], residency.last_call);
-      if (!round.first && carrier_of(residency) == nullptr) started_[shard] = true;
+      if (!round.first && carrier_of(residency) == nullptr) store.resume(shard);
     }
   }
 }
@@ -163,12 +162,11 @@ StateLayout* GradientReducer::carrier_of(const Residency& residency) const {
 void GradientReducer::before_call(size_t call) { current_ = residency_of_[call]; }
 
 Binding GradientReducer::gradient(int shard, const Matrix& shape) {
-  const Array& own = shards_[shard].gradient;
   if (!sharded_) {
-    const Binding binding{own.region, started_[shard]};
-    started_[shard] = true;
-    return binding;
+    const auto [sum, started] = store_.open(shard);
+    return {sum.region, started};
   }
+  const Array& own = shards_[shard].master;
   Residency& residency = residencies_.at(current_);
   StateLayout* carried = carrier_of(residency);
   const auto [found, is_new] = residency.arrays.try_emplace(shard);
@@ -211,14 +209,13 @@ void GradientReducer::reduce_scatter(const Residency& residency) {
   InFlight& flight = in_flight_.emplace_back(InFlight{&residency, true});
   SegmentList list;
   for (const auto& [shard, whole] : residency.arrays) {
-    const Array& own = shards_[shard].gradient;
+    const auto [own, started] = store_.open(shard);
     Array result = own;
-    if (started_[shard] || own.shape.dtype != policy_.reduce_dtype) {
+    if (started || own.shape.dtype != policy_.reduce_dtype) {
       result = builder_.temporary(Matrix{own.shape.rows, own.shape.cols, policy_.reduce_dtype},
                                   MemoryKind::kGradients);
-      flight.terms.push_back({own, result, !started_[shard]});
+      flight.terms.push_back({own, result, !started});
     }
-    started_[shard] = true;
     list.add(result, flight.inputs.emplace_back(to_send(whole).region), result.region);
   }
   std::move(list).emit(builder_, Channel::kReduce, CollectiveKind::kReduceScatter);
@@ -235,23 +232,39 @@ void GradientReducer::complete() {
         builder_.add_into(gradient, value);
       }
     }
-    if (flight.is_reduce_scatter) reduce_replicas(*flight.residency);
+    if (flight.is_reduce_scatter) {
+      reduce_replicas(*flight.residency);
+    } else {
+      release(*flight.residency);
+    }
   }
 }
 
 void GradientReducer::reduce_replicas(const Residency& residency) {
-  if (!round_.last || builder_.catalog().ranks(Channel::kReplica) == 1) return;
   builder_.set_label(residency.unit->name + " gradients");
+  if (!round_.last || builder_.catalog().ranks(Channel::kReplica) == 1) return release(residency);
   InFlight flight{&residency, false};
   std::vector<Array> bucket;
   for (const auto& [name, shard] : residency.unit->shards) {
-    if (!shards_[shard].trains() || final_call_[shard] != residency.last_call) continue;
-    const Array& own = shards_[shard].gradient;
+    if (!shards_[shard].trains || final_call_[shard] != residency.last_call) continue;
+    const Array own = store_.total(shard);
     const Array& sent = bucket.emplace_back(to_send(own));
     if (sent.shape != own.shape) flight.terms.push_back({own, sent, true});
   }
+  if (bucket.empty()) return release(residency);
   builder_.all_reduce(Channel::kReplica, bucket, Reduction::kSum);
-  if (!flight.terms.empty()) in_flight_.push_back(std::move(flight));
+  in_flight_.push_back(std::move(flight));
+}
+
+void GradientReducer::release(const Residency& residency) {
+  for (const auto& [name, shard] : residency.unit->shards) {
+    if (!shards_[shard].trains) continue;
+    if (!round_.last || final_call_[shard] != residency.last_call) {
+      store_.close(shard);
+    } else if (!awaits_more_[shard]) {
+      store_.finish(shard);
+    }
+  }
 }
 
 }  // namespace titan

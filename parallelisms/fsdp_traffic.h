@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "parallelisms/fsdp_shards.h"
+#include "parallelisms/gradient_store.h"
 #include "torchtitan_cpp/runtime/unit_template.h"
 
 namespace titan {
@@ -18,6 +18,7 @@ struct UnitCall {
   int microbatch = 0;
   bool reads_weights = false;
   bool writes_gradients = false;
+  bool has_tasks = false;
 };
 
 // What is kept lasts for the whole step, however many rounds it has.
@@ -79,11 +80,12 @@ class WeightGatherer {
 };
 
 // One reduce-scatter per residency, which runs behind the next unit's backward pass. In the last round, one
-// all-reduce per unit across the replicas.
+// all-reduce per unit across the replicas. It then finishes the gradients, but for those that `awaits_more`.
 class GradientReducer {
  public:
   GradientReducer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
-                  const FsdpPolicy& policy, Round round, ProgramBuilder& builder);
+                  std::vector<bool> awaits_more, const FsdpPolicy& policy, Round round, GradientStore& store,
+                  ProgramBuilder& builder);
 
   void before_call(size_t call);
   Binding gradient(int shard, const Matrix& shape);  // for that call, which must then write it
@@ -109,17 +111,19 @@ class GradientReducer {
   void reduce_scatter(const Residency& residency);
   void complete();
   void reduce_replicas(const Residency& residency);
+  void release(const Residency& residency);
 
   std::span<const UnitCall> calls_;
   const std::vector<ShardArrays>& shards_;
+  std::vector<bool> awaits_more_;  // by shard
   Round round_;
+  GradientStore& store_;
   ProgramBuilder& builder_;
   FsdpPolicy policy_;
   bool sharded_;
   std::vector<Residency> residencies_;
   std::vector<int> residency_of_;  // by call
   int current_ = -1;
-  std::vector<bool> started_;       // by shard: its gradient holds part of this step's sum
   std::vector<size_t> final_call_;  // by shard
   std::vector<InFlight> in_flight_;
 };

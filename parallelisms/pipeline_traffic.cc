@@ -27,7 +27,7 @@ PipelineTraffic::PipelineTraffic(const Pipeline& pipeline, int pp_rank, const Pa
   }
 }
 
-Region PipelineTraffic::buffer(const Boundary& boundary) {
+Region& PipelineTraffic::buffer(const Boundary& boundary) {
   const auto [found, is_new] = buffers_.try_emplace(boundary);
   if (is_new) {
     found->second = builder_.temporary(hidden_.bytes());

@@ -30,7 +30,8 @@ class PipelineTraffic {
  public:
   PipelineTraffic(const Pipeline& pipeline, int pp_rank, const ParallelModel& model, ProgramBuilder& builder);
 
-  Region buffer(const Boundary& boundary);
+  // The caller may move it, once it has arrived.
+  Region& buffer(const Boundary& boundary);
 
   // Receives the action's input, and keeps the buffers of nearby transfers apart from the action's memory, or
   // one would wait for the other.

@@ -20,7 +20,8 @@ std::vector<Phase> phases_of(ActionKind kind) {
 
 class RoundBuilder::Emitter {
  public:
-  Emitter(RoundBuilder& owner, Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder)
+  Emitter(RoundBuilder& owner, Round round, bool first_step, const StateBinder& bind,
+          const GradientSink& sink, ProgramBuilder& builder)
       : owner_(owner),
         model_(owner.model_),
         schedule_(owner.pipeline_.schedule),
@@ -31,7 +32,9 @@ class RoundBuilder::Emitter {
         builder_(builder),
         calls_(list_calls()),
         weights_(calls_, owner.shards_, owner.policy_, round, builder),
-        gradients_(calls_, owner.shards_, owner.policy_, round, builder),
+        offloader_(builder),
+        store_(owner.shards_, round.first, sink, offloader_, builder),
+        gradients_(calls_, owner.shards_, list_late_gradients(), owner.policy_, round, store_, builder),
         traffic_(owner.pipeline_, owner.pp_rank_, model_, builder) {}
 
   void run() {
@@ -41,6 +44,10 @@ class RoundBuilder::Emitter {
     if (!round_.last) return;
     sum_partial_gradients();
     sum_tied_gradients();
+    const std::vector<bool> late = list_late_gradients();
+    for (int shard = 0; shard < std::ssize(late); ++shard) {
+      if (late[shard]) store_.finish(shard);
+    }
   }
 
  private:
@@ -72,8 +79,8 @@ class RoundBuilder::Emitter {
       for (const Phase phase : phases_of(action.kind)) {
         const bool reads_weights =
             tasks.touches(phase, Role::kParameter) || tasks.touches(phase, Role::kTransposedParameter);
-        calls.push_back(
-            {unit, phase, action.microbatch, reads_weights, tasks.touches(phase, Role::kParameterGradient)});
+        calls.push_back({unit, phase, action.microbatch, reads_weights,
+                         tasks.touches(phase, Role::kParameterGradient), tasks.has_tasks(phase)});
       }
     }
   }
@@ -96,18 +103,61 @@ class RoundBuilder::Emitter {
   void emit_call(size_t index) {
     const UnitCall& call = calls_[index];
     const ParallelUnit& unit = *call.unit;
+    if (call.has_tasks) offloader_.advance();
     weights_.before_call(index);
     gradients_.before_call(index);
     builder_.set_label(fmt::format(
         "{} {}{}", unit.name, std::string_view("FBW").at(static_cast<size_t>(call.phase)), call.microbatch));
     UnitMemory& memory = memories_[{unit.position, call.microbatch}];
+    if (call.phase != Phase::kForward && call.has_tasks) fetch_activations(call, memory);
     for (const UnitChunk& chunk : unit.chunks) {
       // Chunks save nothing for a later phase, and may differ in size.
       if (unit.chunks.size() > 1) memory = {};
       template_of(chunk).emit(
           call.phase, memory, [&](const TemplatePort& port) { return bind(call, chunk, port); }, builder_);
     }
+    if (call.phase == Phase::kForward && should_offload(index)) offload_activations(call, memory);
     gradients_.after_call(index);
+  }
+
+  // The copy out and the copy back each need another call to run beside.
+  bool should_offload(size_t index) const {
+    if (!owner_.offloads_activations_) return false;
+    const UnitCall& forward = calls_[index];
+    int others = 0;
+    for (const UnitCall& later : std::span(calls_).subspan(index + 1)) {
+      if (!later.has_tasks) continue;
+      if (later.unit == forward.unit && later.microbatch == forward.microbatch) return false;
+      if (++others == 2) return true;
+    }
+    return false;
+  }
+
+  // What the call's unit saves for its backward pass.
+  std::vector<Region*> saved_activations(const UnitCall& call, UnitMemory& memory) {
+    std::vector<Region*> saved;
+    for (std::optional<Region>& area : saved_by_forward(memory)) {
+      if (area) saved.push_back(&*area);
+    }
+    const UnitTemplate& tasks = template_of(call.unit->chunks.front());
+    if (tasks.touches(Phase::kBackward, Role::kActivation) ||
+        tasks.touches(Phase::kWeightGradient, Role::kActivation))
+      saved.push_back(&traffic_.buffer({call.unit->position, call.microbatch, false}));
+    return saved;
+  }
+
+  void offload_activations(const UnitCall& call, UnitMemory& memory) {
+    for (Region* region : saved_activations(call, memory)) {
+      const Region device = std::exchange(*region, builder_.host_temporary(region->bytes));
+      offloader_.put_back(device, *region);
+    }
+  }
+
+  void fetch_activations(const UnitCall& call, UnitMemory& memory) {
+    if (!owner_.offloads_activations_) return;
+    for (Region* region : saved_activations(call, memory)) {
+      if (region->on_host) *region = offloader_.fetch(*region, MemoryKind::kActivations);
+    }
   }
 
   Binding bind(const UnitCall& call, const UnitChunk& chunk, const TemplatePort& port) {
@@ -140,13 +190,26 @@ class RoundBuilder::Emitter {
     }
   }
 
+  bool is_tied_across_ranks(size_t shard) const {
+    return model_.shards[shard].parameter.tied && owner_.shards_[shard].trains &&
+           schedule_.rank_of_stage.front() != schedule_.rank_of_stage.back();
+  }
+
+  // By shard, whether one of the two sums below is still to come when its unit is done.
+  std::vector<bool> list_late_gradients() const {
+    std::vector<bool> late(model_.shards.size());
+    for (size_t i = 0; i < late.size(); ++i)
+      late[i] = model_.shards[i].partial_gradient || is_tied_across_ranks(i);
+    return late;
+  }
+
   // A sequence-parallel norm saw only some tokens. Sums commute, so one call at the end serves every
   // microbatch.
   void sum_partial_gradients() {
     builder_.set_label("replicated gradients");
     std::vector<Array> partial;
-    for (size_t i = 0; i < model_.shards.size(); ++i) {
-      if (model_.shards[i].partial_gradient) partial.push_back(owner_.shards_[i].gradient);
+    for (int i = 0; i < std::ssize(model_.shards); ++i) {
+      if (model_.shards[i].partial_gradient) partial.push_back(store_.total(i));
     }
     builder_.all_reduce(Channel::kTensor, partial, Reduction::kSum);
   }
@@ -157,10 +220,10 @@ class RoundBuilder::Emitter {
     const int first = schedule_.rank_of_stage.front();
     const int last = schedule_.rank_of_stage.back();
     const int peer = owner_.pp_rank_ == first ? last : first;
-    for (size_t i = 0; i < model_.shards.size() && first != last; ++i) {
-      if (!model_.shards[i].parameter.tied || !owner_.shards_[i].trains()) continue;
+    for (int i = 0; i < std::ssize(model_.shards); ++i) {
+      if (!is_tied_across_ranks(i)) continue;
       builder_.set_label("tied gradients");
-      const Array& own = owner_.shards_[i].gradient;
+      const Array own = store_.total(i);
       const Array other = builder_.temporary(own.shape, MemoryKind::kGradients);
       const int64_t count = own.shape.elements();
       builder_.collective(Channel::kPipeline,
@@ -182,6 +245,8 @@ class RoundBuilder::Emitter {
   std::vector<size_t> first_calls_ = {0};  // by action, and last the number of calls
   std::vector<UnitCall> calls_;
   WeightGatherer weights_;
+  Offloader offloader_;
+  GradientStore store_;
   GradientReducer gradients_;
   PipelineTraffic traffic_;
   std::map<std::pair<int, int>, UnitMemory> memories_;  // by position and microbatch
@@ -189,11 +254,18 @@ class RoundBuilder::Emitter {
 };
 
 RoundBuilder::RoundBuilder(const ParallelModel& model, const Pipeline& pipeline, int pp_rank,
-                           const std::vector<ShardArrays>& shards, const FsdpPolicy& policy)
-    : model_(model), pipeline_(pipeline), pp_rank_(pp_rank), shards_(shards), policy_(policy) {}
+                           const std::vector<ShardArrays>& shards, const FsdpPolicy& policy,
+                           bool offloads_activations)
+    : model_(model),
+      pipeline_(pipeline),
+      pp_rank_(pp_rank),
+      shards_(shards),
+      policy_(policy),
+      offloads_activations_(offloads_activations) {}
 
-void RoundBuilder::emit(Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder) {
-  Emitter(*this, round, first_step, bind, builder).run();
+void RoundBuilder::emit(Round round, bool first_step, const StateBinder& bind, const GradientSink& sink,
+                        ProgramBuilder& builder) {
+  Emitter(*this, round, first_step, bind, sink, builder).run();
 }
 
 FsdpPolicy fsdp_policy(const JobConfig& config, const ParallelDims& dims) {

@@ -17,10 +17,11 @@ class RoundBuilder {
  public:
   // The arguments outlive it.
   RoundBuilder(const ParallelModel& model, const Pipeline& pipeline, int pp_rank,
-               const std::vector<ShardArrays>& shards, const FsdpPolicy& policy);
+               const std::vector<ShardArrays>& shards, const FsdpPolicy& policy, bool offloads_activations);
 
-  // After the last round, each shard's gradient is that of the whole step.
-  void emit(Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder);
+  // The last round passes each gradient of the whole step to `sink`.
+  void emit(Round round, bool first_step, const StateBinder& bind, const GradientSink& sink,
+            ProgramBuilder& builder);
 
  private:
   class Emitter;
@@ -30,6 +31,7 @@ class RoundBuilder {
   int pp_rank_;
   const std::vector<ShardArrays>& shards_;
   FsdpPolicy policy_;
+  bool offloads_activations_;
   std::map<const Graph*, UnitTemplate> templates_;
 };
 

@@ -94,6 +94,15 @@ check_fine_tuning() {
     --parallelism.tensor_parallel_degree=2
 }
 
+check_optimizers() {
+  local offload='--training.enable_cpu_offload --activation_checkpoint.offload --training.global_batch_size=8'
+  heading "Optimizers and offloading against the CPU's curves"
+  curve offload-graphs 1 bfloat16 "${modes[graphs]} $offload"
+  curve lean-in-backward 1 bfloat16 "${modes[compiled]} --training.dtype=bfloat16" \
+    --optimizer.early_step_in_backward --training.max_norm=inf
+  curve muon-fsdp 2 bfloat16 "${modes[graphs]} --optimizer.name=Muon"
+}
+
 check_two_ranks() {
   heading "Two ranks on one GPU: titan doctor (the warning about sockets is expected, and rates mean nothing)"
   titan_step two-rank-doctor 150 2 doctor
@@ -123,7 +132,7 @@ check_pipelines() {
 # The checks run side by side, since most of their time goes to compiling on the host.
 run_checks() {
   local check i pids=() checks=(operations row_kernels with_sanitizer one_rank families fine_tuning)
-  checks+=(two_ranks two_rank_jobs pipelines)
+  checks+=(optimizers two_ranks two_rank_jobs pipelines)
   for check in "${checks[@]}"; do
     "check_$check" >"$work/$check.txt" 2>&1 &
     pids+=($!)

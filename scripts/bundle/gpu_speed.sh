@@ -34,16 +34,41 @@ ratio() {
     ${rates[$1-$2]} / ${rates[$1-$3]} }"
 }
 
+has_pytorch() {
+  "$python" -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' 2>/dev/null && return
+  echo "skipped: PyTorch, which $python does not have"
+  return 1
+}
+
+# The real model, which fits one GPU with weights, gradients and moments in bfloat16.
+run_whole() {
+  local mode lean='--training.dtype=bfloat16 --training.steps=3 --metrics.log_freq=1'
+  local accumulated="$lean --training.global_batch_size=16" recompute=--activation_checkpoint.mode
+  heading "The whole 8B in bfloat16, at a global batch of 16"
+  echo "Ours recomputes the least that fits. pytorch and full recompute every block; pytorch rounds to nearest."
+  table_of_rates
+  for mode in compiled float8; do
+    measure "$mode" 130 1 8B "${modes[$mode]} $accumulated $recompute=auto"
+    grep -o 'Recomputation: .*' "$work/8B-$mode.log" | sed 's/^/             /'
+  done
+  if has_pytorch; then
+    for mode in pytorch pytorch-float8; do measure "$mode" 160 1 8B "${modes[$mode]} $accumulated $recompute=full"; done
+  fi
+  measure full 130 1 8B "${modes[compiled]} $accumulated $recompute=full"
+  ratio 8B compiled pytorch 1.2
+  ratio 8B float8 pytorch-float8 1.2
+  echo "At a global batch of 1, where the optimizer's time shows:"
+  measure muon 70 1 8B "${modes[compiled]} $lean $recompute=full --optimizer.name=Muon"
+  measure offload 90 1 8B "${modes[compiled]} $lean $recompute=full --training.enable_cpu_offload"
+}
+
 # What matters most comes first, in case time runs out.
 run_speed() {
   local model mode flags order=(compiled float8 pytorch pytorch-float8 delayed eager pytorch-eager)
   heading "Speed: ${timed[*]}"
   echo "No activation checkpointing. pytorch is FSDP2 with torch.compile on each block and on the loss."
   echo "Memory is what the program allocates, and what PyTorch's allocator reserves."
-  if ! "$python" -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' 2>/dev/null; then
-    echo "skipped: PyTorch, which $python does not have"
-    order=(compiled float8 delayed eager)
-  fi
+  has_pytorch || order=(compiled float8 delayed eager)
   table_of_rates
   for mode in "${order[@]}"; do
     for model in 8B-8-blocks 1B; do measure "$mode" 130 1 "$model" "${modes[$mode]}"; done

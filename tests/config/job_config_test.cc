@@ -207,13 +207,10 @@ TEST(Review, SaysWhatHasNoEffect) {
 }
 
 TEST(Review, RefusesWhatWouldChangeTheRun) {
-  const JobConfig config = load_flags({"--training.dtype=bfloat16", "--training.enable_cpu_offload"});
+  const JobConfig config =
+      load_flags({"--optimizer.early_step_in_backward", "--model.converters=quantize.linear.mx"});
   expect_refusal([&] { review_options(config); },
-                 {"training.dtype", "set it to \"float32\"", "enable_cpu_offload"});
-  const JobConfig lacking = load_flags({"--training.enable_cpu_offload", "--optimizer.early_step_in_backward",
-                                        "--model.converters=quantize.linear.mx"});
-  expect_refusal([&] { review_options(lacking); },
-                 {"training.enable_cpu_offload = true is not supported", "optimizer.early_step_in_backward",
+                 {"mx.enable = true is not supported; set it to false", "set training.max_norm = inf",
                   "MXFP8", "model.converters"});
 }
 

@@ -1,4 +1,5 @@
 #include "torchtitan_cpp/backends/cpu/host.h"
+#include "torchtitan_cpp/base/machine.h"
 
 #include <gtest/gtest.h>
 

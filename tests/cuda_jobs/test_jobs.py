@@ -1,5 +1,7 @@
 """Whole jobs on the stand-ins, against the CPU backend."""
 
+import re
+
 import pytest
 
 COMPILE = "--training.compile"
@@ -69,6 +71,21 @@ def test_neither_graphs_nor_the_order_of_streams_change_a_bit(host):
     expected = host.train(*job).curve
     for seed in (2, 3):
         assert host.train(*job, "--compile.backend=inductor", STAND_IN_SEED=seed).curve == expected
+
+
+def test_muon_in_bfloat16_follows_the_cpu_and_offloading_changes_no_bit(host):
+    lean = ("--optimizer.name=Muon", "--training.dtype=bfloat16", "--training.global_batch_size=12")
+    job = (*FLOAT8_GRAPHS, *lean, "--training.steps=3", "--training.max_norm=inf")
+    job = (*job, "--optimizer.early_step_in_backward")
+    actual = host.train(*job)
+    expected = host.workspace.train(*job, "--compile.backend=aot_eager")
+    for column in ("loss", "grad_norm"):
+        assert actual.column(column) == pytest.approx(expected.column(column), rel=NARROW_ERROR)
+    offloaded = host.train(
+        *job, "--training.enable_cpu_offload", "--activation_checkpoint.offload", STAND_IN_SEED=2
+    )
+    assert re.search(r"Offloaded to the host: \S+KiB of state and \S+KiB of activations", offloaded.log)
+    assert offloaded.curve == actual.curve
 
 
 def test_every_rank_recomputes_when_one_lacks_room_and_no_bit_changes(host):

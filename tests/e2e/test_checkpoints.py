@@ -23,6 +23,9 @@ DELAYED_FLOAT8 = (
     "--float8.scaling_type_input=delayed",
     "--float8.scaling_type_weight=delayed",
 )
+LEAN_MUON = ("--optimizer.name=Muon", "--training.dtype=bfloat16", "--training.global_batch_size=12")
+OFFLOAD = ("--training.enable_cpu_offload", "--activation_checkpoint.offload")
+IN_BACKWARD = ("--optimizer.early_step_in_backward", "--training.max_norm=inf")
 STOPPED, REFUSED = 3, 2
 
 
@@ -65,8 +68,12 @@ def read_checkpoint(folder):
 
 @pytest.mark.parametrize(
     "flags",
-    [("--metrics.log_freq=3", "--training.shuffle"), (*DELAYED_FLOAT8, "--checkpoint.async_mode=async")],
-    ids=["shuffled, between two lines of metrics", "async, delayed float8"],
+    [
+        ("--metrics.log_freq=3", "--training.shuffle"),
+        (*DELAYED_FLOAT8, "--checkpoint.async_mode=async"),
+        (*DELAYED_FLOAT8, *LEAN_MUON, *OFFLOAD, "--checkpoint.async_mode=async"),
+    ],
+    ids=["shuffled, between two lines of metrics", "async, delayed float8", "Muon in bfloat16, offloaded"],
 )
 def test_resumes_bit_for_bit_again_and_again(workspace, flags):
     whole = train(workspace, 2, *flags)
@@ -168,8 +175,45 @@ def test_a_seed_checkpoint_starts_the_same_run(workspace, baseline):
     assert train(workspace, 1, "--debug.seed=5").curve == baseline.curve
 
 
-def test_a_step_that_is_not_finite_is_never_saved(workspace):
-    flags = ("--optimizer.lr=1e30", "--checkpoint.interval=1", "--checkpoint.async_mode=async")
+def stored_types(folder):
+    with safe_open(folder / "shard-00000.safetensors", "numpy") as shard:
+        names = shard.keys()
+        return {name.rpartition(".")[2]: shard.get_slice(name).get_dtype() for name in names}
+
+
+def test_state_changes_its_type_and_its_mesh_on_resuming(workspace, baseline):
+    narrow = {"weight": "BF16", "exp_avg": "BF16", "exp_avg_sq": "BF16"}
+    legs = (
+        (1, ["--optimizer.state_dtype=bfloat16"], narrow | {"weight": "F32"}),
+        (3, ["--training.dtype=bfloat16"], narrow),
+        (2, OFFLOAD, dict.fromkeys(narrow, "F32")),
+    )
+    losses = []
+    for ranks, flags, types in legs:
+        last = len(losses) + 2
+        job = train(
+            workspace, ranks, *flags, f"--training.steps={last}", f"--lr_scheduler.total_steps={STEPS}"
+        )
+        losses += job.column("loss")
+        assert stored_types(checkpoint(workspace, last)) == types
+    assert 'training.dtype has changed from "bfloat16" to "float32"' in job.log
+    assert losses == pytest.approx(baseline.column("loss"), abs=2e-3)
+
+
+def test_another_optimizer_starts_only_when_told_to_start_afresh(workspace):
+    train(workspace, 1, "--checkpoint.create_seed_checkpoint")
+    train(workspace, 2, "--optimizer.name=Muon", "--training.steps=2")
+    tensors = read_checkpoint(checkpoint(workspace, 2))
+    assert {"layers.0.attention.wk.weight.momentum_buffer", "output.weight.exp_avg"} <= tensors.keys()
+    refused = workspace.launch(2, *SAVE)
+    assert refused.returncode == REFUSED
+    assert "was trained with Muon, whose state AdamW cannot use" in refused.stderr
+    assert train(workspace, 2, "--checkpoint.exclude_from_loading=optimizer").column("step") == [3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("more", [(), (*IN_BACKWARD, *OFFLOAD)], ids=["after", "in the backward pass"])
+def test_a_step_that_is_not_finite_is_never_saved(workspace, more):
+    flags = (*more, "--optimizer.lr=1e30", "--checkpoint.interval=1", "--checkpoint.async_mode=async")
     result = workspace.launch(2, *SAVE, *flags)
     assert result.returncode == REFUSED
     last = max(saved(workspace))

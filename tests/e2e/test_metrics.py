@@ -8,7 +8,7 @@ import pytest
 from tests.e2e.harness import STEPS, TITAN, read_metrics
 from tests.processes import run
 
-COLLECTIVES = {"all_gather", "reduce_scatter", "all_reduce", "send"}
+COLLECTIVES = {"all_gather", "reduce_scatter", "all_reduce", "send", "all_to_all"}
 
 
 def test_each_step_has_every_key(baseline):

@@ -32,7 +32,7 @@ def draw_job(draw):
         "model.vocab_size": draw.choice([509, 512, 517]),
         "model.norm_type": draw.choice(["rmsnorm", "layernorm", "np_layernorm"]),
         "model.tie_embeddings": draw.random() < 0.5,
-        "optimizer.name": draw.choice(["Adam", "AdamW"]),
+        "optimizer.name": draw.choice(["Adam", "AdamW", "Muon"]),
         # Under the default, Adam turns the rounding of a gradient near zero into a whole step.
         "optimizer.eps": 1e-5,
         "lr_scheduler.total_steps": STEPS,
@@ -67,6 +67,9 @@ def draw_layout(draw, job):
         "training.batch_size": draw.choice([size for size in range(2, share + 1) if share % size == 0]),
         "training.loss_chunk_tokens": draw.choice([0, 7]),
         "activation_checkpoint.mode": draw.choice(["none", "full", "selective"]),
+        "activation_checkpoint.offload": draw.random() < 0.3,
+        "training.enable_cpu_offload": draw.random() < 0.3,
+        "optimizer.early_step_in_backward": job["training.max_norm"] == math.inf and draw.random() < 0.5,
         "checkpoint.async_mode": draw.choice(["disabled", "async"]),
     }
 

@@ -14,14 +14,16 @@ namespace {
 OutputTensor recorded_tensor(const std::string& name, const std::vector<int64_t>& shape) {
   uint32_t key = 0;
   for (const char letter : name) key = key * 31 + letter;
-  return {name, shape, [=](int64_t first_row, int64_t rows, float* out) {
+  return {name, shape,
+          [=](int64_t first_row, int64_t rows, float* out) {
             const int64_t cols = shape.size() == 2 ? shape[1] : 1;
             for (int64_t i = 0; i < rows * cols; ++i) {
               uint32_t bits = static_cast<uint32_t>(first_row * cols + i + key) * 2654435761U;
               bits = (bits ^ (bits >> 15)) * 2246822519U;
               out[i] = (static_cast<float>(bits >> 24) - 128) / (shape.size() == 1 ? 128 : 256);
             }
-          }};
+          },
+          "bfloat16"};
 }
 
 }  // namespace
@@ -35,7 +37,7 @@ std::string Recording::write_model(const TemporaryFolder& folder) const {
   std::vector<OutputTensor> tensors;
   tensors.reserve(shapes.size());
   for (const auto& [key, shape] : shapes) tensors.push_back(recorded_tensor(key, shape));
-  write_safetensors(disk(), folder / "model.safetensors", tensors, "bfloat16");
+  write_safetensors(disk(), folder / "model.safetensors", tensors);
   return folder.path();
 }
 

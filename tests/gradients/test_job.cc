@@ -259,7 +259,8 @@ std::optional<Outcome> run_job(const TestJob& job) {
     outcome.losses.push_back(report.loss);
     outcome.norms.push_back(report.gradient_norm);
     if (plan.validation()) outcome.validation_loss = validate(engine, outcome.held_out);
-    if (step == 1) outcome.first_gradients = assemble(engine, *group, &ShardArrays::gradient);
+    if (step == 1 && !plan.config().optimizer.early_step_in_backward)
+      outcome.first_gradients = assemble(engine, *group, &ShardArrays::gradient);
   }
   outcome.last_weights = assemble(engine, *group, &ShardArrays::master);
   return group->rank() == 0 ? std::optional(outcome) : std::nullopt;

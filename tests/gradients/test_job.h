@@ -38,7 +38,7 @@ struct TestJob {
 
 struct Outcome {
   NamedValues first_weights;
-  NamedValues first_gradients;
+  NamedValues first_gradients;  // unless the backward pass uses them up
   NamedValues last_weights;
   std::vector<double> losses;
   std::vector<double> norms;

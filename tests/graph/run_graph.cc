@@ -34,11 +34,11 @@ PortValues run_graph(const Graph& graph, const PortValues& inputs, bool generate
   for (const Phase phase : {Phase::kForward, Phase::kBackward, Phase::kWeightGradient})
     tasks.emit(phase, memory, bind, builder);
   const Program program = std::move(builder).finish();
-  verify_memory(program, catalog, state.bytes());
+  verify_memory(program, catalog, state);
 
   const std::unique_ptr<Device> device = cpu::create_device({});
   Executor executor(*device, catalog, {});
-  executor.allocate(state.bytes(), program.scratch_bytes);
+  executor.allocate({state.bytes(), program.scratch_bytes});
   for (const Port& port : graph.inputs) {
     const Array& array = state.at(state_name(port.role, port.name, false));
     const std::vector<float>& values = inputs.at(key_of(port.role, port.name));

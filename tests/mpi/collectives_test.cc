@@ -34,8 +34,7 @@ float value_at(int rank, size_t segment, int64_t index) {
 
 Bytes input_of(const CollectiveSpec& spec, size_t segment, int rank, int ranks) {
   const DType dtype = spec.segments[segment].dtype;
-  const int64_t count =
-      spec.segments[segment].count * (spec.kind == CollectiveKind::kReduceScatter ? ranks : 1);
+  const int64_t count = spec.segments[segment].count * (has_input_shares(spec.kind) ? ranks : 1);
   Bytes bytes(count * size_of(dtype));
   for (int64_t i = 0; i < count; ++i) store_element(dtype, bytes.data(), i, value_at(rank, segment, i));
   return bytes;
@@ -43,10 +42,12 @@ Bytes input_of(const CollectiveSpec& spec, size_t segment, int rank, int ranks) 
 
 Bytes expected_output(const CollectiveSpec& spec, size_t segment, int rank, int ranks) {
   Bytes bytes;
-  if (spec.kind == CollectiveKind::kAllGather) {
+  if (has_output_shares(spec.kind)) {
+    const int64_t length = spec.segments[segment].bytes();
     for (int peer = 0; peer < ranks; ++peer) {
-      const Bytes share = input_of(spec, segment, peer, ranks);
-      bytes.insert(bytes.end(), share.begin(), share.end());
+      const Bytes input = input_of(spec, segment, peer, ranks);
+      const auto share = input.begin() + (has_input_shares(spec.kind) ? rank * length : 0);
+      bytes.insert(bytes.end(), share, share + length);
     }
     return bytes;
   }
@@ -92,10 +93,10 @@ void expect_correct(HostCollectives& collectives, const ProcessGroup& group, con
 
 CollectiveSpec random_spec(std::mt19937& random) {
   constexpr std::array kKinds = {CollectiveKind::kAllGather, CollectiveKind::kReduceScatter,
-                                 CollectiveKind::kAllReduce};
+                                 CollectiveKind::kAllReduce, CollectiveKind::kAllToAll};
   constexpr std::array kTypes = {DType::kFloat32, DType::kBFloat16, DType::kFloat8E4M3, DType::kInt32};
-  CollectiveSpec spec{.kind = kKinds[random() % 3]};
-  const bool gathers = spec.kind == CollectiveKind::kAllGather;
+  CollectiveSpec spec{.kind = kKinds[random() % kKinds.size()]};
+  const bool gathers = has_output_shares(spec.kind);
   if (!gathers && random() % 3 == 0) spec.reduction = Reduction::kMax;
   spec.segments.resize(1 + random() % 5);
   for (Segment& segment : spec.segments) {

@@ -227,7 +227,7 @@ TEST(Plan, The405BOn512RanksIsSoundAndFitsAnH100) {
   EXPECT_EQ(job->model().parameter_count(), 405853388800);
   EXPECT_GT(job->state().bytes(), 405853388800 * 16 / 512);
   EXPECT_LT(job->state().bytes() + job->scratch_bytes(), int64_t{79} << 30);
-  for (const Program& program : job->programs()) verify_memory(program, job->catalog(), job->state().bytes());
+  for (const Program& program : job->programs()) verify_memory(program, job->catalog(), job->state());
 }
 
 }  // namespace

@@ -52,8 +52,7 @@ Job llama_405b(std::string_view schedule) {
 void verify(const std::deque<JobPlan>& plans) {
   std::vector<Trace> traces;
   for (const JobPlan& plan : plans) {
-    for (const Program& program : plan.programs())
-      verify_memory(program, plan.catalog(), plan.state().bytes());
+    for (const Program& program : plan.programs()) verify_memory(program, plan.catalog(), plan.state());
     traces.push_back(trace_of(plan));
   }
   verify_communication(traces);

@@ -29,7 +29,7 @@ TEST(DelayedScaling, FollowsTheLargestAmaxOfTheLastSixteenSteps) {
   });
   const auto device = cpu::create_device({});
   Executor executor(*device, catalog, {});
-  executor.allocate(state.bytes(), 1 << 16);
+  executor.allocate({state.bytes(), 1 << 16});
   executor.write({Region::kState, 0, state.bytes()}, std::vector<std::byte>(state.bytes()));
   const auto set = [&](const Array& array, float value) {
     executor.write(array.region, std::as_bytes(std::span(&value, 1)));

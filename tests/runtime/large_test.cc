@@ -27,7 +27,7 @@ TEST(LargeArrays, KernelsReachPastTwoToTheThirtyFirstElement) {
 
   const auto device = cpu::create_device({});
   Executor executor(*device, catalog, {});
-  executor.allocate(state.bytes(), program.scratch_bytes);
+  executor.allocate({state.bytes(), program.scratch_bytes});
   const int32_t id = 16384;
   executor.write(last_id.region, std::as_bytes(std::span(&id, 1)));
   executor.run(program);

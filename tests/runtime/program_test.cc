@@ -43,7 +43,7 @@ TEST(MemoryPlan, NeverOverlapsBuffersThatLiveTogetherAndWastesLittle) {
 
 class Programs : public ::testing::Test {
  protected:
-  // Kernels and collectives on three channels, over overlapping parts of the state and short-lived
+  // Kernels, collectives and copies on five channels, over overlapping parts of the state and short-lived
   // temporaries.
   Program random_program(uint32_t seed) {
     std::mt19937 random(seed);
@@ -55,24 +55,26 @@ class Programs : public ::testing::Test {
       builder.all_reduce(static_cast<Channel>(1 + random() % 2), {random() % 2 == 0 ? copy : part()},
                          Reduction::kSum);
       if (random() % 2 == 0) builder.add_into(part(), copy);
+      if (random() % 3 == 0)
+        builder.add_into(offloaded.elements(static_cast<int64_t>(random() % 8), 8), part());
     }
     return std::move(builder).finish();
   }
 
   void expect_fault(const Program& program, const char* words) {
-    EXPECT_THAT([&] { verify_memory(program, catalog, state.bytes()); },
-                ThrowsMessage<Error>(HasSubstr(words)));
+    EXPECT_THAT([&] { verify_memory(program, catalog, state); }, ThrowsMessage<Error>(HasSubstr(words)));
   }
 
   Catalog catalog{{1, 2, 2, 2, 2, 2, 2, 2}};
   StateLayout state;
   Array values = state.add("values", {1, 64});
+  Array offloaded = state.add("offloaded", {1, 16}, MemoryKind::kWeights, true);
 };
 
 TEST_F(Programs, DerivedWaitsSufficeAndEachIsNeeded) {
   for (uint32_t seed = 0; seed < 30; ++seed) {
     const Program program = random_program(seed);
-    verify_memory(program, catalog, state.bytes());
+    verify_memory(program, catalog, state);
     int waits = 0;
     for (size_t task = 0; task < program.tasks.size(); ++task) {
       for (int i = 0; i < std::ssize(program.tasks[task].waits); ++i, ++waits) {
@@ -94,6 +96,8 @@ TEST_F(Programs, TheVerifierNamesDamagedTasks) {
   expect_fault(damaged([](Task& task) { task.arguments[0].offset = 1 << 20; }), "outside its arena");
   expect_fault(damaged([](Task& task) { task.arguments[1].writes = false; }), "misdeclares");
   expect_fault(damaged([](Task& task) { task.arguments[0].bytes = 4; }), "misdeclares");
+  expect_fault(damaged([](Task& task) { task.arguments[0] = {Arena::kHostState, false, 0, 32}; }),
+               "the host's memory");
   expect_fault(damaged([](Task& task) { task.waits = {3}; }), "a later one");
   expect_fault(damaged([](Task& task) {
                  task.arguments[0].offset = 0;

@@ -62,7 +62,7 @@ Rank::Rank(const JobConfig& config, int rank, int ranks)
       plan_(config, resolve_model_args(config, 1), device_->info(), rank, ranks),
       no_kernels_(plan_.mesh().channel_sizes()),
       executor_(*device_, no_kernels_, {}) {
-  executor_.allocate(plan_.state().bytes(), 0);
+  executor_.allocate({plan_.state().bytes(), 0});
 }
 
 std::map<std::string, std::vector<float>> Rank::state_at(int64_t step, float padding) const {

@@ -26,6 +26,19 @@ struct Values {
 
 float largest(float a, float b) { return std::isnan(a) || a > b ? a : b; }
 
+float hashed(float a, float b) {
+  uint32_t x = (std::bit_cast<uint32_t>(a) * 0x9e3779b1U) ^ std::bit_cast<uint32_t>(b);
+  x = (x ^ (x >> 16)) * 0x85ebca6bU;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35U;
+  return 1 + std::ldexp(static_cast<float>(x >> 9), -23);
+}
+
+float rounded_by_chance(float value, float noise) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const bool carries = bits % 65536 + std::bit_cast<uint32_t>(noise) % 65536 >= 65536;
+  return std::isnan(value) ? value : std::bit_cast<float>((bits / 65536 + (carries ? 1 : 0)) * 65536);
+}
+
 float reduce(Reduction reduction, const Values& values, int64_t first, int64_t count, int64_t stride) {
   double sum = 0;
   float max = -std::numeric_limits<float>::infinity();
@@ -70,6 +83,8 @@ float element(const Instruction& instruction, const std::vector<Values>& earlier
     case Opcode::kMin:             return -largest(-a, -b);
     case Opcode::kLess:            return a < b ? 1 : 0;
     case Opcode::kEqual:           return a == b ? 1 : 0;
+    case Opcode::kHash:            return hashed(a, b);
+    case Opcode::kRoundStochastically: return rounded_by_chance(a, b);
     case Opcode::kSelect:          return a != 0 ? b : c;
   }
   // clang-format on

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 namespace titan {
@@ -82,6 +83,25 @@ void store_element(DType dtype, void* data, int64_t index, float value) {
     default:
       static_cast<uint8_t*>(data)[index] = encode_float8(dtype, value);
   }
+}
+
+void widen(DType dtype, const void* data, std::span<float> values) {
+  if (dtype == DType::kFloat32) {
+    std::memcpy(values.data(), data, values.size_bytes());
+    return;
+  }
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = load_element(dtype, data, i);
+}
+
+// A narrower element never lies ahead of its source.
+std::span<const std::byte> narrow_in_place(DType dtype, std::span<float> values) {
+  const std::span<std::byte> bytes = std::as_writable_bytes(values).first(values.size() * size_of(dtype));
+  if (dtype == DType::kFloat32) return bytes;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint16_t code = encode_bfloat16(values[i]);
+    std::memcpy(&bytes[i * sizeof(code)], &code, sizeof(code));
+  }
+  return bytes;
 }
 
 float round_to(DType dtype, float value) {

@@ -66,11 +66,13 @@ void HfExport::write_weights(int64_t share, int64_t shares) {
     std::vector<OutputTensor> tensors;
     for (const std::string& name : files_[file]) {
       const std::vector<Parameter>& parts = tensors_.at(name);
-      tensors.push_back({name, parts.front().hf_shape(), [&](int64_t first, int64_t rows, float* out) {
+      tensors.push_back({name, parts.front().hf_shape(),
+                         [&](int64_t first, int64_t rows, float* out) {
                            for (const Parameter& part : parts) copy_part(part, first, rows, out);
-                         }});
+                         },
+                         options_.dtype});
     }
-    write_safetensors(disk(), fs::path(folder_) / file_name(file), tensors, options_.dtype);
+    write_safetensors(disk(), fs::path(folder_) / file_name(file), tensors);
   }
 }
 

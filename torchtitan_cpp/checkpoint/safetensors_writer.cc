@@ -46,13 +46,13 @@ const Encoding& encoding_of(std::string_view dtype) {
 }
 
 // Padded, so that the tensors are aligned. Our tensors' names need no escaping.
-std::string header_for(std::span<const OutputTensor> tensors, const Encoding& encoding) {
+std::string header_for(std::span<const OutputTensor> tensors) {
   std::string json = R"({"__metadata__":{"format":"pt"})";
   int64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
-    const int64_t end = offset + stored_bytes(tensor.shape, encoding.dtype);
+    const int64_t end = offset + stored_bytes(tensor.shape, tensor.dtype);
     json += fmt::format(R"(,"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", tensor.name,
-                        encoding.tag, fmt::join(tensor.shape, ","), offset, end);
+                        encoding_of(tensor.dtype).tag, fmt::join(tensor.shape, ","), offset, end);
     offset = end;
   }
   json += '}';
@@ -85,19 +85,19 @@ int64_t stored_bytes(const std::vector<int64_t>& shape, std::string_view dtype) 
 }
 
 std::string write_safetensors(FileSystem& files, const std::string& path,
-                              std::span<const OutputTensor> tensors, std::string_view dtype) {
-  const Encoding& encoding = encoding_of(dtype);
+                              std::span<const OutputTensor> tensors) {
   const std::unique_ptr<OutputFile> file = files.create_file(path);
   Checksum checksum;
   const auto append = [&](std::string_view bytes) {
     checksum.add(bytes);
     file->append(bytes);
   };
-  append(header_for(tensors, encoding));
+  append(header_for(tensors));
 
   std::vector<float> values;
   std::vector<uint16_t> narrowed;
   for (const OutputTensor& tensor : tensors) {
+    const Encoding& encoding = encoding_of(tensor.dtype);
     const int64_t cols = tensor.shape.size() == 2 ? tensor.shape[1] : 1;
     const int64_t rows_at_once = ceil_div(kElementsAtOnce, cols);
     for (int64_t row = 0; row < tensor.shape[0]; row += rows_at_once) {

@@ -276,7 +276,7 @@ int generate_command(Arguments arguments, const DeviceOpener& open_device) {
                 model.longest_seq_len);
   }
 
-  const DecoderPlan plan(model.args, request.dtype == "float32" ? DType::kFloat32 : DType::kBFloat16, length);
+  const DecoderPlan plan(model.args, dtype_named(request.dtype), length);
   const std::unique_ptr<Device> device = open_device(request.device, {});
   if (is_checkpoint(folder)) {
     const Checkpoint checkpoint(folder);

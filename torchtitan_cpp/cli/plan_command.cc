@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/cli/commands.h"
+#include "torchtitan_cpp/plan/advice.h"
 #include "torchtitan_cpp/plan/plan_json.h"
 #include "torchtitan_cpp/plan/plan_text.h"
 #include "torchtitan_cpp/plan/rehearsal.h"

@@ -129,6 +129,7 @@ int run_on_ranks(const std::function<JobConfig()>& load_config, const DeviceOpen
     if (config.workload.trains &&
         std::string_view(cause.what()).find("not enough memory") != std::string_view::npos) {
       device.available_bytes = -largest_over_ranks(*world, -device.available_bytes);
+      device.pinnable_bytes = -largest_over_ranks(*world, -device.pinnable_bytes);
       if (world->rank() == 0) log_layout_that_fits(config, device, world->size(), world->local_size());
     }
     return cause.is_refusal() ? kExitRefused : kExitFailed;

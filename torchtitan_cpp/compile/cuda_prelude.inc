@@ -33,6 +33,17 @@ TITAN_DEVICE float floor_power_of_two(float x) {
   return __uint_as_float(__float_as_uint(x) & (kSignBit | kExponentBits));
 }
 
+TITAN_DEVICE float hash(float a, float b) {
+  unsigned x = (__float_as_uint(a) * 0x9e3779b1) ^ __float_as_uint(b);
+  x = (x ^ (x >> 16)) * 0x85ebca6b;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35;
+  return __uint_as_float((x >> 9) | 0x3f800000);
+}
+
+TITAN_DEVICE float round_stochastically(float x, float noise) {
+  return x != x ? x : __uint_as_float((__float_as_uint(x) + (__float_as_uint(noise) & 0xffff)) & 0xffff0000);
+}
+
 // +0 counts as more than -0, so the order of a reduction makes no difference.
 TITAN_DEVICE float max(float a, float b) {
 #if TITAN_ARCH >= 800
@@ -74,6 +85,8 @@ TITAN_DEVICE Floats max(Floats a, Floats b) { TITAN_EACH(max(a.at[i], b.at[i]));
 TITAN_DEVICE Floats min(Floats a, Floats b) { TITAN_EACH(min(a.at[i], b.at[i])); }
 TITAN_DEVICE Floats less(Floats a, Floats b) { TITAN_EACH(less(a.at[i], b.at[i])); }
 TITAN_DEVICE Floats equal(Floats a, Floats b) { TITAN_EACH(equal(a.at[i], b.at[i])); }
+TITAN_DEVICE Floats hash(Floats a, Floats b) { TITAN_EACH(hash(a.at[i], b.at[i])); }
+TITAN_DEVICE Floats round_stochastically(Floats a, Floats b) { TITAN_EACH(round_stochastically(a.at[i], b.at[i])); }
 TITAN_DEVICE Floats select(Floats a, Floats b, Floats c) { TITAN_EACH(select(a.at[i], b.at[i], c.at[i])); }
 // clang-format on
 

@@ -70,6 +70,8 @@ std::string expression_of(const Instruction& instruction, const std::function<st
     case Opcode::kMin:             return call("min");
     case Opcode::kLess:            return call("less");
     case Opcode::kEqual:           return call("equal");
+    case Opcode::kHash:            return call("hash");
+    case Opcode::kRoundStochastically: return call("round_stochastically");
     case Opcode::kSelect:          return call("select");
     case Opcode::kLoad:
     case Opcode::kConstant:

@@ -33,6 +33,8 @@ Effect effect_of(const options::Option& option, const JobConfig& now) {
                                                   "comm.",
                                                   "memory_estimation.",
                                                   "debug.",
+                                                  "optimizer.early_step_in_backward",
+                                                  "training.enable_cpu_offload",
                                                   "training.compile",
                                                   "training.batch_size",
                                                   "training.global_batch_size",

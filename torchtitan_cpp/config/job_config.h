@@ -52,13 +52,15 @@ struct JobConfig {
   } model;
 
   struct Optimizer {
-    std::string name = "AdamW";  // Adam, AdamW
+    std::string name = "AdamW";  // Adam, AdamW, Muon
     double lr = 8e-4;
     double beta1 = 0.9;
     double beta2 = 0.95;
     double eps = 1e-8;
+    double momentum = 0.95;
     double weight_decay = 0.1;
     std::vector<std::string> no_weight_decay;  // of norms, embeddings, biases
+    std::optional<std::string> state_dtype;    // float32, bfloat16
     bool fused = false;
     bool early_step_in_backward = false;
   } optimizer;
@@ -150,6 +152,7 @@ struct JobConfig {
     std::string mode = "auto";              // auto, none, full, selective, memory_budget
     std::string selective_ac_option = "2";  // "op", or a positive number in decimal
     std::vector<std::string> per_op_sac_force_recompute_mm_shapes_by_fqns = {"moe.router.gate"};
+    bool offload = false;
     bool early_stop = false;
     double memory_budget = 0.5;
     bool visualize_memory_budget_pareto = false;

@@ -100,18 +100,22 @@ void add_model(Table& table, JobConfig& c) {
 
 void add_optimizer(Table& table, JobConfig& c) {
   table.add({
-    {MEMBER(optimizer.name), kWorks, "Adam adds the weight decay to the gradient; AdamW decouples it.",
-     one_of("Adam AdamW")},
+    {MEMBER(optimizer.name), kWorks, "Adam adds the weight decay to the gradient; AdamW decouples it. Muon "
+     "orthogonalises the updates of the blocks' matrices, and leaves the rest to AdamW.", one_of("Adam AdamW Muon")},
     {MEMBER(optimizer.lr), kWorks, "The peak learning rate.", kNotNegative},
     {MEMBER(optimizer.beta1), kWorks, "Decay of the first moment.", kDecay},
     {MEMBER(optimizer.beta2), kWorks, "Decay of the second moment.", kDecay},
     {MEMBER(optimizer.eps), kWorks, "Added to the denominator.", kPositive},
+    {MEMBER(optimizer.momentum), kWorks, "Decay of Muon's momentum.", kDecay},
     {MEMBER(optimizer.weight_decay), kWorks, "Applies to every parameter that is not exempt.", kNotNegative},
     {MEMBER(optimizer.no_weight_decay), kWorks, "What is exempt from weight decay. embeddings is the input tables, "
      "and the output layer only if it is tied. A norm's bias counts under both norms and biases.",
      one_of("norms embeddings biases")},
+    {MEMBER(optimizer.state_dtype), kWorks, "The type of the moments, otherwise training.dtype. bfloat16 is rounded "
+     "stochastically.", one_of("float32 bfloat16")},
     {MEMBER(optimizer.fused), kNoEffect, "The optimizer is always one fused pass."},
-    {MEMBER(optimizer.early_step_in_backward), kRefused, "The optimizer runs after the backward pass, never in it."},
+    {MEMBER(optimizer.early_step_in_backward), kWorks, "Update each block as soon as its gradient is complete, so "
+     "that gradients need not be kept. Needs training.max_norm = inf."},
 
     {MEMBER(lr_scheduler.warmup_formula), kWorks, "The rate at warm-up step s of W: s / (W + 1) for 2024, "
      "s / W for v0.1.0.", one_of("2024 v0.1.0")},
@@ -163,12 +167,13 @@ void add_training(Table& table, JobConfig& c) {
      "The type of weights and activations in forward and backward, under every layout.", one_of("bfloat16 float32")},
     {MEMBER(training.mixed_precision_reduce), kWorks, "The type in which data-parallel gradients travel. Each "
      "rank adds them to its shards in float32.", one_of("float32 bfloat16")},
-    {MEMBER(training.dtype), kRefused, "The master weights and the optimizer state are always float32.",
-     one_of("float32 bfloat16")},
+    {MEMBER(training.dtype), kWorks, "The type in which weights, gradients and moments are kept. bfloat16 is "
+     "rounded stochastically.", one_of("float32 bfloat16")},
     {MEMBER(training.compile), kWorks, "Fuse each block into generated kernels.", kAny, "compile.enable"},
     {MEMBER(training.loss_chunk_tokens), kWorks, "Tokens whose logits exist at once. 0 chooses.", kCountOrZero},
     {MEMBER(training.document_masking), kWorks, "Keep attention inside each document."},
-    {MEMBER(training.enable_cpu_offload), kRefused, "There is no CPU offload: the state stays on the device."},
+    {MEMBER(training.enable_cpu_offload), kWorks, "Keep master weights, gradients and optimizer state in pinned "
+     "host memory. It changes no bit."},
     {MEMBER(training.gc_freq), kNoEffect, "There is no garbage collector."},
     {MEMBER(training.gc_debug), kNoEffect, "There is no garbage collector."},
     {MEMBER(training.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
@@ -263,12 +268,14 @@ void add_activation_checkpoint(Table& table, JobConfig& c) {
      "In selective mode: op decides operation by operation, and a number N recomputes every Nth block.", kOpOrCount},
     {MEMBER(activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns), kWorks, "Under op, always "
      "recompute the linear layers whose names contain one of these, and those of the same shape in their block."},
+    {MEMBER(activation_checkpoint.offload), kWorks, "Let saved activations wait in pinned host memory. It changes no "
+     "bit."},
     {MEMBER(activation_checkpoint.memory_budget), kWorks, "In memory_budget mode: the activation memory to use, from "
      "0, that of full, to 1, that of none.", kFraction},
     {MEMBER(activation_checkpoint.visualize_memory_budget_pareto), kNoEffect,
      "titan plan shows the memory and time of any budget."},
     {MEMBER(activation_checkpoint.early_stop), kNoEffect, "Only what the backward pass needs is recomputed."},
-    {MEMBER(activation_checkpoint.preserve_rng_state), kNoEffect, "A step draws no random numbers."},
+    {MEMBER(activation_checkpoint.preserve_rng_state), kNoEffect, "A forward pass draws no random numbers."},
     {MEMBER(activation_checkpoint.determinism_check), kNoEffect, "Recomputed values are always bit-identical."},
     {MEMBER(activation_checkpoint.debug), kNoEffect, "debug.dump_programs shows what is recomputed."},
   });

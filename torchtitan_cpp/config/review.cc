@@ -2,6 +2,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "torchtitan_cpp/base/error.h"
@@ -69,6 +70,16 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
   if (!config.optimizer.fused && was_given(config, "optimizer.implementation")) {
     notes.emplace_back(
         "optimizer.implementation has no effect here. The optimizer is always one fused pass.");
+  }
+  if (config.optimizer.name != "Muon" && config.optimizer.momentum != JobConfig::Optimizer().momentum)
+    notes.push_back(
+        fmt::format("no effect while optimizer.name = \"{}\": optimizer.momentum", config.optimizer.name));
+  if (config.optimizer.early_step_in_backward && std::isfinite(config.training.max_norm)) {
+    refusals.push_back(
+        fmt::format("optimizer.early_step_in_backward updates weights before the norm of the whole gradient "
+                    "is known, so it "
+                    "cannot clip that to {}; set training.max_norm = inf",
+                    config.training.max_norm));
   }
   if (config.parallelism.context_parallel_load_balancer == "ptrr") {
     notes.emplace_back(

@@ -32,7 +32,11 @@ struct DeviceInfo {
   double peak_flops = 0;        // dense bfloat16; 0 when unknown
   bool has_float8 = false;      // in hardware
   int capability = 0;           // a GPU's compute capability: 90 for 9.0
+  int64_t pinnable_bytes = 0;   // of the host's memory, what a GPU's rank may offload to
 };
+
+// Pinned memory cannot be swapped or reclaimed, so a tenth is left for the processes themselves.
+constexpr int64_t pinnable_share(int64_t host_bytes, int ranks) { return host_bytes / 10 * 9 / ranks; }
 
 enum class StreamRole : uint8_t { kCompute, kCommunication };
 

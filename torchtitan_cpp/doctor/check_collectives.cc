@@ -38,9 +38,9 @@ float reduced(Reduction reduction, int ranks, int64_t index) {
 float expected_element(const CollectiveSpec& spec, const Segment& segment, const ProcessGroup& world,
                        int64_t index) {
   if (spec.kind == kExchange) return contribution(segment.peer, world.size(), index);
-  if (spec.kind == kAllGather)
-    return contribution(static_cast<int>(index / segment.count), world.size(), index % segment.count);
-  const int64_t start = spec.kind == kReduceScatter ? world.rank() * segment.count : 0;
+  const int64_t start = has_input_shares(spec.kind) ? world.rank() * segment.count : 0;
+  if (has_output_shares(spec.kind))
+    return contribution(static_cast<int>(index / segment.count), world.size(), start + index % segment.count);
   return reduced(spec.reduction, world.size(), start + index);
 }
 
@@ -79,6 +79,7 @@ std::vector<CollectiveCase> collective_cases(int rank, int ranks) {
     for (const CollectiveKind kind : {kAllGather, kReduceScatter, kAllReduce}) add(kind, dtype);
   }
   add(kAllGather, kFloat8E4M3);
+  add(kAllToAll, kBFloat16);
   add(kAllReduce, kFloat32, Reduction::kMax);
   const int next = (rank + 1) % ranks;
   const int previous = (rank + ranks - 1) % ranks;
@@ -92,11 +93,13 @@ std::vector<CollectiveCase> collective_cases(int rank, int ranks) {
 Signature signature_of(const CollectiveSpec& spec, int ranks) {
   Signature signature;
   for (const Segment& segment : spec.segments) {
-    const auto shape = [&](CollectiveKind stacked) {
-      return Matrix{spec.kind == stacked ? ranks : 1, segment.count, segment.dtype};
+    const auto shape = [&](bool has_shares) {
+      return Matrix{has_shares ? ranks : 1, segment.count, segment.dtype};
     };
-    if (spec.kind != kExchange || segment.send) signature.inputs.push_back(shape(kReduceScatter));
-    if (spec.kind != kExchange || !segment.send) signature.outputs.push_back(shape(kAllGather));
+    if (spec.kind != kExchange || segment.send)
+      signature.inputs.push_back(shape(has_input_shares(spec.kind)));
+    if (spec.kind != kExchange || !segment.send)
+      signature.outputs.push_back(shape(has_output_shares(spec.kind)));
   }
   return signature;
 }

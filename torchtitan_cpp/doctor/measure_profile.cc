@@ -6,6 +6,7 @@
 
 #include "torchtitan_cpp/backends/cpu/threads.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/doctor/doctor.h"
 #include "torchtitan_cpp/doctor/timing.h"
 #include "torchtitan_cpp/graph/row_builder.h"
@@ -146,6 +147,28 @@ LinkRates measure_link(Device& device, ProcessGroup& world, ProcessGroup& group,
           latency};
 }
 
+// With all ranks copying at once, as in training, since GPUs may share a PCIe switch.
+double measure_host_bandwidth(Device& device, ProcessGroup& world) {
+  const auto stream = device.create_stream(StreamRole::kCommunication);
+  double rate = 0;
+  double seconds = 0;
+  for (int64_t bytes = int64_t{1} << 20; bytes <= int64_t{256} << 20 && seconds < kMeasurableSeconds;
+       bytes *= 4) {
+    const auto host = device.allocate_host(bytes);
+    const auto memory = device.allocate(bytes);
+    for (int attempt = 0; attempt < 2; ++attempt) {  // the first touches the pages
+      world.all_gather("");
+      const Stopwatch copying;
+      stream->copy_to_device(memory->data(), host->data(), bytes);
+      stream->copy_to_host(host->data(), memory->data(), bytes);
+      stream->synchronize();
+      seconds = mean_over(world, copying.seconds());
+    }
+    rate = 2 * static_cast<double>(bytes) / seconds;
+  }
+  return rate;
+}
+
 }  // namespace
 
 HardwareProfile measure_profile(Device& device, ProcessGroup& world, const CompileOptions& compile) {
@@ -160,6 +183,8 @@ HardwareProfile measure_profile(Device& device, ProcessGroup& world, const Compi
       .devices_per_node = least(threads * world.local_size()),
       .peak_flops = info.peak_flops,
       .compute_capability = static_cast<double>(info.capability),
+      .host_bandwidth = measure_host_bandwidth(device, world),
+      .host_memory_bytes = least(static_cast<double>(info.pinnable_bytes)),
       .collective_share = on_cpu ? 1 : builtin_profile("H100")->collective_share};
 
   RateMeter meter(device, world, compile);

@@ -140,6 +140,12 @@ RowProgram float8_casts(int64_t rows, int64_t cols) {
   return b.finish();
 }
 
+RowProgram stochastic_rounding(int64_t rows, int64_t cols) {
+  RowBuilder b({{rows, cols}, {rows, 1}, {1, cols}});
+  b.store(round_stochastically(b.input(0), hash(hash(b.input(1), 7), b.input(2))), kBFloat16);
+  return b.finish();
+}
+
 void add_row_programs(Cases& cases, int64_t rows, int64_t cols) {
   const auto add = [&](const char* name, RowProgram program) {
     cases.push_back({fmt::format("row_{}_{}x{}", name, rows, cols), std::move(program)});
@@ -149,6 +155,7 @@ void add_row_programs(Cases& cases, int64_t rows, int64_t cols) {
   add("swiglu", swiglu(rows, cols));
   add("rotate_pairs", rotate_pairs(rows, cols));
   add("float8_casts", float8_casts(rows, cols));
+  add("stochastic_rounding", stochastic_rounding(rows, cols));
 }
 
 }  // namespace

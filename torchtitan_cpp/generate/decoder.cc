@@ -20,8 +20,8 @@ Decoder::Decoder(const DecoderPlan& plan, Device& device, const WeightSource& we
         format_count(plan.capacity()), format_bytes(bytes), info.name, format_bytes(info.available_bytes));
   }
   for (const DecoderPass* pass : {&plan.prompt_pass(), &plan.token_pass()})
-    verify_memory(pass->program, plan.catalog(), plan.state().bytes());
-  executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
+    verify_memory(pass->program, plan.catalog(), plan.state());
+  executor_.allocate({plan.state().bytes(), plan.scratch_bytes()});
   executor_.run(plan.clear_program());
   const RankModel& model = plan.token_pass().model;
   write_weights(executor_, model.parallel().shards, model.shards(), weights);

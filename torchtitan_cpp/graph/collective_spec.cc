@@ -11,11 +11,11 @@ int64_t input_bytes(const CollectiveSpec& spec, int ranks) {
   for (const Segment& segment : spec.segments) {
     if (spec.kind != CollectiveKind::kExchange || segment.send) bytes += segment.bytes();
   }
-  return spec.kind == CollectiveKind::kReduceScatter ? bytes * ranks : bytes;
+  return has_input_shares(spec.kind) ? bytes * ranks : bytes;
 }
 
 std::string_view name_of(CollectiveKind kind) {
-  constexpr std::array kNames = {"all_gather", "reduce_scatter", "all_reduce", "exchange"};
+  constexpr std::array kNames = {"all_gather", "reduce_scatter", "all_reduce", "exchange", "all_to_all"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

@@ -15,7 +15,17 @@ enum class CollectiveKind : uint8_t {
   kReduceScatter,  // ranks * count -> count; float32 or bfloat16
   kAllReduce,      // count -> count, which may be the same memory; every rank gets the same bits
   kExchange,  // sends and receives that advance together; unbuffered, untagged, matched in order per peer
+  kAllToAll,  // ranks * count -> ranks * count: rank r's share s becomes rank s's share r; any type
 };
+inline constexpr int kCollectiveKindCount = 5;
+
+// Whether each segment's input, or its output, has a share for every rank.
+inline bool has_input_shares(CollectiveKind kind) {
+  return kind == CollectiveKind::kReduceScatter || kind == CollectiveKind::kAllToAll;
+}
+inline bool has_output_shares(CollectiveKind kind) {
+  return kind == CollectiveKind::kAllGather || kind == CollectiveKind::kAllToAll;
+}
 
 // "all_gather" and so on
 std::string_view name_of(CollectiveKind kind);

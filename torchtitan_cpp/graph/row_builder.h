@@ -82,6 +82,10 @@ inline Expr max(Expr a, Expr b) { return RowBuilder::apply(Opcode::kMax, {a, b})
 inline Expr min(Expr a, Expr b) { return RowBuilder::apply(Opcode::kMin, {a, b}); }
 inline Expr less(Expr a, Expr b) { return RowBuilder::apply(Opcode::kLess, {a, b}); }
 inline Expr equal(Expr a, Expr b) { return RowBuilder::apply(Opcode::kEqual, {a, b}); }
+inline Expr hash(Expr a, Expr b) { return RowBuilder::apply(Opcode::kHash, {a, b}); }
+inline Expr round_stochastically(Expr a, Expr noise) {
+  return RowBuilder::apply(Opcode::kRoundStochastically, {a, noise});
+}
 inline Expr select(Expr test, Expr yes, Expr no) {
   return RowBuilder::apply(Opcode::kSelect, {test, yes, no});
 }

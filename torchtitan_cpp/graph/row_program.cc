@@ -8,9 +8,10 @@ namespace titan {
 namespace {
 
 std::string describe(const RowProgram& program, const Instruction& instruction) {
-  constexpr std::array kNames = {"load", "const", "neg",  "abs",     "exp",     "log",   "sqrt",
-                                 "pow2", "round", "swap", "row_sum", "row_max", "add",   "sub",
-                                 "mul",  "div",   "max",  "min",     "less",    "equal", "select"};
+  constexpr std::array kNames = {
+      "load",    "const", "neg", "abs", "exp", "log", "sqrt", "pow2", "round", "swap", "row_sum",
+      "row_max", "add",   "sub", "mul", "div", "max", "min",  "less", "equal", "hash", "round_stochastically",
+      "select"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kSelect) + 1);
   std::string text = kNames.at(static_cast<size_t>(instruction.opcode));
   if (instruction.opcode == Opcode::kLoad) {

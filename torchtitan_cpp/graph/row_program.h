@@ -40,6 +40,11 @@ enum class Opcode : uint8_t {
   kMin,    // likewise
   kLess,   // 1 or 0
   kEqual,  // 1 or 0
+  kHash,   // in [1, 2): its 23 mantissa bits are a hash of the operands' bits, the same on every backend
+  // The first operand as bfloat16, rounded away from zero if its low 16 bits and the second's carry. So with
+  // a
+  // hash there, it is right on average. A bfloat16 value stays as it is.
+  kRoundStochastically,
   // Three operands.
   kSelect,  // first != 0 ? second : third
 };

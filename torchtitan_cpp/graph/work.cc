@@ -9,8 +9,9 @@
 namespace titan {
 
 std::string_view name_of(Channel channel) {
-  constexpr std::array<std::string_view, kChannelCount> kNames = {"compute", "gather",  "reduce",   "replica",
-                                                                  "tensor",  "context", "pipeline", "world"};
+  constexpr std::array<std::string_view, kChannelCount> kNames = {
+      "compute", "gather",   "reduce", "replica", "tensor",
+      "context", "pipeline", "world",  "to_host", "to_device"};
   return kNames.at(static_cast<size_t>(channel));
 }
 
@@ -20,6 +21,7 @@ std::string describe(const Work& work) {
           [](const Unlowered&) -> std::string { return "unlowered"; },
           [](const KernelSpec& spec) { return describe(spec); },
           [](const Collective& c) { return fmt::format("{} on {}", describe(c.spec), name_of(c.channel)); },
+          [](const HostCopy& copy) { return fmt::format("{} bytes {}", copy.bytes, name_of(copy.channel)); },
           [](const SliceView& view) { return fmt::format("slice at byte {}", view.offset_bytes); },
           [](const ConcatView&) -> std::string { return "concat"; }},
       work);

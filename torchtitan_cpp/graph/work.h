@@ -11,7 +11,7 @@
 
 namespace titan {
 
-// A class of traffic. Each has a stream of its own and, but for compute, a communicator.
+// A class of traffic. Each has a stream of its own and, if it has several ranks, a communicator.
 enum class Channel : uint8_t {
   kCompute,
   kGather,    // weights, among the ranks that shard them
@@ -21,14 +21,24 @@ enum class Channel : uint8_t {
   kContext,   // keys and values, among context-parallel ranks
   kPipeline,  // activations, between stages
   kWorld,     // statistics, among all ranks
+  kToHost,    // what is offloaded, on its way out
+  kToDevice,  // and on its way back
 };
-inline constexpr int kChannelCount = 8;
+inline constexpr int kChannelCount = 10;
+
+inline bool is_copying(Channel channel) { return channel >= Channel::kToHost; }
 
 std::string_view name_of(Channel channel);
 
 struct Collective {
   Channel channel = Channel::kWorld;
   CollectiveSpec spec;
+};
+
+// Between the device and pinned host memory. Arguments: the source, then the destination.
+struct HostCopy {
+  Channel channel = Channel::kToHost;  // or kToDevice
+  int64_t bytes = 0;
 };
 
 // Views move nothing. A slice's output lies inside its input; a concatenation's inputs lie inside its output.
@@ -40,7 +50,7 @@ struct ConcatView {};
 // An operation that a pass must still replace.
 struct Unlowered {};
 
-using Work = std::variant<Unlowered, KernelSpec, Collective, SliceView, ConcatView>;
+using Work = std::variant<Unlowered, KernelSpec, Collective, HostCopy, SliceView, ConcatView>;
 
 // Equal for equal work only.
 std::string describe(const Work& work);

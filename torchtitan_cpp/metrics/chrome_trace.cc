@@ -150,6 +150,12 @@ class TraceWriter {
     const auto [found, is_new] = kinds_.try_emplace(index);
     if (!is_new) return found->second;
     const CatalogEntry& entry = catalog_.at(index);
+    if (const auto* copy = std::get_if<HostCopy>(&entry.work)) {
+      return found->second = {.name = entry.name,
+                              .categories = "offload",
+                              .arguments = fmt::format(R"("input_bytes": {})", copy->bytes),
+                              .bytes = static_cast<double>(copy->bytes)};
+    }
     const auto* collective = std::get_if<Collective>(&entry.work);
     return found->second = collective != nullptr
                                ? collective_kind(collective->spec, catalog_.ranks(entry.channel))

@@ -37,9 +37,10 @@ bool append_whole(const std::string& path, std::string_view line) {
   return !file.fail();
 }
 
-std::string by_collective(const std::array<int64_t, 4>& values) {
-  return fmt::format(R"({{"all_gather": {}, "reduce_scatter": {}, "all_reduce": {}, "send": {}}})", values[0],
-                     values[1], values[2], values[3]);
+std::string by_collective(const std::array<int64_t, kCollectiveKindCount>& values) {
+  return fmt::format(
+      R"({{"all_gather": {}, "reduce_scatter": {}, "all_reduce": {}, "send": {}, "all_to_all": {}}})",
+      values[0], values[1], values[2], values[3], values[4]);
 }
 
 double ratio(auto part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }

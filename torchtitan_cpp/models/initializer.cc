@@ -25,14 +25,19 @@ std::array<float, 2> normal_pair(uint64_t bits) {
   return {radius * std::cos(angle), radius * std::sin(angle)};
 }
 
+uint64_t random_key(int64_t seed, std::string_view name) {
+  uint64_t key = random_bits(0, seed);
+  for (const char letter : name) key = random_bits(key, static_cast<unsigned char>(letter));
+  return key;
+}
+
 void initialize(const Initializer& initializer, int64_t seed, std::string_view name, int64_t first,
                 std::span<float> out) {
   if (initializer.deviation == 0) {
     std::ranges::fill(out, static_cast<float>(initializer.mean));
     return;
   }
-  uint64_t key = random_bits(0, seed);
-  for (const char letter : name) key = random_bits(key, static_cast<unsigned char>(letter));
+  const uint64_t key = random_key(seed, name);
   std::array<float, 2> pair{};
   for (int64_t i = 0; i < std::ssize(out); ++i) {
     const int64_t index = first + i;

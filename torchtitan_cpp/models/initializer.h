@@ -17,6 +17,9 @@ struct Initializer {
   double cutoff = 0;  // in deviations; 0 for none
 };
 
+// 64 random bits that belong to a seed and a name.
+uint64_t random_key(int64_t seed, std::string_view name);
+
 // Fills `out` with the elements from row-major index `first` on.
 void initialize(const Initializer& initializer, int64_t seed, std::string_view name, int64_t first,
                 std::span<float> out);

@@ -1,1 +1,1 @@
-titan_library(optim LINKS titan_runtime titan_config)
+titan_library(optim LINKS titan_runtime titan_models)

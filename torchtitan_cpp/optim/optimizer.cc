@@ -1,52 +1,27 @@
 #include "torchtitan_cpp/optim/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+
+#include "torchtitan_cpp/optim/adam.h"
+#include "torchtitan_cpp/optim/muon.h"
 
 namespace titan {
 namespace {
 
 constexpr float kClipEpsilon = 1e-6F;  // PyTorch's
 
-enum Scalar : uint8_t { kStepSize, kVarianceCorrection, kWeightDecayFactor };
-
 Expr is_finite(Expr x) { return less(abs(x), std::numeric_limits<float>::infinity()); }
-
-// The amax of a single row is a row reduction, beside which nothing may be updated in place.
-bool fuses_amax(const OptimizedShard& shard) { return shard.amax && shard.weight.shape.rows > 1; }
-
-void adam(RowBuilder& b, const JobConfig::Optimizer& options, const OptimizedShard& shard) {
-  enum Input : uint8_t { kWeight, kGradient, kMean, kVariance, kClipFactor, kHalted, kFirstScalar };
-  const auto scalar = [&](Scalar which) { return b.input(int{kFirstScalar} + int{which}); };
-  Expr weight = b.input(kWeight);
-  Expr gradient = b.input(kGradient) * b.input(kClipFactor);
-  if (shard.decays && options.name == "AdamW") {
-    weight = weight * scalar(kWeightDecayFactor);
-  } else if (shard.decays) {
-    gradient = gradient + weight * static_cast<float>(options.weight_decay);
-  }
-  const Expr mean = b.input(kMean) + (gradient - b.input(kMean)) * static_cast<float>(1 - options.beta1);
-  const Expr variance = b.input(kVariance) * static_cast<float>(options.beta2) +
-                        gradient * gradient * static_cast<float>(1 - options.beta2);
-  const Expr spread = sqrt(variance) * scalar(kVarianceCorrection) + static_cast<float>(options.eps);
-  // With an epsilon of 0 the zeros that pad a shard would otherwise become NaN.
-  weight = weight - scalar(kStepSize) * (mean / max(spread, std::numeric_limits<float>::min()));
-  const auto store_unless_halted = [&](Input before, Expr after) {
-    const Expr kept = select(b.input(kHalted), b.input(before), after);
-    b.store(kept, DType::kFloat32);
-    return kept;
-  };
-  weight = store_unless_halted(kWeight, weight);
-  store_unless_halted(kMean, mean);
-  store_unless_halted(kVariance, variance);
-  if (shard.bfloat16_copy) b.store(weight, DType::kBFloat16);
-  if (fuses_amax(shard)) b.reduce_all(abs(weight), Reduction::kMax);
-}
 
 }  // namespace
 
+DType state_dtype(const JobConfig& config) {
+  return dtype_named(config.optimizer.state_dtype.value_or(config.training.dtype));
+}
+
 Optimizer::Optimizer(const JobConfig& config, std::vector<OptimizedShard> shards, const Array& counted,
-                     const Array& loss_weight, StateLayout& state)
+                     const Array& loss_weight, CopyCoordinates place, StateLayout& state)
     : options_(config.optimizer),
       max_norm_(config.training.max_norm),
       parameters_(counted.shape.cols - 1),
@@ -55,20 +30,59 @@ Optimizer::Optimizer(const JobConfig& config, std::vector<OptimizedShard> shards
       loss_weight_(loss_weight),
       local_(state.add("optimizer.local_sums", counted.shape)),
       report_(state.add("optimizer.report", {1, parameters_ + kFieldCount})),
-      scalars_(state.add("optimizer.scalars", {1, std::tuple_size_v<Scalars>})) {
-  for (const OptimizedShard& shard : shards_) {
-    moments_.push_back(
-        {state.add(shard.name + ".exp_avg", shard.weight.shape, MemoryKind::kOptimizerState),
-         state.add(shard.name + ".exp_avg_sq", shard.weight.shape, MemoryKind::kOptimizerState)});
+      inputs_{.scalars = state.add("optimizer.scalars", {1, kStepScalarCount}), .halted = field(kHalted)},
+      adam_(std::make_unique<Adam>(options_, inputs_)) {
+  if (std::isfinite(max_norm_)) inputs_.clip_factor = field(kClipFactor);
+  if (options_.name == "Muon") muon_ = std::make_unique<Muon>(config, inputs_, shards_, place);
+  for (OptimizedShard& shard : shards_) {
+    const Matrix shape{shard.weight.shape.rows, shard.weight.shape.cols, state_dtype(config)};
+    for (const std::string& name : slots_of(shard.parameter))
+      shard.slots.push_back(
+          state.add(name, shape, MemoryKind::kOptimizerState, config.training.enable_cpu_offload));
   }
+  if (std::ranges::any_of(shards_, rounds_stochastically)) add_noise_tables(config.debug.seed, state);
 }
 
-Optimizer::Scalars Optimizer::scalars_for(int64_t step, double learning_rate) const {
-  const auto steps = static_cast<double>(step);
+void Optimizer::add_noise_tables(int64_t seed, StateLayout& state) {
+  constexpr int kExactBits = std::numeric_limits<float>::digits;
+  std::vector<double> keys(parameters_);
+  int64_t longest = 0;
+  for (const OptimizedShard& shard : shards_) {
+    const Parameter& parameter = shard.parameter;
+    keys[shard.index] = static_cast<double>(random_key(seed, parameter.name) >> (64 - kExactBits));
+    longest = std::max({longest, parameter.rows, parameter.cols});
+  }
+  const auto add = [&](const std::string& name, const Table& table) {
+    return state.add(name, (tables_[name] = table).shape);
+  };
+  inputs_.keys =
+      add("optimizer.keys", {{1, parameters_}, [keys](int64_t, int64_t col) { return keys[col]; }});
+  // A shard starts inside its parameter, but its padding may reach beyond.
+  inputs_.indices = add("optimizer.indices",
+                        {{1, 2 * longest}, [](int64_t, int64_t col) { return static_cast<double>(col); }});
+}
+
+UpdateRule& Optimizer::rule_for(const Parameter& parameter) const {
+  return muon_ && Muon::applies_to(parameter) ? *muon_ : *adam_;
+}
+
+std::vector<std::string> Optimizer::slots_of(const Parameter& parameter) const {
+  std::vector<std::string> names = rule_for(parameter).slots();
+  for (std::string& name : names) name.insert(0, parameter.name);
+  return names;
+}
+
+Optimizer::Scalars Optimizer::scalars_for(int64_t step, int64_t updates, double learning_rate) const {
   Scalars values{};
-  values[kStepSize] = static_cast<float>(learning_rate / (1 - std::pow(options_.beta1, steps)));
-  values[kVarianceCorrection] = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, steps)));
-  values[kWeightDecayFactor] = static_cast<float>(1 - learning_rate * options_.weight_decay);
+  const auto set = [&](StepScalar scalar, double value) {
+    values.at(static_cast<size_t>(scalar)) = static_cast<float>(value);
+  };
+  const auto count = static_cast<double>(updates);
+  set(StepScalar::kStep, static_cast<double>(step));
+  set(StepScalar::kRate, learning_rate);
+  set(StepScalar::kCorrectedRate, learning_rate / (1 - std::pow(options_.beta1, count)));
+  set(StepScalar::kVarianceCorrection, 1 / std::sqrt(1 - std::pow(options_.beta2, count)));
+  set(StepScalar::kDecayFactor, 1 - learning_rate * options_.weight_decay);
   return values;
 }
 
@@ -81,11 +95,28 @@ StepReport Optimizer::parse_report(std::span<const float> report) const {
           fields[kLossShare]};
 }
 
+bool Optimizer::is_measured_early(const OptimizedShard& shard) const {
+  return options_.early_step_in_backward || shard.gradient.region.on_host;
+}
+
+void Optimizer::emit_measure(const OptimizedShard& shard, const Array& gradient,
+                             ProgramBuilder& builder) const {
+  builder.rows("sum_of_squares", {gradient}, {local_.element(shard.index)},
+               [](RowBuilder& b) { b.reduce_all(b.input(0) * b.input(0), Reduction::kSum); });
+}
+
+void Optimizer::take_gradient(int64_t parameter, const Array& gradient, ProgramBuilder& builder) {
+  const OptimizedShard& shard = *std::ranges::find(shards_, parameter, &OptimizedShard::index);
+  if (!is_measured_early(shard)) return;
+  builder.set_label(options_.early_step_in_backward ? "optimizer" : "gradient norm");
+  emit_measure(shard, gradient, builder);
+  if (options_.early_step_in_backward) rule_for(shard.parameter).emit(shard, gradient, builder);
+}
+
 void Optimizer::emit_clip(ProgramBuilder& builder) const {
   builder.set_label("gradient norm");
   for (const OptimizedShard& shard : shards_) {
-    builder.rows("sum_of_squares", {shard.gradient}, {local_.element(shard.index)},
-                 [](RowBuilder& b) { b.reduce_all(b.input(0) * b.input(0), Reduction::kSum); });
+    if (!is_measured_early(shard)) emit_measure(shard, shard.gradient, builder);
   }
   const Array sums = report_.elements(0, parameters_ + 1);
   builder.rows("count_once", {local_, counted_}, {sums},
@@ -104,23 +135,10 @@ void Optimizer::emit_clip(ProgramBuilder& builder) const {
                });
 }
 
-void Optimizer::emit_update(ProgramBuilder& builder) const {
+void Optimizer::emit_update(ProgramBuilder& builder) {
+  if (options_.early_step_in_backward) return;
   builder.set_label("optimizer");
-  for (size_t i = 0; i < shards_.size(); ++i) {
-    const OptimizedShard& shard = shards_[i];
-    const auto& [mean, variance] = moments_[i];
-    std::vector<Array> outputs = {shard.weight, mean, variance};
-    if (shard.bfloat16_copy) outputs.push_back(*shard.bfloat16_copy);
-    if (shard.amax && fuses_amax(shard)) outputs.push_back(*shard.amax);
-    builder.rows("adam",
-                 {shard.weight, shard.gradient, mean, variance, field(kClipFactor), field(kHalted),
-                  scalars_.element(kStepSize), scalars_.element(kVarianceCorrection),
-                  scalars_.element(kWeightDecayFactor)},
-                 outputs, [&](RowBuilder& b) { adam(b, options_, shard); });
-    if (!shard.amax || fuses_amax(shard)) continue;
-    builder.rows("weight_amax", {shard.weight}, {*shard.amax},
-                 [](RowBuilder& b) { b.reduce_all(abs(b.input(0)), Reduction::kMax); });
-  }
+  for (const OptimizedShard& shard : shards_) rule_for(shard.parameter).emit(shard, shard.gradient, builder);
 }
 
 }  // namespace titan

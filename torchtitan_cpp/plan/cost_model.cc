@@ -14,8 +14,9 @@ namespace {
 double additions_per(Opcode opcode) {
   using enum Opcode;
   if (opcode == kExp || opcode == kLog) return 12;
+  if (opcode == kHash) return 8;
   if (opcode == kDivide || opcode == kSqrt) return 4;
-  return opcode == kRound ? 3 : 1;
+  return opcode == kRound || opcode == kRoundStochastically ? 3 : 1;
 }
 
 double pointwise_operations(const RowProgram& program) {
@@ -130,6 +131,12 @@ Cost CostModel::of(const Collective& collective) const {
     case CollectiveKind::kReduceScatter:
       bytes /= ranks;
       break;
+    case CollectiveKind::kAllToAll:  // no ring: each rank sends through its own adapter
+      bytes /= ranks;
+      network_hops = nodes > 1 ? 1 : 0;
+      node_hops = per_node > 1 ? 1 : 0;
+      adapters = 1;
+      break;
     case CollectiveKind::kAllReduce:
       bytes *= 2.0 / ranks;
       node_hops = 2 * (per_node - 1);
@@ -150,12 +157,23 @@ Cost CostModel::of(const Collective& collective) const {
           network_seconds > node_seconds ? Link::kNetwork : Link::kNode};
 }
 
+// A GPU has a copy engine for each direction. On a CPU, one core moves the bytes.
+Cost CostModel::of(const HostCopy& copy) const {
+  const double bandwidth = cluster_.is_cpu() ? hardware_.memory_bandwidth / 2 : hardware_.host_bandwidth;
+  return {hardware_.launch_seconds + static_cast<double>(copy.bytes) / bandwidth,
+          cluster_.is_cpu() ? demand_of(1) : 0};
+}
+
 std::vector<Cost> CostModel::of(const Catalog& catalog) const {
   std::vector<Cost> costs;
   costs.reserve(catalog.entries().size());
   for (const CatalogEntry& entry : catalog.entries()) {
-    const auto* spec = std::get_if<KernelSpec>(&entry.work);
-    costs.push_back(spec != nullptr ? of(*spec, entry.generate) : of(std::get<Collective>(entry.work)));
+    if (const auto* spec = std::get_if<KernelSpec>(&entry.work)) {
+      costs.push_back(of(*spec, entry.generate));
+    } else {
+      costs.push_back(is_copying(entry.channel) ? of(std::get<HostCopy>(entry.work))
+                                                : of(std::get<Collective>(entry.work)));
+    }
   }
   return costs;
 }

@@ -33,6 +33,7 @@ class CostModel {
 
   Cost of(const KernelSpec& spec, bool generated) const;
   Cost of(const Collective& collective) const;
+  Cost of(const HostCopy& copy) const;
   std::vector<Cost> of(const Catalog& catalog) const;  // by entry
 
   // A GPU is one rank's processor. A CPU host is one processor, whose cores its ranks share; a demand then

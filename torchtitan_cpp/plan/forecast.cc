@@ -51,6 +51,9 @@ void count_work(const JobPlan& plan, RankForecast& rank) {
     const Work& work = catalog.entries()[entry].work;
     if (const auto* spec = std::get_if<KernelSpec>(&work)) {
       rank.flops += static_cast<double>(launches[entry]) * flops_of(*spec);
+    } else if (const auto* copy = std::get_if<HostCopy>(&work)) {
+      (copy->channel == Channel::kToHost ? rank.copied_to_host : rank.copied_to_device) +=
+          launches[entry] * copy->bytes;
     } else if (launches[entry] > 0) {
       const auto& [channel, call] = std::get<Collective>(work);
       Flow& flow = flows.try_emplace({channel, call.kind}, Flow{channel, call.kind}).first->second;
@@ -95,7 +98,8 @@ RankForecast forecast_memory(const JobPlan& plan, const Cluster& cluster, int ra
           .units = units_of(plan),
           .memory = memory_breakdown(plan, workspace.own_bytes),
           .library_bytes = workspace.library_bytes + communicator_bytes(plan) +
-                           std::llround(cluster.hardware.reserved_bytes)};
+                           std::llround(cluster.hardware.reserved_bytes),
+          .host_bytes = pinned_bytes(plan)};
 }
 
 // Empty if there is none.
@@ -104,8 +108,7 @@ std::string find_fault(const Plans& plans) {
     std::vector<Trace> traces(plans.size());
     in_parallel(plans.size(), [&](size_t index) {
       const JobPlan& plan = *plans[index];
-      for (const Program& program : plan.programs())
-        verify_memory(program, plan.catalog(), plan.state().bytes());
+      for (const Program& program : plan.programs()) verify_memory(program, plan.catalog(), plan.state());
       traces[index] = trace_of(plan);
     });
     verify_communication(traces);
@@ -126,7 +129,6 @@ void estimate_time(const Plans& plans, Forecast& forecast) {
   std::vector<Timing> timings(runs.size());
   in_parallel(runs.size(), [&](size_t run) {
     std::vector<SimulatedRank> ranks;
-    ranks.reserve(plans.size());
     ranks.reserve(plans.size());
     for (int rank = 0; rank < std::ssize(plans); ++rank) {
       ranks.push_back({*programs_of_a_step(*plans[rank])[run].program, plans[rank]->catalog(), costs[rank],
@@ -152,6 +154,15 @@ int64_t Forecast::peak_memory_bytes() const {
   int64_t bytes = 0;
   for (const RankForecast& rank : ranks) bytes = std::max(bytes, rank.memory.total());
   return bytes;
+}
+
+int64_t Forecast::host_memory_bytes() const {
+  return std::ranges::max_element(ranks, {}, &RankForecast::host_bytes)->host_bytes;
+}
+
+int64_t Forecast::spare_host_bytes() const {
+  return (cluster.is_cpu() ? std::max<int64_t>(spare_bytes(), 0) : cluster.device().pinnable_bytes) -
+         host_memory_bytes();
 }
 
 double Forecast::tokens_per_second() const {
@@ -254,7 +265,7 @@ Forecast forecast_job(const JobConfig& config, const ModelArgs& model, const Clu
 
 std::string_view dimension_of(Channel channel) {
   constexpr std::array<std::string_view, kChannelCount> kNames = {
-      "", "dp_shard", "dp_shard", "dp_replicate", "tp", "cp", "pp", "world"};
+      "", "dp_shard", "dp_shard", "dp_replicate", "tp", "cp", "pp", "world", "host", "host"};
   return kNames.at(static_cast<size_t>(channel));
 }
 

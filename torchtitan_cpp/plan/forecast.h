@@ -24,8 +24,11 @@ struct RankForecast {
   int rank = 0;       // the one that needs the most memory
   std::string units;  // "tok_embeddings, layers.0-3"
   MemoryBreakdown memory;
-  int64_t library_bytes = 0;  // an allowance, on top of `memory`
-  double flops = 0;           // of a step's matmuls and attention, recomputation included
+  int64_t library_bytes = 0;   // an allowance, on top of `memory`
+  int64_t host_bytes = 0;      // pinned, to offload to
+  int64_t copied_to_host = 0;  // in a step
+  int64_t copied_to_device = 0;
+  double flops = 0;  // of a step's matmuls and attention, recomputation included
   std::vector<Flow> traffic;
   RankTime time;
 
@@ -53,7 +56,11 @@ struct Forecast {
 
   const RankForecast& fullest() const;
   int64_t peak_memory_bytes() const;
-  bool fits() const { return fullest().needed_bytes() <= cluster.memory_per_rank(); }
+  int64_t host_memory_bytes() const;
+  // Negative if the job does not fit. On a CPU, the host's is what the device leaves.
+  int64_t spare_bytes() const { return cluster.memory_per_rank() - fullest().needed_bytes(); }
+  int64_t spare_host_bytes() const;
+  bool fits() const { return spare_bytes() >= 0 && spare_host_bytes() >= 0; }
 
   bool has_estimate() const { return fault.empty() && cluster.why_no_estimate.empty(); }
   double tokens_per_second() const;  // of the whole job

@@ -39,19 +39,21 @@ struct GpuSheet {
   double float32_peak;
   double nvlink_bandwidth;  // each way
   double network_bits;
+  double pcie_bandwidth;  // each way
   SustainedShares shares;
 };
 
 // clang-format off
 constexpr std::array<GpuSheet, 4> kSheets = {{
-    {"A100",  80,  81920, 2.039e12, 19.5e12, 300e9, 200e9, kA100},
-    {"H100",  90,  81559, 3.35e12,  67e12,   450e9, 400e9, kH100},
-    {"H200",  90, 143771, 4.8e12,   67e12,   450e9, 400e9, kLikeH100},
-    {"B200", 100, 183359, 7.7e12,   75e12,   900e9, 400e9, kLikeH100},
+    {"A100",  80,  81920, 2.039e12, 19.5e12, 300e9, 200e9, 32e9, kA100},
+    {"H100",  90,  81559, 3.35e12,  67e12,   450e9, 400e9, 64e9, kH100},
+    {"H200",  90, 143771, 4.8e12,   67e12,   450e9, 400e9, 64e9, kLikeH100},
+    {"B200", 100, 183359, 7.7e12,   75e12,   900e9, 400e9, 64e9, kLikeH100},
 }};
 // clang-format on
 
 constexpr double kLinkOfPeak = 0.8;
+constexpr int64_t kNodeMemoryBytes = int64_t{2} << 40;  // a DGX's
 constexpr double kMib = 1 << 20;
 
 std::string driver_name(const GpuSheet& sheet) { return fmt::format("NVIDIA {}", sheet.name); }
@@ -80,6 +82,8 @@ HardwareProfile profile_of(const GpuSheet& sheet) {
       .node_latency = 2e-6,
       .network_bandwidth = sheet.network_bits / 8 * kLinkOfPeak,
       .network_latency = 10e-6,
+      .host_bandwidth = sheet.pcie_bandwidth * kLinkOfPeak,
+      .host_memory_bytes = static_cast<double>(pinnable_share(kNodeMemoryBytes, 8)),
       .collective_share = 0.15,
       .source = std::string(shares.source)};
 }
@@ -118,7 +122,8 @@ DeviceInfo Cluster::device() const {
           .available_bytes = memory_per_rank() - std::llround(hardware.reserved_bytes),
           .peak_flops = hardware.peak_flops,
           .has_float8 = !is_cpu() && hardware.float8_flops > 0,
-          .capability = static_cast<int>(hardware.compute_capability)};
+          .capability = static_cast<int>(hardware.compute_capability),
+          .pinnable_bytes = std::llround(hardware.host_memory_bytes)};
 }
 
 Cluster resolve_cluster(const JobConfig& config, int ranks, int ranks_per_node) {
@@ -152,6 +157,7 @@ Cluster cluster_of(const DeviceInfo& device, int ranks, int ranks_per_node) {
   hardware.memory_bytes =
       static_cast<double>(device.available_bytes) * (cluster.is_cpu() ? cluster.ranks_per_node : 1);
   hardware.reserved_bytes = 0;
+  hardware.host_memory_bytes = static_cast<double>(device.pinnable_bytes);
   hardware.peak_flops = device.peak_flops;
   hardware.compute_capability = device.capability;
   hardware.devices_per_node = cluster.ranks_per_node;

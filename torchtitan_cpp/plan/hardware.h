@@ -32,8 +32,10 @@ struct HardwareProfile {
   double node_latency = 0;       // of one hop
   double network_bandwidth = 0;  // likewise, between nodes
   double network_latency = 0;
-  double collective_share = 0;  // of a GPU or a core, which a running collective takes from the kernels
-  std::string source;           // of a built-in profile: which of its rates are measured
+  double host_bandwidth = 0;     // between a GPU and pinned memory, each way
+  double host_memory_bytes = 0;  // that a GPU's rank may pin
+  double collective_share = 0;   // of a GPU or a core, which a running collective takes from the kernels
+  std::string source;            // of a built-in profile: which of its rates are measured
 };
 
 // A100, H100, H200 or B200, in either case.

@@ -22,7 +22,7 @@ struct ProfileField {
   double most;
 };
 
-constexpr std::array<ProfileField, 19> kProfileFields = {{
+constexpr std::array<ProfileField, 21> kProfileFields = {{
     {"memory_bytes", &HardwareProfile::memory_bytes, 1, 1e18},
     {"reserved_bytes", &HardwareProfile::reserved_bytes, 0, 1e18},
     {"devices_per_node", &HardwareProfile::devices_per_node, 1, 1e5},
@@ -41,6 +41,8 @@ constexpr std::array<ProfileField, 19> kProfileFields = {{
     {"node_latency", &HardwareProfile::node_latency, 0, 10},
     {"network_bandwidth", &HardwareProfile::network_bandwidth, 0, 1e20},
     {"network_latency", &HardwareProfile::network_latency, 0, 10},
+    {"host_bandwidth", &HardwareProfile::host_bandwidth, 1, 1e20},
+    {"host_memory_bytes", &HardwareProfile::host_memory_bytes, 0, 1e18},
     {"collective_share", &HardwareProfile::collective_share, 0, 1},
 }};
 
@@ -80,6 +82,8 @@ HardwareProfile parse_profile(const std::string& text) {
   // Left out, it is an H100's, or without float8 an A100's.
   const bool has_float8 = json.contains("float8_flops") && json["float8_flops"] != 0;
   json.emplace("compute_capability", json["device"] == "cpu" ? 0 : 80 + (has_float8 ? 10 : 0));
+  const OrderedJson h100 = json_of(*builtin_profile("H100"));
+  for (const char* key : {"host_bandwidth", "host_memory_bytes"}) json.emplace(key, h100[key].get<double>());
   const OrderedJson known = json_of(HardwareProfile());
   for (const auto& item : json.items()) {
     if (!known.contains(item.key())) refuse("it has the unknown key \"{}\"", item.key());
@@ -118,6 +122,8 @@ OrderedJson json_of(const RankForecast& rank, bool has_estimate) {
   json["peak_memory_bytes"] = rank.memory.total();
   for (int kind = 0; kind < kMemoryKindCount; ++kind)
     json["memory_bytes"][std::string(name_of(static_cast<MemoryKind>(kind)))] = rank.memory.bytes.at(kind);
+  json["host_memory_bytes"] = rank.host_bytes;
+  json["host_copy_bytes"] = {{"to_host", rank.copied_to_host}, {"to_device", rank.copied_to_device}};
   json["library_allowance_bytes"] = rank.library_bytes;
   json["flops"] = rank.flops;
   json["communication"] = OrderedJson::array();
@@ -179,6 +185,7 @@ std::string to_json(const Forecast& forecast, const PlanExtras& extras) {
   json["version"] = kPlanVersion;
   json["parameters"] = forecast.parameters;
   json["peak_memory_bytes"] = forecast.peak_memory_bytes();
+  json["host_memory_bytes"] = forecast.host_memory_bytes();
   if (extras.measured_memory_bytes) json["measured_memory_bytes"] = *extras.measured_memory_bytes;
   json["memory_per_rank_bytes"] = forecast.cluster.memory_per_rank();
   json["fits"] = forecast.fits();

@@ -106,14 +106,27 @@ std::string memory_section(const Forecast& forecast) {
     row.insert(row.end(),
                {size(rank.memory.total()), size(rank.library_bytes), size(capacity - rank.needed_bytes())});
   }
-  const int64_t spare = capacity - forecast.fullest().needed_bytes();
+  const int64_t spare = forecast.spare_bytes();
   const std::string verdict =
-      forecast.fits()
+      spare >= 0
           ? fmt::format("Fits, with {} of {} to spare.", format_bytes(spare), format_bytes(capacity))
-          : fmt::format("DOES NOT FIT: {} more than the {} there is. Add --search for layouts that do.",
-                        format_bytes(-spare), format_bytes(capacity));
+          : fmt::format(
+                "DOES NOT FIT: {} more than the {} there is. Add --search for layouts and options that do.",
+                format_bytes(-spare), format_bytes(capacity));
   return fmt::format("Memory of a rank, in {} (exact, but for the libraries' allowance)\n{}  {}\n",
                      is_small ? "MiB" : "GiB", tabulate(rows, ">>>>>>>>>>"), verdict);
+}
+
+std::string host_section(const Forecast& forecast) {
+  if (forecast.host_memory_bytes() == 0) return "";
+  const RankForecast& rank = *std::ranges::max_element(forecast.ranks, {}, &RankForecast::host_bytes);
+  const int64_t spare = forecast.spare_host_bytes();
+  return fmt::format(
+      "\nOffloading\n  A rank pins {} of host memory, and in a step copies {} there and {} back.\n  {} {} {} "
+      "the {} that it may take.\n",
+      format_bytes(rank.host_bytes), format_bytes(rank.copied_to_host), format_bytes(rank.copied_to_device),
+      spare >= 0 ? "Fits:" : "DOES NOT FIT:", format_bytes(std::abs(spare)),
+      spare >= 0 ? "less than" : "more than", format_bytes(rank.host_bytes + spare));
 }
 
 std::string traffic_section(const Forecast& forecast) {
@@ -168,7 +181,7 @@ std::string time_section(const Forecast& forecast) {
     return Row{name, duration(spent), percent(spent, seconds), remark};
   };
   std::vector<Row> rows = {part("compute", time.compute, "")};
-  if (forecast.cluster.ranks > 1) {
+  if (forecast.cluster.ranks > 1 || forecast.host_memory_bytes() > 0) {
     rows.push_back(part("contention", time.contention, "kernels slowed by what runs beside them"));
     rows.push_back(part("exposed communication", time.all_exposed(), exposed_by_dimension(time, seconds)));
   }
@@ -207,8 +220,8 @@ std::string describe_mesh(const ParallelDims& dims) {
 }
 
 std::string describe(const Forecast& forecast) {
-  return job_section(forecast) + "\n" + memory_section(forecast) + traffic_section(forecast) +
-         bytes_section(forecast) + time_section(forecast);
+  return job_section(forecast) + "\n" + memory_section(forecast) + host_section(forecast) +
+         traffic_section(forecast) + bytes_section(forecast) + time_section(forecast);
 }
 
 std::string describe(const SearchResult& result) {

@@ -23,7 +23,7 @@ class AbsentPeers final : public Communicator {
     const std::span<void* const> outputs = args.last(spec.segments.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (spec.segments[i].send) continue;
-      const int64_t bytes = spec.segments[i].bytes() * (spec.kind == CollectiveKind::kAllGather ? ranks_ : 1);
+      const int64_t bytes = spec.segments[i].bytes() * (has_output_shares(spec.kind) ? ranks_ : 1);
       for (int64_t done = 0; done < bytes; done += kZeroBytes)
         stream.copy_to_device(static_cast<std::byte*>(outputs[i]) + done, zeros_->data(),
                               std::min(kZeroBytes, bytes - done));

@@ -30,10 +30,10 @@ struct PerBlock {
 
   double at(double blocks) const { return fixed + each * blocks; }
 
-  // A share of the line through the values at two and at four blocks.
-  void add(double share, double two, double four) {
-    fixed += share * (2 * two - four);
-    each += share * (four - two) / 2;
+  // A share of the line through the values at `blocks` and at two more.
+  void add(double share, double blocks, double low, double high) {
+    fixed += share * (low - blocks * (high - low) / 2);
+    each += share * (high - low) / 2;
   }
 };
 
@@ -126,6 +126,11 @@ JobConfig for_any_depth(JobConfig config, const ModelArgs& args) {
   return config;
 }
 
+// Per parameter of a block.
+int64_t moment_bytes(const JobConfig& config) {
+  return (config.optimizer.name == "Muon" ? 1 : 2) * size_of(state_dtype(config));
+}
+
 class Screen {
  public:
   Screen(const JobConfig& config, const ModelArgs& model, const Cluster& cluster)
@@ -143,7 +148,7 @@ class Screen {
 
   std::vector<ScreenedLayout> run(std::vector<Layout> layouts) {
     std::erase_if(layouts, [&](const Layout& layout) {
-      return parameter_bytes(layout.dims, static_cast<double>(model_.n_layers) / layout.dims.pp, 0) > room_;
+      return parameter_bytes(layout, static_cast<double>(model_.n_layers) / layout.dims.pp, 0) > room_;
     });
     const auto blocks = facts_by(layouts, &Screen::measure_blocks, [](const Layout& l) {
       return std::tuple(l.dims.cp, l.dims.tp, l.microbatch_size, l.recompute);
@@ -189,14 +194,15 @@ class Screen {
         with_layout(config_, {dims, layout.microbatch_size, layout.microbatch_size, "", 0, layout.recompute});
     config.training.global_batch_size = -1;
     config.validation.enable = false;
+    const int blocks = config.activation_checkpoint.offload ? 4 : 2;  // the last few are never offloaded
     BlockFacts mean;
     for (const auto& [layer, count] : block_groups(model_)) {
       const double share = static_cast<double>(count) / static_cast<double>(model_.n_layers);
-      const Sample two = measure(config, with_blocks_like(model_, layer, 2), dims);
-      const Sample four = measure(config, with_blocks_like(model_, layer, 4), dims);
-      mean.seconds.add(share, two.seconds, four.seconds);
-      mean.activation_bytes.add(share, two.activation_bytes, four.activation_bytes);
-      mean.deferred_bytes += share * two.deferred_bytes;
+      const Sample low = measure(config, with_blocks_like(model_, layer, blocks), dims);
+      const Sample high = measure(config, with_blocks_like(model_, layer, blocks + 2), dims);
+      mean.seconds.add(share, blocks, low.seconds, high.seconds);
+      mean.activation_bytes.add(share, blocks, low.activation_bytes, high.activation_bytes);
+      mean.deferred_bytes += share * low.deferred_bytes;
     }
     return mean;
   }
@@ -224,25 +230,32 @@ class Screen {
     return facts;
   }
 
-  DType compute_type() const {
-    return config_.training.mixed_precision_param == "float32" ? DType::kFloat32 : DType::kBFloat16;
-  }
+  DType compute_type() const { return dtype_named(config_.training.mixed_precision_param); }
 
   DType gathered_type(const ParallelDims& dims) const {
     return has_float8_shards(config_, dims) ? DType::kFloat8E4M3 : compute_type();
   }
 
   // Shards, and whole weights and gradients. `tables` counts the embedding and the output.
-  double parameter_bytes(const ParallelDims& dims, double blocks, int tables) const {
+  double parameter_bytes(const Layout& layout, double blocks, int tables) const {
+    const ParallelDims& dims = layout.dims;
+    const ShardStorage storage = shard_storage(config_, dims, layout.batch_size);
     const double held = (blocks * block_parameters_ + tables * table_parameters_) / dims.tp;
     const auto gathered = static_cast<double>(size_of(gathered_type(dims)));
-    const double trained = 16 + (gathered < 4 ? gathered : 0);
-    const double frozen = static_cast<double>(size_of(compute_type())) + (gathered < 2 ? gathered : 0);
+    const auto with_master = [&](DType dtype) {
+      return gathered +
+             (storage.offloads || dtype == gathered_type(dims) ? 0 : static_cast<double>(size_of(dtype)));
+    };
+    const int64_t state = (storage.stores_gradients ? size_of(storage.dtype) : 0) + moment_bytes(config_);
+    const double trained = with_master(storage.dtype) + (storage.offloads ? 0 : static_cast<double>(state));
+    const double frozen = with_master(compute_type());
     const double shards = held / dims.shards() * (trained_share_ * trained + frozen_share_ * frozen);
-    if (dims.shards() == 1) return shards;
+    const double largest = std::max(block_parameters_, tables > 0 ? table_parameters_ : 0);
+    const bool sums_in_place =
+        storage.stores_gradients && storage.dtype == DType::kFloat32 && !storage.offloads;
+    if (dims.shards() == 1) return shards + (sums_in_place ? 0 : 4 * trained_share_ * largest / dims.tp);
     const FsdpPolicy policy = fsdp_policy(config_, dims);
-    const double in_use =
-        (block_parameters_ + std::max(block_parameters_, tables > 0 ? table_parameters_ : 0)) / dims.tp;
+    const double in_use = (block_parameters_ + largest) / dims.tp;
     return shards + gathered * (policy.keep_weights ? held : std::min(held, in_use)) +
            4 * trained_share_ * (policy.keep_gradients ? held : std::min(held, in_use));
   }
@@ -254,7 +267,7 @@ class Screen {
       const RankLoad& load = schedule.ranks[rank];
       const bool has_output = rank == dims.pp - 1 && !(rank == 0 && model_.tie_embeddings);
       const double parameters =
-          parameter_bytes(dims, load.blocks, (rank == 0 ? 1 : 0) + (has_output ? 1 : 0));
+          parameter_bytes(layout, load.blocks, (rank == 0 ? 1 : 0) + (has_output ? 1 : 0));
       for (const auto& [saved, deferred] : load.in_flight)
         most =
             std::max(most, parameters + block.activation_bytes.at(saved) + deferred * block.deferred_bytes);

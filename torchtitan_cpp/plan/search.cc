@@ -1,16 +1,12 @@
 #include "torchtitan_cpp/plan/search.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/models/model.h"
 #include "torchtitan_cpp/plan/screening.h"
-#include "torchtitan_cpp/train/job_graphs.h"
 
 namespace titan {
 namespace {
@@ -119,38 +115,6 @@ SearchResult search_layouts(const JobConfig& config, const ModelArgs& model, con
     flags = flags_between(config, forecast.config);
   }
   return result;
-}
-
-std::string suggest_layout(const JobConfig& config, const ModelArgs& model, const Cluster& cluster) {
-  const SearchResult result = search_layouts(config, model, cluster, 1);
-  if (result.layouts.empty()) return explain_no_layout(result, config, model, cluster);
-  const auto& [forecast, flags] = result.layouts.front();
-  return fmt::format(
-      "This layout fits, in {} a rank, and keeps the global batch of {}. Add these flags, or see others with "
-      "`titan plan --search`:\n  {}",
-      format_bytes(forecast.peak_memory_bytes()), format_count(result.global_batch), fmt::join(flags, " "));
-}
-
-std::string explain_no_layout(const SearchResult& result, const JobConfig& config, const ModelArgs& model,
-                              const Cluster& cluster) {
-  if (result.listed == 0) {
-    return fmt::format(
-        "No layout of {} ranks can share a global batch of {}; change training.global_batch_size",
-        format_count(cluster.ranks), format_count(result.global_batch));
-  }
-  constexpr int64_t kStateBytes = 16;  // a master weight, its gradient and two moments
-  constexpr int64_t kFrozenBytes = 2;
-  int64_t state = 0;
-  for (const Parameter& each : build_tuned_model(model, config).parameters)
-    state += each.rows * each.cols * (each.frozen ? kFrozenBytes : kStateBytes);
-  const int64_t room = std::max<int64_t>(cluster.device().available_bytes, 1);
-  return fmt::format(
-      "No layout was found that fits {} rank{} with {} to use. Weights, gradients and optimizer state alone "
-      "take "
-      "{}, which is {:.0f}% of all that memory; use more nodes{}",
-      format_count(cluster.ranks), cluster.ranks == 1 ? "" : "s", format_bytes(room), format_bytes(state),
-      100 * static_cast<double>(state) / static_cast<double>(room) / cluster.ranks,
-      state / cluster.ranks < room ? ", or a lower training.seq_len" : "");
 }
 
 }  // namespace titan

@@ -25,11 +25,4 @@ struct SearchResult {
 SearchResult search_layouts(const JobConfig& config, const ModelArgs& model, const Cluster& cluster,
                             size_t wanted);
 
-// Advice for a job that does not fit.
-std::string suggest_layout(const JobConfig& config, const ModelArgs& model, const Cluster& cluster);
-
-// For a search that found nothing.
-std::string explain_no_layout(const SearchResult& result, const JobConfig& config, const ModelArgs& model,
-                              const Cluster& cluster);
-
 }  // namespace titan

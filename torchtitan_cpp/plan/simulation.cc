@@ -97,8 +97,10 @@ class Simulator {
 
   void launch_ready(int rank) {
     RankState& state = states_[rank];
-    if (is_ready(rank, state.lane(Channel::kCompute))) start(rank, state.lane(Channel::kCompute));
-    const std::span<Lane> others = std::span(state.lanes).subspan(1);
+    for (const Channel own : {Channel::kCompute, Channel::kToHost, Channel::kToDevice}) {
+      if (is_ready(rank, state.lane(own))) start(rank, state.lane(own));
+    }
+    const std::span<Lane> others(&state.lane(Channel::kGather), &state.lane(Channel::kToHost));
     if (ordered_launch_) {
       const auto next = [&]() -> Lane& {
         return *std::ranges::min_element(others, {}, &Lane::first_unlaunched);

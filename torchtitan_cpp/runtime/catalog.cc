@@ -14,13 +14,12 @@ void list_arguments(const KernelSpec& spec, CatalogEntry& entry) {
 
 void list_arguments(const CollectiveSpec& spec, int ranks, CatalogEntry& entry) {
   for (const Segment& segment : spec.segments) {
-    entry.argument_bytes.push_back(segment.bytes() *
-                                   (spec.kind == CollectiveKind::kReduceScatter ? ranks : 1));
+    entry.argument_bytes.push_back(segment.bytes() * (has_input_shares(spec.kind) ? ranks : 1));
     if (spec.kind != CollectiveKind::kExchange || segment.send) ++entry.input_count;
   }
   if (spec.kind == CollectiveKind::kExchange) return;
   for (const Segment& segment : spec.segments) {
-    entry.argument_bytes.push_back(segment.bytes() * (spec.kind == CollectiveKind::kAllGather ? ranks : 1));
+    entry.argument_bytes.push_back(segment.bytes() * (has_output_shares(spec.kind) ? ranks : 1));
   }
 }
 
@@ -34,6 +33,10 @@ int Catalog::add(const Work& work, const std::string& name, bool generate) {
   if (const auto* collective = std::get_if<Collective>(&work)) {
     entry.channel = collective->channel;
     list_arguments(collective->spec, ranks(entry.channel), entry);
+  } else if (const auto* copy = std::get_if<HostCopy>(&work)) {
+    entry.channel = copy->channel;
+    entry.argument_bytes = {copy->bytes, copy->bytes};
+    entry.input_count = 1;
   } else {
     check(std::holds_alternative<KernelSpec>(work), "{} was never lowered to a kernel", name);
     list_arguments(std::get<KernelSpec>(work), entry);

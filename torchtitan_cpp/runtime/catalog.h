@@ -15,7 +15,7 @@ namespace titan {
 using ChannelSizes = std::array<int, kChannelCount>;
 
 struct CatalogEntry {
-  Work work;  // a KernelSpec or a Collective
+  Work work;  // a KernelSpec, a Collective or a HostCopy
   std::string name;
   bool generate = false;  // see KernelRequest
   Channel channel = Channel::kCompute;

@@ -58,7 +58,7 @@ class History {
 }  // namespace
 
 void derive_waits(Program& program) {
-  std::array<History, 2> arenas;
+  std::array<History, kArenaCount> arenas;
   std::array<Clock, kChannelCount> streams;  // what each stream has already waited for
   std::vector<Clock> finished_before(program.tasks.size());
   for (int index = 0; index < std::ssize(program.tasks); ++index) {

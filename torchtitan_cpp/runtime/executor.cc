@@ -61,6 +61,11 @@ Executor::Executor(Device& device, const Catalog& catalog, const ExecutorOptions
     workspace_bytes_ = std::max(workspace_bytes_, kernels_[i]->workspace_bytes());
   }
   lane(Channel::kCompute) = {nullptr, device.create_event(), device.create_stream(StreamRole::kCompute)};
+  for (const CatalogEntry& entry : catalog.entries()) {
+    if (is_copying(entry.channel) && !lane(entry.channel).stream)
+      lane(entry.channel) = {nullptr, device.create_event(),
+                             device.create_stream(StreamRole::kCommunication)};
+  }
 }
 
 void Executor::record_to(FlightRecorder& recorder, const std::deque<Program>& programs) {
@@ -74,12 +79,18 @@ void Executor::begin_step(int64_t step) {
   if (recorder_ != nullptr) recorder_->begin_step(step);
 }
 
-void Executor::allocate(int64_t state_bytes, int64_t scratch_bytes) {
-  state_ = device_.allocate(std::max(state_bytes, kBufferAlignment));
-  scratch_ = device_.allocate(std::max(scratch_bytes, kBufferAlignment));
+void Executor::allocate(const ArenaBytes& bytes) {
+  arena_bytes_ = bytes;
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (!is_on_host(static_cast<Arena>(i))) {
+      arenas_.at(i) = device_.allocate(std::max(bytes.at(i), kBufferAlignment));
+    } else if (bytes.at(i) > 0) {
+      arenas_.at(i) = device_.allocate_host(bytes.at(i));
+      std::memset(arenas_.at(i)->data(), 0, bytes.at(i));
+    }
+  }
   workspace_ = device_.allocate(std::max(workspace_bytes_, kBufferAlignment));
   staging_ = device_.allocate_host(kStagingBytes);
-  scratch_bytes_ = scratch_bytes;
 }
 
 void Executor::connect(Channel channel, ProcessGroup& group) {
@@ -96,10 +107,20 @@ void Executor::connect(Channel channel, ProcessGroup& group) {
 // programs use is opened here, while nothing else is in flight.
 void Executor::open_links(Channel channel) {
   std::set<std::pair<bool, int>, std::greater<>> links;  // sends first
+  bool links_everyone = false;
   for (const CatalogEntry& entry : catalog_.entries()) {
     const auto* call = std::get_if<Collective>(&entry.work);
-    if (call == nullptr || entry.channel != channel || call->spec.kind != CollectiveKind::kExchange) continue;
-    for (const Segment& segment : call->spec.segments) links.emplace(segment.send, segment.peer);
+    if (call == nullptr || entry.channel != channel) continue;
+    if (call->spec.kind == CollectiveKind::kExchange) {
+      for (const Segment& segment : call->spec.segments) links.emplace(segment.send, segment.peer);
+    } else if (call->spec.kind == CollectiveKind::kAllToAll) {
+      links_everyone = true;
+    }
+  }
+  if (links_everyone) {
+    const int64_t bytes = catalog_.ranks(channel) * size_of(DType::kFloat32);
+    const std::unique_ptr<Memory> room = device_.allocate(2 * bytes);
+    greet(channel, {CollectiveKind::kAllToAll, {{1}}}, {room->data(), room->data() + bytes});
   }
   if (links.empty()) return;
   const std::unique_ptr<Memory> room = device_.allocate(std::ssize(links) * kBufferAlignment);
@@ -109,6 +130,10 @@ void Executor::open_links(Channel channel) {
     greeting.segments.push_back({.count = 1, .peer = peer, .send = send});
     arguments.push_back(room->data() + std::ssize(arguments) * kBufferAlignment);
   }
+  greet(channel, greeting, arguments);
+}
+
+void Executor::greet(Channel channel, const CollectiveSpec& greeting, const std::vector<void*>& arguments) {
   lane(channel).communicator->launch(greeting, *lane(channel).stream, arguments);
   lane(channel).stream->synchronize();
 }
@@ -170,8 +195,9 @@ std::vector<RunTimes> Executor::take_times(int64_t last_step, const Timestamp& o
 }
 
 Executor::Loaded Executor::load(const Program& program) {
-  check(program.scratch_bytes <= scratch_bytes_, "the program {} does not fit the scratch arena",
-        program.name);
+  check(program.scratch_bytes <= arena_bytes_[static_cast<size_t>(Arena::kScratch)] &&
+            program.host_scratch_bytes <= arena_bytes_[static_cast<size_t>(Arena::kHostScratch)],
+        "the program {} does not fit the scratch arenas", program.name);
   Loaded loaded{.traffic = traffic_of(program, catalog_)};
   loaded.events.resize(program.tasks.size());
   for (const Task& task : program.tasks) {
@@ -218,12 +244,14 @@ void Executor::enqueue(const Program& program, Loaded& loaded, const TimedRun* t
 // `arguments` is only room to reuse.
 void Executor::launch_task(const Task& task, std::vector<void*>& arguments) {
   arguments.clear();
-  for (const Access& access : task.arguments) {
-    arguments.push_back((access.arena == Arena::kState ? state_ : scratch_)->data() + access.offset);
-  }
+  for (const Access& access : task.arguments) arguments.push_back(base_of(access.arena) + access.offset);
   const Lane& on = lane(task.channel);
   if (const auto* collective = std::get_if<Collective>(&catalog_.at(task.entry).work)) {
     on.communicator->launch(collective->spec, *on.stream, arguments);
+  } else if (task.channel == Channel::kToHost) {
+    on.stream->copy_to_host(arguments[1], arguments[0], task.arguments[0].bytes);
+  } else if (task.channel == Channel::kToDevice) {
+    on.stream->copy_to_device(arguments[1], arguments[0], task.arguments[0].bytes);
   } else {
     kernels_[task.entry]->launch(*on.stream, arguments, workspace_->data());
   }
@@ -233,11 +261,21 @@ Traffic Executor::take_traffic() { return std::exchange(traffic_, {}); }
 
 std::byte* Executor::address(const Region& state) const {
   check(state.buffer == Region::kState, "a temporary has no address outside its program");
-  return state_->data() + state.offset;
+  return base_of(arena_of(state)) + state.offset;
+}
+
+void Executor::copy_out(const Region& state, std::byte* pinned) {
+  if (state.on_host) return read(state, std::span(pinned, state.bytes));
+  stream().copy_to_host(pinned, address(state), state.bytes);
 }
 
 void Executor::write(const Region& state, std::span<const std::byte> bytes) {
   check(std::ssize(bytes) == state.bytes, "writing {} bytes to a region of {}", bytes.size(), state.bytes);
+  if (state.on_host) {
+    stream().synchronize();
+    std::memcpy(address(state), bytes.data(), state.bytes);
+    return;
+  }
   for (int64_t done = 0; done < state.bytes; done += kStagingBytes) {
     const int64_t length = std::min(kStagingBytes, state.bytes - done);
     std::memcpy(staging_->data(), bytes.data() + done, length);
@@ -248,6 +286,11 @@ void Executor::write(const Region& state, std::span<const std::byte> bytes) {
 
 void Executor::read(const Region& state, std::span<std::byte> bytes) {
   check(std::ssize(bytes) == state.bytes, "reading {} bytes from a region of {}", bytes.size(), state.bytes);
+  if (state.on_host) {
+    stream().synchronize();
+    std::memcpy(bytes.data(), address(state), state.bytes);
+    return;
+  }
   for (int64_t done = 0; done < state.bytes; done += kStagingBytes) {
     const int64_t length = std::min(kStagingBytes, state.bytes - done);
     stream().copy_to_host(staging_->data(), address(state) + done, length);

@@ -46,8 +46,8 @@ class Executor {
   // Names the step that later runs belong to, for the recorder and for take_times().
   void begin_step(int64_t step);
 
-  // The state starts undefined.
-  void allocate(int64_t state_bytes, int64_t scratch_bytes);
+  // The device's state starts undefined, and the host's as zeros.
+  void allocate(const ArenaBytes& bytes);
   void connect(Channel channel, ProcessGroup& group);
 
   // Enqueues the program. Neither blocks nor allocates device memory.
@@ -65,6 +65,9 @@ class Executor {
   // The compute stream. Work on it is ordered with the programs.
   Stream& stream() { return *lane(Channel::kCompute).stream; }
   std::byte* address(const Region& state) const;
+
+  // Enqueues a copy to pinned memory. State that is on the host is copied at once, after the programs so far.
+  void copy_out(const Region& state, std::byte* pinned);
 
   // Blocking copies, for set-up and inspection.
   void write(const Region& state, std::span<const std::byte> bytes);
@@ -86,7 +89,9 @@ class Executor {
   };
 
   Lane& lane(Channel channel) { return lanes_.at(static_cast<size_t>(channel)); }
+  std::byte* base_of(Arena arena) const { return arenas_.at(static_cast<size_t>(arena))->data(); }
   void open_links(Channel channel);
+  void greet(Channel channel, const CollectiveSpec& greeting, const std::vector<void*>& arguments);
   Loaded load(const Program& program);
   bool launch(const Program& program, Loaded& loaded);
   void launch_timed(const Program& program, Loaded& loaded);
@@ -98,13 +103,12 @@ class Executor {
   bool replay_;
   CompileReport report_;
   int64_t workspace_bytes_ = 0;
-  int64_t scratch_bytes_ = 0;
+  ArenaBytes arena_bytes_{};
   int64_t step_ = 0;
   Observation observation_ = Observation::kNone;
   Traffic traffic_;
   std::vector<std::unique_ptr<Kernel>> kernels_;  // by catalog entry
-  std::unique_ptr<Memory> state_;
-  std::unique_ptr<Memory> scratch_;
+  std::array<std::unique_ptr<Memory>, kArenaCount> arenas_;
   std::unique_ptr<Memory> workspace_;
   std::unique_ptr<Memory> staging_;
   FlightRecorder* recorder_ = nullptr;

@@ -13,7 +13,7 @@ inline constexpr int64_t kBufferAlignment = 256;
 enum class MemoryKind : uint8_t {
   kWeights,          // this rank's shards: the masters, and their casts
   kGradients,        // its shards, and whole gradients on their way to being reduced
-  kOptimizerState,   // Adam's moments
+  kOptimizerState,   // moments, and what an update works in
   kGatheredWeights,  // whole weights, which FSDP has gathered
   kActivations,      // saved or in use, and their gradients
   kWorkspace,        // the kernels' own, tables, scales, tokens, and the gaps between buffers

@@ -8,7 +8,14 @@
 
 namespace titan {
 
+Arena arena_of(const Region& region) {
+  if (region.buffer == Region::kState) return region.on_host ? Arena::kHostState : Arena::kState;
+  return region.on_host ? Arena::kHostScratch : Arena::kScratch;
+}
+
 std::string describe(const Program& program, const Catalog& catalog) {
+  constexpr std::array<std::string_view, kArenaCount> kArenas = {"state", "scratch", "host_state",
+                                                                 "host_scratch"};
   std::string text = fmt::format("program {}: {} tasks, {} of scratch\n", program.name, program.tasks.size(),
                                  format_bytes(program.scratch_bytes));
   for (size_t i = 0; i < program.tasks.size(); ++i) {
@@ -17,7 +24,7 @@ std::string describe(const Program& program, const Catalog& catalog) {
                         catalog.at(task.entry).name, task.entry);
     for (const Access& access : task.arguments) {
       text += fmt::format(" {}{}[{}+{}]", access.writes ? "->" : "",
-                          access.arena == Arena::kState ? "state" : "scratch", access.offset, access.bytes);
+                          kArenas.at(static_cast<size_t>(access.arena)), access.offset, access.bytes);
     }
     for (const int earlier : task.waits) text += fmt::format(" after {}", earlier);
     text += '\n';

@@ -7,12 +7,18 @@
 #include <vector>
 
 #include "torchtitan_cpp/runtime/catalog.h"
-#include "torchtitan_cpp/runtime/memory_plan.h"
+#include "torchtitan_cpp/runtime/state.h"
 
 namespace titan {
 
-// Every program of a job shares both arenas. Nothing in the scratch arena outlives a program.
-enum class Arena : uint8_t { kState, kScratch };
+// Every program of a job shares the arenas. Nothing in a scratch arena outlives a program.
+enum class Arena : uint8_t { kState, kScratch, kHostState, kHostScratch };
+inline constexpr int kArenaCount = 4;
+
+inline bool is_on_host(Arena arena) { return arena >= Arena::kHostState; }
+Arena arena_of(const Region& region);
+
+using ArenaBytes = std::array<int64_t, kArenaCount>;  // by Arena
 
 struct Access {
   Arena arena = Arena::kState;
@@ -29,7 +35,7 @@ struct Task {
   std::vector<int> waits;  // earlier tasks, on other channels
 };
 
-// A buffer of the scratch arena.
+// A buffer of the device's scratch arena.
 struct Temporary {
   PlannedBuffer place;  // its clock counts the program's tasks
   MemoryKind kind = MemoryKind::kActivations;
@@ -43,6 +49,7 @@ struct Program {
   std::vector<Task> tasks;
   std::vector<std::string> labels;
   int64_t scratch_bytes = 0;
+  int64_t host_scratch_bytes = 0;
   std::vector<Temporary> temporaries;  // those that some task uses
 };
 
@@ -56,8 +63,8 @@ double flops_of(const Program& program, const Catalog& catalog);
 
 // What a rank passes to its communicators, by CollectiveKind. An exchange counts its sends.
 struct Traffic {
-  std::array<int64_t, 4> bytes{};
-  std::array<int64_t, 4> calls{};
+  std::array<int64_t, kCollectiveKindCount> bytes{};
+  std::array<int64_t, kCollectiveKindCount> calls{};
 
   Traffic& operator+=(const Traffic& other);
 };

@@ -8,7 +8,7 @@ namespace titan {
 Region Region::part(int64_t begin, int64_t length) const {
   check(begin >= 0 && length >= 0 && begin + length <= bytes, "bytes {} to {} lie outside a region of {}",
         begin, begin + length, bytes);
-  return {buffer, offset + begin, length};
+  return {buffer, offset + begin, length, on_host};
 }
 
 Array Array::rows(int64_t first, int64_t count) const {
@@ -19,11 +19,12 @@ Array Array::elements(int64_t first, int64_t count) const {
   return {region.part(first * size_of(shape.dtype), count * size_of(shape.dtype)), {1, count, shape.dtype}};
 }
 
-Array StateLayout::add(const std::string& name, const Matrix& shape, MemoryKind kind) {
-  const Array array{{Region::kState, bytes_, shape.bytes()}, shape};
+Array StateLayout::add(const std::string& name, const Matrix& shape, MemoryKind kind, bool on_host) {
+  int64_t& end = on_host ? host_bytes_ : bytes_;
+  const Array array{{Region::kState, end, shape.bytes(), on_host}, shape};
   check(arrays_.emplace(name, array).second, "the state has {} twice", name);
   kinds_[name] = kind;
-  bytes_ += round_up(shape.bytes(), kBufferAlignment);
+  end += round_up(shape.bytes(), kBufferAlignment);
   return array;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "torchtitan_cpp/graph/graph.h"
@@ -30,9 +31,16 @@ using Binder = std::function<Binding(const TemplatePort&)>;
 // them. Where the two are the same it is scratch; otherwise it holds saved activations.
 using UnitMemory = std::array<std::optional<Region>, size_t{kPhaseCount} * kPhaseCount>;
 
+// The parts of a unit's memory that its forward pass leaves for later ones.
+inline std::span<std::optional<Region>> saved_by_forward(UnitMemory& memory) {
+  return std::span(memory).subspan(1, kPhaseCount - 1);
+}
+
 class UnitTemplate {
  public:
   UnitTemplate(const Graph& graph, Catalog& catalog, bool generate);
+
+  bool has_tasks(Phase phase) const { return !steps_.at(static_cast<size_t>(phase)).empty(); }
 
   // Whether the phase reads or writes a port with this role.
   bool touches(Phase phase, Role role) const;

@@ -31,7 +31,9 @@ bool may_work_in_place(const Work& work) {
          std::ranges::none_of(rows->outputs, &RowOutput::transposed);
 }
 
-void verify_arguments(const Program& program, const Catalog& catalog, int index, int64_t state_bytes) {
+void verify_arguments(const Program& program, const Catalog& catalog, int index, const StateLayout& state) {
+  const ArenaBytes arenas = {state.bytes(), program.scratch_bytes, state.host_bytes(),
+                             program.host_scratch_bytes};
   const Task& task = program.tasks[index];
   const CatalogEntry& entry = catalog.at(task.entry);
   const auto require = [&](bool holds, const char* otherwise) {
@@ -43,9 +45,10 @@ void verify_arguments(const Program& program, const Catalog& catalog, int index,
     const Access& a = task.arguments[i];
     require(a.bytes == entry.argument_bytes[i] && a.writes == (i >= entry.input_count),
             "misdeclares an argument");
-    require(a.offset >= 0 &&
-                a.offset + a.bytes <= (a.arena == Arena::kState ? state_bytes : program.scratch_bytes),
+    require(a.offset >= 0 && a.offset + a.bytes <= arenas.at(static_cast<size_t>(a.arena)),
             "reaches outside its arena");
+    require(is_on_host(a.arena) == (task.channel == (a.writes ? Channel::kToHost : Channel::kToDevice)),
+            "mistakes the host's memory for the device's");
     for (size_t k = 0; k < i; ++k) {
       const Access& b = task.arguments[k];
       require(!conflict(a, b) ||
@@ -140,12 +143,12 @@ class Simulation {
 
 }  // namespace
 
-void verify_memory(const Program& program, const Catalog& catalog, int64_t state_bytes) {
+void verify_memory(const Program& program, const Catalog& catalog, const StateLayout& state) {
   std::vector<Progress> after(program.tasks.size());
   std::array<Progress, kChannelCount> streams{};
   std::array<std::vector<int>, kChannelCount> issued;
   for (int index = 0; index < std::ssize(program.tasks); ++index) {
-    verify_arguments(program, catalog, index, state_bytes);
+    verify_arguments(program, catalog, index, state);
     const Task& task = program.tasks[index];
     Progress& done = streams.at(index_of(task.channel));
     for (const int earlier : task.waits) {

@@ -10,9 +10,10 @@
 
 namespace titan {
 
-// Fails unless every access lies in its arena, no task's output overlaps its other arguments in a way that
-// the kernel forbids, and any two tasks that touch the same bytes, one of them writing, are ordered.
-void verify_memory(const Program& program, const Catalog& catalog, int64_t state_bytes);
+// Fails unless every access lies in its arena, only copies reach the host's, no task's output overlaps its
+// other arguments in a way that the kernel forbids, and any two tasks that touch the same bytes, one of them
+// writing, are ordered.
+void verify_memory(const Program& program, const Catalog& catalog, const StateLayout& state);
 
 // One call to a communicator.
 struct TracedCall {

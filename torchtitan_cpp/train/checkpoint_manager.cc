@@ -45,7 +45,7 @@ void CheckpointManager::check_room() {
   if (largest_over_ranks(*group_, group_->size() - group_->local_size()) > 0) check_sharing();
   int64_t own_bytes = 0;
   for (const StatePiece& piece : pieces_to_save(plan_, {}))
-    own_bytes += stored_bytes({piece.block.rows, piece.block.cols}, "float32");
+    own_bytes += stored_bytes({piece.block.rows, piece.block.cols}, long_name_of(piece.dtype));
   const int64_t bytes = sum_over_ranks(*group_, own_bytes);
   agree_patiently(*group_, [&] {
     const char* remedy =
@@ -154,7 +154,7 @@ void CheckpointManager::wait() {
 }
 
 void CheckpointManager::write_step(const Progress& progress, const std::vector<OutputTensor>& tensors) {
-  write(CheckpointFolder::name_of(progress.step), progress, parts_at(progress.step), tensors, "float32");
+  write(CheckpointFolder::name_of(progress.step), progress, parts_at(progress.step), tensors);
   newest_step_ = progress.step;
   on_first_rank(*group_, [&] {
     try {
@@ -174,14 +174,14 @@ Manifest CheckpointManager::manifest_for(const Progress& progress, StateParts pa
 }
 
 void CheckpointManager::write(const std::string& name, const Progress& progress, StateParts parts,
-                              const std::vector<OutputTensor>& tensors, const std::string& dtype) {
+                              const std::vector<OutputTensor>& tensors) {
   const Stopwatch saving;
   discard_draft_on_failure(name, [&] {
     std::string draft;
     std::string checksum;
     agree_patiently(*group_, [&] {
       draft = folder_.create_draft(name);
-      checksum = write_safetensors(files_, fs::path(draft) / shard_file(group_->rank()), tensors, dtype);
+      checksum = write_safetensors(files_, fs::path(draft) / shard_file(group_->rank()), tensors);
     });
     const std::vector<std::string> checksums = group_->all_gather(checksum);
     on_first_rank(*group_, [&] {
@@ -222,8 +222,9 @@ void CheckpointManager::export_last_step(const Progress& progress) {
     return largest_over_ranks(*group_, missing ? 1 : 0) > 0;
   };
   if (options_.model_weights_only && lacks(name + "-weights")) {
-    write(name + "-weights", progress, kWeightsOnly,
-          stream_from_device(pieces_to_save(plan_, kWeightsOnly), *executor_), options_.export_dtype);
+    std::vector<OutputTensor> weights = stream_from_device(pieces_to_save(plan_, kWeightsOnly), *executor_);
+    for (OutputTensor& tensor : weights) tensor.dtype = options_.export_dtype;
+    write(name + "-weights", progress, kWeightsOnly, weights);
   }
   if (options_.last_save_in_hf && lacks(name + "-hf")) export_to_hugging_face(name + "-hf", progress.step);
 }

@@ -44,7 +44,7 @@ class CheckpointManager {
  private:
   Manifest manifest_for(const Progress& progress, StateParts parts) const;
   void write(const std::string& name, const Progress& progress, StateParts parts,
-             const std::vector<OutputTensor>& tensors, const std::string& dtype);
+             const std::vector<OutputTensor>& tensors);
   void write_step(const Progress& progress, const std::vector<OutputTensor>& tensors);
   void export_to_hugging_face(const std::string& name, int64_t step);
   void check_sharing();

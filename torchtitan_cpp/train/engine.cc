@@ -5,9 +5,7 @@
 
 #include "parallelisms/parallelize_llama.h"
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/optim/lr_schedule.h"
-#include "torchtitan_cpp/train/workspace.h"
 
 namespace titan {
 namespace {
@@ -24,31 +22,13 @@ ExecutorOptions executor_options(const JobPlan& plan) {
 
 }  // namespace
 
-void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes) {
-  const int64_t scratch = plan.scratch_bytes() + workspace_bytes + communicator_bytes(plan);
-  if (plan.state().bytes() + scratch <= device.available_bytes) return;
-  const bool for_validation =
-      plan.validation() && plan.validation_program(false).scratch_bytes == plan.scratch_bytes();
-  const bool could_recompute = !for_validation && !plan.config().activation_checkpoint.is_fitted() &&
-                               plan.config().activation_checkpoint.mode != "full";
-  refuse(
-      "not enough memory: each rank needs {} for weights and optimizer state and {} for activations and "
-      "buffers, and has {} on {}. For the first, use more ranks; for the second, lower {}{}",
-      format_bytes(plan.state().bytes()), format_bytes(scratch), format_bytes(device.available_bytes),
-      device.name,
-      for_validation && plan.model().trains()
-          ? "validation.local_batch_size or validation.seq_len"
-          : "training.batch_size (training.global_batch_size makes up for it) or training.seq_len",
-      could_recompute ? ", or set activation_checkpoint.mode = \"auto\"" : "");
-}
-
 Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
     : plan_(plan),
       step_clock_(device, kMaxStepsInFlight),
       executor_(device, plan.catalog(), executor_options(plan)) {
   refuse_unless_fits(plan, device.info(), executor_.workspace_bytes());
   if (recorder != nullptr) executor_.record_to(*recorder, plan.programs());
-  executor_.allocate(plan.state().bytes(), plan.scratch_bytes());
+  executor_.allocate(plan.arena_bytes());
   for (Mailbox& mailbox : mailboxes_) {
     mailbox = {device.allocate_host(plan.rounds() * plan.batch().region().bytes),
                device.allocate_host(sizeof(float)),
@@ -105,17 +85,17 @@ void Engine::enqueue_step(int64_t step, Samples samples, int64_t labels, StepsMi
     stream.copy_to_device(executor_.address(plan_.loss_weight().region), mailbox.loss_weight->data(),
                           sizeof(weight));
   }
+  const double rate = learning_rate(config, step - missed.schedule);
+  const Optimizer::Scalars scalars = optimizer.scalars_for(step, step - missed.optimizer, rate);
+  std::memcpy(mailbox.scalars->data(), scalars.data(), sizeof(scalars));
+  stream.copy_to_device(executor_.address(optimizer.scalars().region), mailbox.scalars->data(),
+                        sizeof(scalars));
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
     std::byte* host = mailbox.batches->data() + round * batch.bytes;
     plan_.batch().arrange(samples.part(round * round_tokens, round_tokens), host);
     stream.copy_to_device(executor_.address(batch), host, batch.bytes);
     executor_.run(plan_.round_program(round, !has_float8_history_));
   }
-  const double rate = learning_rate(config, step - missed.schedule);
-  const Optimizer::Scalars scalars = optimizer.scalars_for(step - missed.optimizer, rate);
-  std::memcpy(mailbox.scalars->data(), scalars.data(), sizeof(scalars));
-  stream.copy_to_device(executor_.address(optimizer.scalars().region), mailbox.scalars->data(),
-                        sizeof(scalars));
   executor_.run(plan_.update_program());
   stream.copy_to_host(mailbox.report->data(), executor_.address(optimizer.report().region),
                       optimizer.report().region.bytes);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "torchtitan_cpp/runtime/executor.h"
-#include "torchtitan_cpp/train/job_plan.h"
+#include "torchtitan_cpp/train/fit_memory.h"
 
 namespace titan {
 
@@ -25,9 +25,6 @@ struct StepsMissed {
   int64_t optimizer = 0;
   int64_t schedule = 0;
 };
-
-// The kernels' workspace is known only once they are prepared, so Engine asks again then.
-void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes = 0);
 
 // Set it up in order: construct, connect(), write the weights, start(). The plan and the device outlive it.
 class Engine {

@@ -8,7 +8,10 @@
 
 #include "parallelisms/parallelize_llama.h"
 #include "parallelisms/recompute.h"
+#include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/compile/cuda_choice.h"
+#include "torchtitan_cpp/train/saved_state.h"
 #include "torchtitan_cpp/train/workspace.h"
 
 namespace titan {
@@ -17,10 +20,11 @@ namespace {
 using MemoryUse = JobConfig::MemoryUse;
 
 // What is spent by choice must leave this much free. On a GPU it covers an error in the libraries' allowance,
-// even if NCCL takes twice its estimate. On a CPU it is for the data, the checkpoints and other programs.
+// even if NCCL takes twice its estimate for rings and pipelines. On a CPU it is for the data, the checkpoints
+// and other programs.
 int64_t margin_of(const JobPlan& plan, const DeviceInfo& device) {
   if (device.kind == DeviceKind::kCpu) return device.available_bytes / 4;
-  return device.available_bytes / 50 + communicator_bytes(plan);
+  return device.available_bytes / 50 + communicator_bytes(plan) - all_to_all_bytes(plan);
 }
 
 int64_t rounds_of(const JobConfig& config, const ParallelDims& dims) {
@@ -37,6 +41,19 @@ std::vector<MemoryUse> ways_to_keep(const JobConfig& config, const ParallelDims&
     ways.push_back({.keep_weights = regathers, .keep_transposes = true});
   if (regathers) ways.push_back({.keep_weights = true});
   return ways;
+}
+
+void refuse_unless_host_fits(const JobPlan& plan, int64_t room) {
+  const int64_t pinned = pinned_bytes(plan);
+  if (pinned <= room) return;
+  refuse(
+      "not enough memory on the host: each rank would pin {} to offload to, and may take {}. Ask for more "
+      "(under SLURM, "
+      "with --mem), use more nodes, or offload less{}",
+      format_bytes(pinned), format_bytes(room),
+      pinned > plan.host_bytes()
+          ? fmt::format("; checkpoint.async_mode takes {} of it", format_bytes(pinned - plan.host_bytes()))
+          : "");
 }
 
 class Fitter {
@@ -102,8 +119,41 @@ MemoryNeeds memory_needs(const JobPlan& plan, const DeviceInfo& device) {
   const Workspace workspace =
       device.kind == DeviceKind::kCuda ? cuda_workspace_of(plan, device) : Workspace{};
   const int64_t libraries = workspace.own_bytes + workspace.library_bytes + communicator_bytes(plan);
-  const int64_t spare = device.available_bytes - plan.state().bytes() - plan.scratch_bytes() - libraries;
-  return {spare, spare - margin_of(plan, device), plan.scratch_bytes()};
+  const int64_t pinned = pinned_bytes(plan);
+  const bool shares_memory = device.kind == DeviceKind::kCpu;
+  const int64_t spare = device.available_bytes - plan.state().bytes() - plan.scratch_bytes() - libraries -
+                        (shares_memory ? pinned : 0);
+  const MemoryNeeds needs{spare, spare - margin_of(plan, device), plan.scratch_bytes()};
+  if (shares_memory || pinned == 0) return needs;
+  return worst_of(needs, {device.pinnable_bytes - pinned, device.pinnable_bytes - pinned});
+}
+
+int64_t pinned_bytes(const JobPlan& plan) {
+  const JobConfig::Checkpoint& checkpoint = plan.config().checkpoint;
+  int64_t bytes = plan.host_bytes();
+  if (bytes == 0 || !checkpoint.saves() || checkpoint.async_mode == "disabled") return bytes;
+  for (const StatePiece& piece : pieces_to_save(plan, {})) bytes += piece.region.bytes;
+  return bytes;
+}
+
+void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes) {
+  const int64_t scratch = plan.scratch_bytes() + workspace_bytes + communicator_bytes(plan);
+  const int64_t spare = device.available_bytes - plan.state().bytes() - scratch;
+  if (spare >= 0)
+    return refuse_unless_host_fits(plan, device.kind == DeviceKind::kCpu ? spare : device.pinnable_bytes);
+  const bool for_validation =
+      plan.validation() && plan.validation_program(false).scratch_bytes == plan.scratch_bytes();
+  const bool could_recompute = !for_validation && !plan.config().activation_checkpoint.is_fitted() &&
+                               plan.config().activation_checkpoint.mode != "full";
+  refuse(
+      "not enough memory: each rank needs {} for weights and optimizer state and {} for activations and "
+      "buffers, and has {} on {}. For the first, use more ranks; for the second, lower {}{}",
+      format_bytes(plan.state().bytes()), format_bytes(scratch), format_bytes(device.available_bytes),
+      device.name,
+      for_validation && plan.model().trains()
+          ? "validation.local_batch_size or validation.seq_len"
+          : "training.batch_size (training.global_batch_size makes up for it) or training.seq_len",
+      could_recompute ? ", or set activation_checkpoint.mode = \"auto\"" : "");
 }
 
 MemoryNeeds worst_of(const MemoryNeeds& a, const MemoryNeeds& b) {

@@ -9,12 +9,18 @@
 namespace titan {
 
 struct MemoryNeeds {
-  int64_t spare_bytes = 0;    // that are left on the device; negative if the plan does not fit
+  int64_t spare_bytes = 0;    // that are left, on the device or the host; negative if the plan does not fit
   int64_t surplus_bytes = 0;  // of those, what is left beyond a margin
   int64_t scratch_bytes = 0;  // of activations and buffers
 };
 
 MemoryNeeds memory_needs(const JobPlan& plan, const DeviceInfo& device);
+
+// What a job that offloads takes of the host's memory, with the copy that an async checkpoint makes.
+int64_t pinned_bytes(const JobPlan& plan);
+
+// The kernels' workspace is known only once they are prepared, so Engine asks again then.
+void refuse_unless_fits(const JobPlan& plan, const DeviceInfo& device, int64_t workspace_bytes = 0);
 
 // The needs of a job's ranks, of which these are two.
 MemoryNeeds worst_of(const MemoryNeeds& a, const MemoryNeeds& b);

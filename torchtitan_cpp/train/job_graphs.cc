@@ -13,7 +13,7 @@ Microbatch microbatch_of(const JobConfig::Training& training, int64_t sequences,
                          bool has_examples, int64_t groups) {
   return {.sequences = sequences,
           .seq_len = seq_len,
-          .dtype = training.mixed_precision_param == "bfloat16" ? DType::kBFloat16 : DType::kFloat32,
+          .dtype = dtype_named(training.mixed_precision_param),
           .max_documents = max_documents_of(training, seq_len, has_examples),
           .groups = groups};
 }

@@ -25,28 +25,23 @@ Table counted_table(const RankModel& training, const DeviceMesh& mesh) {
   return {{1, std::ssize(counted)}, [counted](int64_t, int64_t col) { return counted[col]; }};
 }
 
-bool is_decayed(ParameterKind kind, const JobConfig::Optimizer& options) {
-  using enum ParameterKind;
-  return std::ranges::none_of(options.no_weight_decay, [&](const std::string& exempt) {
-    if (exempt == "norms") return kind == kNormWeight || kind == kNormBias;
-    return exempt == "biases" ? kind == kBias || kind == kNormBias : kind == kEmbedding;
-  });
-}
-
-std::vector<OptimizedShard> optimized_shards(const JobConfig::Optimizer& options,
-                                             const ParallelModel& parallel,
-                                             const std::vector<ShardArrays>& arrays,
-                                             const Float8Scales& float8) {
+std::vector<OptimizedShard> optimized_shards(const RankModel& training, const Float8Scales& float8) {
   std::vector<OptimizedShard> shards;
-  shards.reserve(arrays.size());
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!arrays[i].trains()) continue;
-    const ParameterShard& shard = parallel.shards[i];
-    const auto& [master, gradient, compute] = arrays[i];
-    shards.push_back(
-        {shard.parameter.name, shard.index, master, gradient, is_decayed(shard.parameter.kind, options)});
-    if (compute.shape.dtype == DType::kBFloat16) shards.back().bfloat16_copy = compute;
-    if (is_float8(compute.shape.dtype)) shards.back().amax = float8.weight_amax(shard.parameter.module);
+  for (size_t i = 0; i < training.shards().size(); ++i) {
+    const ShardArrays& arrays = training.shards()[i];
+    if (!arrays.trains) continue;
+    const ParameterShard& shard = training.parallel().shards[i];
+    const Parameter& parameter = shard.parameter;
+    const int64_t first_row = std::min(shard.first_row, parameter.rows);  // else it is all padding
+    OptimizedShard& added = shards.emplace_back(OptimizedShard{
+        .parameter = parameter,
+        .index = shard.index,
+        .first_row = parameter.is_vector() ? 0 : first_row,
+        .first_col = parameter.is_vector() ? first_row : std::min(shard.first_col, parameter.cols),
+        .weight = arrays.master,
+        .gradient = arrays.gradient});
+    if (arrays.has_plain_copy()) added.copy = arrays.compute;
+    if (is_float8(arrays.compute.shape.dtype)) added.amax = float8.weight_amax(parameter.module);
   }
   return shards;
 }
@@ -62,8 +57,8 @@ JobPlan::JobPlan(const JobConfig& config, const ModelArgs& args, const DeviceInf
       counted_(training_.add_table("counted_here", counted_table(training_, mesh()))),
       loss_weight_(training_.add_table(kLossWeight, constant_table(0))),
       float8_scales_(float8().recipe(), float8().linears(), pipeline().schedule.microbatches, state_),
-      optimizer_(config, optimized_shards(config.optimizer, parallel(), shards(), float8_scales_), counted_,
-                 loss_weight_, state_),
+      optimizer_(config, optimized_shards(training_, float8_scales_), counted_, loss_weight_,
+                 {mesh().rank_in(Channel::kReplica), mesh().tp_rank()}, state_),
       catalog_(mesh().channel_sizes()) {
   if (const int64_t corpora = model().microbatch.groups; model().trains() && corpora > 1)
     corpus_losses_.emplace("corpus_losses", corpora, training_, mesh(), state_);
@@ -79,6 +74,7 @@ void JobPlan::take_schedule(const JobConfig& config) {
 
 std::map<std::string, Table> JobPlan::tables() const {
   std::map<std::string, Table> all = training_.tables();
+  all.insert(optimizer_.tables().begin(), optimizer_.tables().end());
   if (validation_) all.insert(validation_->model().tables().begin(), validation_->model().tables().end());
   return all;
 }
@@ -125,7 +121,10 @@ void JobPlan::build_rounds(bool first_step, const StateBinder& binder) {
     const char* name = round.last ? "last_round" : "middle_round";
     if (round.first) name = round.last ? "round" : "first_round";
     program = add_program(program_name(name, first_step), [&](ProgramBuilder& builder) {
-      training_.emit(round, first_step, binder, builder);
+      const auto take = [&](int shard, const Array& gradient) {
+        optimizer_.take_gradient(parallel().shards[shard].index, gradient, builder);
+      };
+      training_.emit(round, first_step, binder, builder, {take, config().optimizer.early_step_in_backward});
       float8_scales_.emit_collect(builder);
     });
   }
@@ -151,9 +150,9 @@ std::vector<std::vector<Float8Weight>> JobPlan::float8_weights(bool with_frozen)
   if (parallel().weights_in_float8 && !float8().linears().empty()) units.resize(parallel().units.size());
   for (size_t i = 0; i < units.size(); ++i) {
     for (const auto& [name, shard] : parallel().units[i].shards) {
-      const auto& [master, gradient, compute] = shards()[shard];
-      if (is_float8(compute.shape.dtype) && (with_frozen || shards()[shard].trains()))
-        units[i].push_back({parallel().shards[shard].parameter.module, master, compute});
+      const ShardArrays& arrays = shards()[shard];
+      if (is_float8(arrays.compute.shape.dtype) && (with_frozen || arrays.trains))
+        units[i].push_back({parallel().shards[shard].parameter.module, arrays.master, arrays.compute});
     }
   }
   return units;
@@ -178,6 +177,15 @@ const Program& JobPlan::validation_program(bool first_step) const {
 
 int64_t JobPlan::scratch_bytes() const {
   return std::ranges::max_element(programs_, {}, &Program::scratch_bytes)->scratch_bytes;
+}
+
+ArenaBytes JobPlan::arena_bytes() const {
+  return {state_.bytes(), scratch_bytes(), state_.host_bytes(),
+          std::ranges::max_element(programs_, {}, &Program::host_scratch_bytes)->host_scratch_bytes};
+}
+
+int64_t JobPlan::host_bytes() const {
+  return state_.host_bytes() + arena_bytes()[static_cast<size_t>(Arena::kHostScratch)];
 }
 
 }  // namespace titan

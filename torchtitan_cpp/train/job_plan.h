@@ -63,6 +63,8 @@ class JobPlan {
   const std::deque<Program>& programs() const { return programs_; }
   const Catalog& catalog() const { return catalog_; }
   int64_t scratch_bytes() const;
+  ArenaBytes arena_bytes() const;
+  int64_t host_bytes() const;  // of all that is offloaded
 
  private:
   void build_programs();

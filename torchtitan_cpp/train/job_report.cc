@@ -60,6 +60,11 @@ void log_plan(const JobPlan& plan, const DeviceInfo& device) {
       "in {}",
       plan.global_batch(), config.training.seq_len, config.training.batch_size, dims.dp(), plan.rounds(),
       config.training.mixed_precision_param);
+  if (plan.model().trains()) {
+    log_info("Optimizer: {}{}, with weights in {} and state in {}", config.optimizer.name,
+             config.optimizer.early_step_in_backward ? " in the backward pass" : "", config.training.dtype,
+             long_name_of(state_dtype(config)));
+  }
   const std::string kept = describe_kept(plan);
   log_info("Recomputation: {}{}", describe_recomputation(config, args.n_layers),
            kept.empty() ? "" : fmt::format("; keeping {} for a whole step", kept));
@@ -96,6 +101,11 @@ void log_engine(Engine& engine, const DeviceInfo& device) {
   log_info("Memory on this rank: {} = {} of state + {} of activations and buffers + {} of workspace",
            format_bytes(engine.memory_bytes()), format_bytes(plan.state().bytes()),
            format_bytes(plan.scratch_bytes()), format_bytes(engine.executor().workspace_bytes()));
+  if (plan.host_bytes() > 0) {
+    log_info("Offloaded to the host: {} of state and {} of activations",
+             format_bytes(plan.state().host_bytes()),
+             format_bytes(plan.host_bytes() - plan.state().host_bytes()));
+  }
 }
 
 void save_config(const JobConfig& config) {

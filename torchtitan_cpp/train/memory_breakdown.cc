@@ -24,8 +24,9 @@ int64_t MemoryBreakdown::total() const { return std::accumulate(bytes.begin(), b
 
 MemoryBreakdown memory_breakdown(const JobPlan& plan, int64_t workspace_bytes) {
   MemoryBreakdown memory;
-  for (const auto& [name, array] : plan.state().arrays())
-    memory[plan.state().kind_of(name)] += array.region.bytes;
+  for (const auto& [name, array] : plan.state().arrays()) {
+    if (!array.region.on_host) memory[plan.state().kind_of(name)] += array.region.bytes;
+  }
   const Program& largest = *std::ranges::max_element(plan.programs(), {}, &Program::scratch_bytes);
   const int task = fullest_task(largest);
   for (const auto& [place, kind, name] : largest.temporaries) {

@@ -17,6 +17,7 @@ constexpr int kSnapshotVersion = 1;
 std::string state_json(const StateLayout& state) {
   std::string json = "[";
   for (const auto& [name, array] : state.arrays()) {
+    if (array.region.on_host) continue;
     append_item(json, fmt::format(R"({{"name": {}, "kind": "{}", "shape": "{}", "offset": {}, "bytes": {}}})",
                                   json_string(name), name_of(state.kind_of(name)), describe(array.shape),
                                   array.region.offset, array.region.bytes));

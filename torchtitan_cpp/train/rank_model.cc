@@ -14,6 +14,12 @@ Model in_float8(Model model, Float8Handler& float8) {
   return model;
 }
 
+std::optional<ShardStorage> storage_for(const Model& model, const RankSetting& setting) {
+  return model.trains()
+             ? std::optional(shard_storage(setting.config, setting.dims, setting.config.training.batch_size))
+             : std::nullopt;
+}
+
 std::vector<ShardArrays> borrowed_shards(const RankModel& owner, const ParallelModel& borrower) {
   for (size_t i = 0; i < borrower.shards.size(); ++i) {
     const ParameterShard& own = borrower.shards[i];
@@ -44,10 +50,10 @@ RankModel::RankModel(std::string prefix, Model model, const RankSetting& setting
           model_, setting.mesh, setting.dims, setting.config,
           {pipeline_.schedule.splits_backward(), takes_any_float8_layout(setting.device.capability)})),
       shards_(owner != nullptr ? borrowed_shards(*owner, parallel_)
-                               : allocate_shards(parallel_, model_.trains(), state)),
+                               : allocate_shards(parallel_, storage_for(model_, setting), state)),
       batch_(prefix_ + "batch", model_, parallel_.token_layout, pipeline_.schedule.microbatches, state),
       rounds_(parallel_, pipeline_, setting.mesh.pp_rank(), shards_,
-              fsdp_policy(setting.config, setting.dims)) {
+              fsdp_policy(setting.config, setting.dims), setting.config.activation_checkpoint.offload) {
   for (const auto& [name, table] : parallel_.tables) add_table(name, table);
 }
 
@@ -57,13 +63,14 @@ Array RankModel::add_table(const std::string& name, const Table& table) {
   return state_.add(key, table.shape);
 }
 
-void RankModel::emit(Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder) {
+void RankModel::emit(Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder,
+                     const GradientSink& sink) {
   const StateBinder bind_all = [&](Role role, const std::string& name, int microbatch) -> Binding {
     if (role == Role::kBatch) return {batch_.input(name, microbatch)};
     if (role == Role::kTable) return {state_.at(prefix_ + "table." + name).region};
     return bind(role, name, microbatch);
   };
-  rounds_.emit(round, first_step, bind_all, builder);
+  rounds_.emit(round, first_step, bind_all, sink, builder);
 }
 
 }  // namespace titan

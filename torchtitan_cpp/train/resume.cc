@@ -80,6 +80,19 @@ void continue_data(const Start& start, const JobConfig& saved, const JobModel& m
     note_change(resumption, "the data in " + change.corpus, change.from, change.to, true);
 }
 
+void refuse_another_optimizer(const Checkpoint& checkpoint, const JobConfig& saved, const JobPlan& plan) {
+  for (const Parameter& parameter : plan.model().parameters) {
+    if (parameter.frozen || !checkpoint.index().tensors.contains(parameter.name)) continue;
+    for (const std::string& slot : plan.optimizer().slots_of(parameter)) {
+      if (checkpoint.index().tensors.contains(slot)) continue;
+      refuse(
+          R"({0} was trained with {1}, whose state {2} cannot use. Set optimizer.name = "{1}", or start {2} )"
+          R"(afresh with checkpoint.exclude_from_loading = ["optimizer"])",
+          checkpoint.folder(), saved.optimizer.name, plan.config().optimizer.name);
+    }
+  }
+}
+
 void take_training_state(const Start& start, const JobConfig& saved, const JobPlan& plan,
                          Resumption& resumption) {
   const CheckpointIndex& index = start.checkpoint->index();
@@ -89,7 +102,10 @@ void take_training_state(const Start& start, const JobConfig& saved, const JobPl
   if (!sites.empty() && !has_history && index.progress.step > 0) {
     log_warning("the float8 options have changed, so delayed scaling starts a new history");
   }
-  resumption.parts = {.optimizer = takes("optimizer"), .float8_history = has_history && takes("float8")};
+  // Before the first step the state of any optimizer is zeros.
+  const bool takes_optimizer = takes("optimizer") && index.progress.step > 0;
+  if (takes_optimizer) refuse_another_optimizer(*start.checkpoint, saved, plan);
+  resumption.parts = {.optimizer = takes_optimizer, .float8_history = has_history && takes("float8")};
   if (!takes("optimizer")) resumption.progress.optimizer_start = index.progress.step;
   if (!takes("lr_scheduler")) resumption.progress.schedule_start = index.progress.step;
   if (!takes("dataloader")) resumption.progress.data = {};

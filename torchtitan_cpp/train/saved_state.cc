@@ -12,12 +12,12 @@ namespace titan {
 namespace {
 
 constexpr int64_t kSavedAtOnce = int64_t{1} << 20;
-constexpr int64_t kElementBytes = sizeof(float);
 
-std::vector<std::string> tensors_of(const Parameter& parameter, StateParts parts) {
+std::vector<std::string> tensors_of(const JobPlan& plan, const Parameter& parameter, StateParts parts) {
   if (parameter.frozen) return {};
-  if (!parts.optimizer) return {parameter.name};
-  return {parameter.name, parameter.name + ".exp_avg", parameter.name + ".exp_avg_sq"};
+  std::vector<std::string> names = {parameter.name};
+  if (parts.optimizer) std::ranges::move(plan.optimizer().slots_of(parameter), std::back_inserter(names));
+  return names;
 }
 
 Block block_of(const ParameterShard& shard) {
@@ -41,9 +41,10 @@ std::vector<StatePiece> pieces_of(const JobPlan& plan, StateParts parts, bool wi
   std::vector<StatePiece> pieces;
   for (const ParameterShard& shard : plan.parallel().shards) {
     if (with_copies ? is_empty(shard) : !is_saved_here(plan, shard)) continue;
-    for (const std::string& name : tensors_of(shard.parameter, parts)) {
-      const Region rows = plan.state().at(name).elements(0, shard.real_rows * shard.cols).region;
-      pieces.push_back({name, block_of(shard), shard.parameter.is_vector(), rows, shard.cols});
+    for (const std::string& name : tensors_of(plan, shard.parameter, parts)) {
+      const Array rows = plan.state().at(name).elements(0, shard.real_rows * shard.cols);
+      pieces.push_back(
+          {name, block_of(shard), shard.parameter.is_vector(), rows.region, shard.cols, rows.shape.dtype});
     }
   }
   const Array* history = float8_history(plan, parts);
@@ -56,7 +57,8 @@ std::vector<StatePiece> pieces_of(const JobPlan& plan, StateParts parts, bool wi
 }
 
 Region rows_of(const StatePiece& piece, int64_t first, int64_t rows) {
-  return piece.region.part(first * piece.stride * kElementBytes, rows * piece.stride * kElementBytes);
+  const int64_t row_bytes = piece.stride * size_of(piece.dtype);
+  return piece.region.part(first * row_bytes, rows * row_bytes);
 }
 
 std::vector<int64_t> shape_of(int64_t rows, int64_t cols, bool is_vector) {
@@ -65,9 +67,14 @@ std::vector<int64_t> shape_of(int64_t rows, int64_t cols, bool is_vector) {
 
 void copy_without_padding(const StatePiece& piece, const std::byte* from, int64_t rows, float* out) {
   for (int64_t row = 0; row < rows; ++row) {
-    std::memcpy(out + (row * piece.block.cols), from + (row * piece.stride * kElementBytes),
-                piece.block.cols * kElementBytes);
+    widen(piece.dtype, from + (row * piece.stride * size_of(piece.dtype)),
+          std::span(out + (row * piece.block.cols), piece.block.cols));
   }
+}
+
+OutputTensor output_of(const StatePiece& piece, std::function<void(int64_t, int64_t, float*)> read) {
+  return {piece.name, shape_of(piece.block.rows, piece.block.cols, piece.is_vector), std::move(read),
+          std::string(long_name_of(piece.dtype))};
 }
 
 }  // namespace
@@ -117,7 +124,7 @@ void add_tensors(CheckpointIndex& index, const JobPlan& plan, const std::vector<
   }
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
-    for (const std::string& name : tensors_of(parameter, parts)) {
+    for (const std::string& name : tensors_of(plan, parameter, parts)) {
       index.add_tensor(name, shape_of(parameter.rows, parameter.cols, parameter.is_vector()), blocks[i]);
     }
   }
@@ -133,13 +140,12 @@ std::vector<OutputTensor> stream_from_device(const std::vector<StatePiece>& piec
   std::vector<OutputTensor> tensors;
   tensors.reserve(pieces.size());
   for (const StatePiece& piece : pieces) {
-    tensors.push_back({piece.name, shape_of(piece.block.rows, piece.block.cols, piece.is_vector),
-                       [piece, buffer, &executor](int64_t first, int64_t rows, float* out) {
-                         const Region region = rows_of(piece, first, rows);
-                         buffer->resize(region.bytes);
-                         executor.read(region, *buffer);
-                         copy_without_padding(piece, buffer->data(), rows, out);
-                       }});
+    tensors.push_back(output_of(piece, [piece, buffer, &executor](int64_t first, int64_t rows, float* out) {
+      const Region region = rows_of(piece, first, rows);
+      buffer->resize(region.bytes);
+      executor.read(region, *buffer);
+      copy_without_padding(piece, buffer->data(), rows, out);
+    }));
   }
   return tensors;
 }
@@ -154,14 +160,14 @@ void load_pieces(Checkpoint& checkpoint, const std::vector<StatePiece>& pieces, 
       part.rows = std::min(rows_at_once, piece.block.rows - row);
       values.assign(part.rows * piece.stride, 0);
       checkpoint.read(piece.name, part, values.data(), piece.stride);
-      executor.write(rows_of(piece, row, part.rows), std::as_bytes(std::span(values)));
+      executor.write(rows_of(piece, row, part.rows), narrow_in_place(piece.dtype, values));
     }
   }
 }
 
 Snapshot::Snapshot(std::vector<StatePiece> pieces, Device& device) : pieces_(std::move(pieces)) {
   for (const StatePiece& piece : pieces_) bytes_ += piece.region.bytes;
-  memory_ = device.allocate_host(std::max(bytes_, kElementBytes));
+  memory_ = device.allocate_host(std::max<int64_t>(bytes_, 1));
   std::memset(memory_->data(), 0, bytes_);  // or the first save would wait for the pages
 }
 
@@ -169,12 +175,10 @@ std::vector<OutputTensor> Snapshot::take(Executor& executor) {
   std::vector<OutputTensor> tensors;
   std::byte* copy = memory_->data();
   for (const StatePiece& piece : pieces_) {
-    executor.stream().copy_to_host(copy, executor.address(piece.region), piece.region.bytes);
-    tensors.push_back({piece.name, shape_of(piece.block.rows, piece.block.cols, piece.is_vector),
-                       [&piece, copy](int64_t first, int64_t rows, float* out) {
-                         copy_without_padding(piece, copy + (first * piece.stride * kElementBytes), rows,
-                                              out);
-                       }});
+    executor.copy_out(piece.region, copy);
+    tensors.push_back(output_of(piece, [&piece, copy](int64_t first, int64_t rows, float* out) {
+      copy_without_padding(piece, copy + (first * piece.stride * size_of(piece.dtype)), rows, out);
+    }));
     copy += piece.region.bytes;
   }
   executor.stream().synchronize();

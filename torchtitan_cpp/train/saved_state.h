@@ -24,7 +24,8 @@ struct StatePiece {
   Block block;
   bool is_vector = false;
   Region region;
-  int64_t stride = 0;  // between rows of the region
+  int64_t stride = 0;             // between rows of the region
+  DType dtype = DType::kFloat32;  // in which it is held, and saved
 };
 
 // All that the rank holds, and its share of the writing: of the ranks with copies of a block, one saves it.
@@ -42,6 +43,7 @@ void add_tensors(CheckpointIndex& index, const JobPlan& plan, const std::vector<
 // Reads the device as it is written, so only on the thread that drives it, with no step in flight.
 std::vector<OutputTensor> stream_from_device(const std::vector<StatePiece>& pieces, Executor& executor);
 
+// Converts to the types that the job holds, rounding to nearest.
 void load_pieces(Checkpoint& checkpoint, const std::vector<StatePiece>& pieces, Executor& executor);
 
 // A copy in host memory, which any thread may read while training goes on.

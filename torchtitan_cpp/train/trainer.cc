@@ -410,12 +410,15 @@ void Trainer::stop_for_divergence(const StepResult& result) {
                                   ? ""
                                   : fmt::format(" The first bad gradient is that of {}.",
                                                 plan_->model().parameters[norms.rend() - bad - 1].name);
+  const char* fate = config_.optimizer.early_step_in_backward
+                         ? "Its backward pass had updated weights already, so nothing of it is saved"
+                         : "The weights were not updated";
   const char* way_back =
       checkpoints_->saves() ? ", from a checkpoint.load_step before the loss began to rise" : "";
   throw SharedFailure(
-      fmt::format("step {} is not finite: loss {}, gradient norm {}.{} The weights were not "
-                  "updated; try a lower optimizer.lr or a longer warm-up{}",
-                  result.step, result.report.loss, result.report.gradient_norm, culprit, way_back),
+      fmt::format("step {} is not finite: loss {}, gradient norm {}.{} {}; try a lower optimizer.lr or a "
+                  "longer warm-up{}",
+                  result.step, result.report.loss, result.report.gradient_norm, culprit, fate, way_back),
       true);
 }
 

@@ -30,8 +30,7 @@ void verify_job(const JobPlan& plan, ProcessGroup& world) {
       world.split(mesh.leader_of(Channel::kPipeline), mesh.pp_rank())
           ->all_gather(mesh.leads_stage() ? trace : "");
   agree(world, [&] {
-    for (const Program& program : plan.programs())
-      verify_memory(program, plan.catalog(), plan.state().bytes());
+    for (const Program& program : plan.programs()) verify_memory(program, plan.catalog(), plan.state());
     const int leader = world.rank() - mesh.leader_of(Channel::kPipeline);
     check(
         digests[world.rank()] == digests[leader],

@@ -26,12 +26,6 @@ void fill_in_parallel(const WeightSource& source, const Parameter& parameter, co
   for (std::future<void>& part : parts) part.get();
 }
 
-// In place: a narrower element never lies ahead of its source.
-void narrow_to(DType dtype, std::vector<float>& values) {
-  if (dtype == DType::kFloat32) return;
-  for (int64_t i = 0; i < std::ssize(values); ++i) store_element(dtype, values.data(), i, values[i]);
-}
-
 }  // namespace
 
 WeightSource random_weights(int64_t seed) {
@@ -68,9 +62,8 @@ void write_weights(Executor& executor, const std::vector<ParameterShard>& shards
                         shard.real_cols};
       values.assign(block.rows * shard.cols, 0);
       fill_in_parallel(source, shard.parameter, block, values.data(), shard.cols, threads);
-      narrow_to(arrays[i].master.shape.dtype, values);
-      const Region part = arrays[i].master.elements(row * shard.cols, std::ssize(values)).region;
-      executor.write(part, std::as_bytes(std::span(values)).first(part.bytes));
+      const Array part = arrays[i].master.elements(row * shard.cols, std::ssize(values));
+      executor.write(part.region, narrow_in_place(part.shape.dtype, values));
     }
   }
 }

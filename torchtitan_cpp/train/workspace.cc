@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kRingBytes = int64_t{288} << 20;
 constexpr int64_t kNeighbourBytes = int64_t{384} << 20;
 constexpr int64_t kSwitchBytes = int64_t{256} << 20;
+constexpr int kRanksOfANode = 8;  // in an all-to-all, those further away share their buffers
 
 int64_t own_cuda_bytes(const KernelSpec& spec) {
   if (const auto* program = std::get_if<RowProgram>(&spec))
@@ -56,7 +57,20 @@ int64_t communicator_bytes(const JobPlan& plan) {
   std::vector<int> sizes;
   sizes.reserve(rings.size());
   for (const Channel channel : rings) sizes.push_back(plan.catalog().ranks(channel));
-  return communicator_bytes(sizes, std::ssize(neighbours));
+  return communicator_bytes(sizes, std::ssize(neighbours)) + all_to_all_bytes(plan);
+}
+
+int64_t all_to_all_bytes(const JobPlan& plan) {
+  if (plan.mesh().device_kind() == DeviceKind::kCpu) return 0;
+  std::set<Channel> channels;
+  for (const CatalogEntry& entry : plan.catalog().entries()) {
+    const auto* collective = std::get_if<Collective>(&entry.work);
+    if (collective != nullptr && collective->spec.kind == CollectiveKind::kAllToAll)
+      channels.insert(entry.channel);
+  }
+  int64_t peers = 0;
+  for (const Channel channel : channels) peers += std::min(plan.catalog().ranks(channel), kRanksOfANode) - 1;
+  return kNeighbourBytes * peers;
 }
 
 int64_t communicator_bytes(std::span<const int> sizes, int64_t neighbours) {

@@ -10,6 +10,7 @@
 #include "torchtitan_cpp/backends/cpu/rows/row_kernels.h"
 #include "torchtitan_cpp/backends/cpu/threads.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/machine.h"
 #include "torchtitan_cpp/base/overloaded.h"
 
 namespace titan::cpu {

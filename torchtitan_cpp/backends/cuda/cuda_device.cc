@@ -9,6 +9,7 @@
 #include "torchtitan_cpp/backends/cuda/nccl_communicator.h"
 #include "torchtitan_cpp/backends/cuda/nvtx_ranges.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/machine.h"
 #include "torchtitan_cpp/base/overloaded.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/device/gpu_peaks.h"
@@ -22,7 +23,10 @@ constexpr int64_t kReservedBytes = int64_t{1} << 30;
 class CudaDevice final : public Device {
  public:
   CudaDevice(int index, const DeviceOptions& options)
-      : gpu_(index, options), blas_(gpu_), cudnn_(open_cudnn()) {}
+      : gpu_(index, options),
+        blas_(gpu_),
+        cudnn_(open_cudnn()),
+        pinnable_bytes_(pinnable_share(available_memory(), options.local_size)) {}
 
   DeviceInfo info() const override {
     size_t free = 0;
@@ -33,7 +37,8 @@ class CudaDevice final : public Device {
             .available_bytes = std::max<int64_t>(static_cast<int64_t>(free) - kReservedBytes, 0),
             .peak_flops = peak_flops_of(gpu_.name()),
             .has_float8 = gpu_.has_float8(),
-            .capability = gpu_.capability()};
+            .capability = gpu_.capability(),
+            .pinnable_bytes = pinnable_bytes_};
   }
 
   std::unique_ptr<Memory> allocate(int64_t bytes) override { return allocate_on_device(gpu_, bytes); }
@@ -105,6 +110,7 @@ class CudaDevice final : public Device {
   Gpu gpu_;
   Blas blas_;
   std::unique_ptr<Cudnn> cudnn_;
+  int64_t pinnable_bytes_;  // found before any rank of this host has pinned some
   std::unique_ptr<Module> handwritten_;
   std::unique_ptr<Module> float_order_;  // once there is a communicator
   bool has_captured_ = false;

@@ -34,8 +34,8 @@ ncclDataType_t summed_type(DType dtype) {
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(Gpu& gpu, ncclComm_t communicator, Function float_order)
-      : gpu_(gpu), communicator_(communicator), float_order_(std::move(float_order)) {}
+  NcclCommunicator(Gpu& gpu, ncclComm_t communicator, int ranks, Function float_order)
+      : gpu_(gpu), communicator_(communicator), ranks_(ranks), float_order_(std::move(float_order)) {}
 
   void launch(const CollectiveSpec& spec, Stream& stream, std::span<void* const> args) override {
     gpu_.check_usable();
@@ -81,8 +81,22 @@ class NcclCommunicator final : public Communicator {
         return segment.send
                    ? ncclSend(input, segment.bytes(), ncclUint8, segment.peer, communicator_, stream)
                    : ncclRecv(output, segment.bytes(), ncclUint8, segment.peer, communicator_, stream);
+      case CollectiveKind::kAllToAll:
+        return all_to_all(static_cast<std::byte*>(input), static_cast<std::byte*>(output), segment.bytes(),
+                          stream);
     }
     return ncclInvalidArgument;
+  }
+
+  // ncclAlltoAll came only with 2.28.
+  ncclResult_t all_to_all(std::byte* input, std::byte* output, int64_t share, cudaStream_t stream) const {
+    ncclResult_t result = ncclSuccess;
+    for (int peer = 0; peer < ranks_ && result == ncclSuccess; ++peer) {
+      result = ncclSend(input + peer * share, share, ncclUint8, peer, communicator_, stream);
+      if (result == ncclSuccess)
+        result = ncclRecv(output + peer * share, share, ncclUint8, peer, communicator_, stream);
+    }
+    return result;
   }
 
   void convert_order(const CollectiveSpec& spec, cudaStream_t stream, std::span<void* const> from,
@@ -97,6 +111,7 @@ class NcclCommunicator final : public Communicator {
 
   Gpu& gpu_;
   ncclComm_t communicator_;  // the Gpu's
+  int ranks_;
   Function float_order_;
 };
 
@@ -138,7 +153,7 @@ std::unique_ptr<Communicator> connect_nccl(Gpu& gpu, ProcessGroup& group, Functi
              "ncclCommInitRankConfig");
   gpu.add(communicator);
   gpu.finish_call(communicator);
-  return std::make_unique<NcclCommunicator>(gpu, communicator, std::move(float_order));
+  return std::make_unique<NcclCommunicator>(gpu, communicator, group.size(), std::move(float_order));
 }
 
 }  // namespace titan::cuda

@@ -76,7 +76,7 @@ std::vector<Parcel> pack(std::span<const Array> arrays, int64_t capacity) {
   return parcels;
 }
 
-// One all-gather, reduce-scatter or all-reduce on one rank.
+// One collective, but not an exchange, on one rank.
 class Call {
  public:
   Call(const CollectiveSpec& spec, std::span<void* const> args, const Channel& channel, Mailbox& mailbox)
@@ -91,7 +91,7 @@ class Call {
     check(args.size() == 2 * segments, "a collective of {} segments got {} arguments", segments, args.size());
     for (size_t i = 0; i < segments; ++i) {
       const Segment& segment = spec.segments[i];
-      check(spec.kind == CollectiveKind::kAllGather || segment.dtype == DType::kFloat32 ||
+      check(has_output_shares(spec.kind) || segment.dtype == DType::kFloat32 ||
                 segment.dtype == DType::kBFloat16,
             "{} cannot be reduced", name_of(segment.dtype));
       arrays_.push_back({
@@ -106,13 +106,15 @@ class Call {
   }
 
   void run() {
-    const bool scatters = spec_.kind == CollectiveKind::kReduceScatter || in_two_rounds_;
+    const bool scatters = has_input_shares(spec_.kind) || in_two_rounds_;
     const int64_t capacity = outbox_bytes(ranks_) / (scatters ? ranks_ : 1) / kCacheLine * kCacheLine;
     for (const Parcel& parcel : pack(arrays_, capacity)) {
       if (spec_.kind == CollectiveKind::kAllGather) {
         all_gather(parcel);
       } else if (spec_.kind == CollectiveKind::kReduceScatter) {
         reduce_scatter(parcel);
+      } else if (spec_.kind == CollectiveKind::kAllToAll) {
+        all_to_all(parcel);
       } else if (in_two_rounds_) {
         all_reduce_by_shares(parcel);
       } else {
@@ -137,6 +139,15 @@ class Call {
     for (const Piece& piece : parcel.pieces) {
       combine(piece, piece.start_for(rank_), piece.array->output + piece.first, piece.bytes);
     }
+  }
+
+  void all_to_all(const Parcel& parcel) {
+    scatter_input(parcel);
+    for (const Piece& piece : parcel.pieces) {
+      const int64_t own = piece.start_for(rank_);
+      std::memcpy(piece.array->output + own, piece.array->input + own, piece.bytes);
+    }
+    collect_shares(parcel);
   }
 
   void all_reduce_everywhere(const Parcel& parcel) {

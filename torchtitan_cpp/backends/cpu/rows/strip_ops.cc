@@ -43,6 +43,8 @@ HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c) {
     case Opcode::kMin:             return min(a, b);
     case Opcode::kLess:            return less(a, b);
     case Opcode::kEqual:           return equal(a, b);
+    case Opcode::kHash:            return hash(a, b);
+    case Opcode::kRoundStochastically: return round_stochastically(a, b);
     default:                       return select(a, b, c);
   }
   // clang-format on
@@ -186,6 +188,8 @@ void compute(const Instruction& instruction, StripShape shape, const std::array<
     case Opcode::kMin:             return map<Opcode::kMin>(shape, in, out);
     case Opcode::kLess:            return map<Opcode::kLess>(shape, in, out);
     case Opcode::kEqual:           return map<Opcode::kEqual>(shape, in, out);
+    case Opcode::kHash:            return map<Opcode::kHash>(shape, in, out);
+    case Opcode::kRoundStochastically: return map<Opcode::kRoundStochastically>(shape, in, out);
     case Opcode::kSelect:          return map<Opcode::kSelect>(shape, in, out);
     case Opcode::kLoad:
     case Opcode::kRowSum:

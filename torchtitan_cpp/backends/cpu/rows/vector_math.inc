@@ -38,6 +38,18 @@ TITAN_INLINE Floats less(Floats a, Floats b) { return a < b ? splat(1) : splat(0
 TITAN_INLINE Floats equal(Floats a, Floats b) { return a == b ? splat(1) : splat(0); }
 TITAN_INLINE Floats select(Floats test, Floats yes, Floats no) { return test != 0 ? yes : no; }
 
+// The multipliers are the golden ratio's and MurmurHash3's.
+TITAN_INLINE Floats hash(Floats a, Floats b) {
+  Bits x = ((Bits)a * 0x9e3779b1) ^ (Bits)b;
+  x = (x ^ (x >> 16)) * 0x85ebca6b;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35;
+  return (Floats)((x >> 9) | 0x3f800000);
+}
+
+TITAN_INLINE Floats round_stochastically(Floats x, Floats noise) {
+  return x != x ? x : (Floats)(((Bits)x + ((Bits)noise & 0xffff)) & 0xffff0000);
+}
+
 TITAN_INLINE Floats sqrt(Floats x) {
 #if TITAN_LANES > 4
   __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));
