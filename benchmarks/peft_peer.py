@@ -1,4 +1,7 @@
-"""The job of fine_tuning.py in transformers and peft, eager as in their Trainer. It takes titan's flags."""
+"""The jobs of fine_tuning.py and experts.py in transformers and peft, eager as in their Trainer.
+
+It takes titan's flags.
+"""
 
 import argparse
 import json
@@ -31,11 +34,13 @@ def main() -> None:
     parser.add_argument("--job.device", dest="device")
     parser.add_argument("--lora.rank", dest="rank", type=int)
     parser.add_argument("--optimizer.lr", dest="lr", type=float)
+    parser.add_argument("--experts", help="transformers' experts_implementation")
     job, _ = parser.parse_known_args()
     on_gpu = job.device == "cuda"
 
     dtype = torch.bfloat16 if on_gpu and job.rank > 0 else torch.float32
-    model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=dtype).to(job.device)
+    options = {"experts_implementation": job.experts} if job.experts else {}
+    model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=dtype, **options).to(job.device)
     if job.rank > 0:
         model = peft.get_peft_model(
             model, peft.LoraConfig(r=job.rank, lora_alpha=2 * job.rank, target_modules="all-linear")

@@ -45,10 +45,11 @@ void Float8Handler::convert_to_float8_training(Model& model) {
       if (node.as<Linear>() == nullptr) return {};
       const Parameter& weight = model.parameter(unit.prefix, unit.graph.input_port(node.inputs[1])->name);
       if (weight.kind == ParameterKind::kAdapter ||
-          !should_swap(unit.prefix + node.module, inputs[1].shape(), unit.kind))
+          !should_swap(unit.prefix + node.module, {weight.rows_each(), weight.cols}, unit.kind))
         return {};
       linears_.push_back(unit.prefix + node.module);
-      return apply_op<Float8Linear>(inputs, LinearProduct::kOutput, inputs[0].shape().dtype);
+      return apply_op<Float8Linear>(inputs, LinearProduct::kOutput, inputs[0].shape().dtype,
+                                    weight.is_experts());
     };
     unit.graph = rewrite(unit.graph, {.node = swap});
   }

@@ -49,12 +49,16 @@ class Lowerer {
  public:
   explicit Lowerer(const Float8Lowering& lowering) : lowering_(lowering), recipe_(lowering.recipe) {}
 
-  Tensor lower(const Float8Linear& op, Tensor first, Tensor second) {
+  Tensor lower(const Float8Linear& op, const Tensors& inputs) {
     using enum Float8Operand;
+    const Tensor first = inputs[0];
+    const Tensor second = inputs[1];
+    offsets_.assign(inputs.begin() + 2, inputs.end());
     if (lowering_.any_layout && !recipe_.rowwise) return lower_without_transposes(op, first, second);
     MatmulOptions options{.transpose_b = true,
                           .out_dtype = op.options().out_dtype,
-                          .scaling = recipe_.rowwise ? MatmulScaling::kRowwise : MatmulScaling::kTensorwise};
+                          .scaling = recipe_.rowwise ? MatmulScaling::kRowwise : MatmulScaling::kTensorwise,
+                          .stacking = op.options().stacking};
     Quantized a;
     Quantized b;
     switch (op.product()) {
@@ -69,15 +73,22 @@ class Lowerer {
         break;
       case LinearProduct::kWeightGradient:
         if (recipe_.high_precision_weight_gradient) {
-          return apply_op<Matmul>({first, second}, op.options(), "linear_weight_gradient")[0];
+          return apply_op<Matmul>(inputs, op.options(), "linear_weight_gradient")[0];
         }
         a = quantize(first, kGradOutput, true);
         b = quantize_saved_input(second);
     }
-    return apply_op<Matmul>({a.data, b.data, a.inverse_scale, b.inverse_scale}, options, op.name())[0];
+    return multiply(a, b, options, op.name());
   }
 
  private:
+  Tensor multiply(const Quantized& a, const Quantized& b, const MatmulOptions& options,
+                  const std::string& name) const {
+    Tensors inputs = {a.data, b.data, a.inverse_scale, b.inverse_scale};
+    inputs.insert(inputs.end(), offsets_.begin(), offsets_.end());
+    return apply_op<Matmul>(inputs, options, name)[0];
+  }
+
   // Each tensor has one cast, which merging leaves in the first phase that needs it.
   Tensor lower_without_transposes(const Float8Linear& op, Tensor first, Tensor second) {
     using enum Float8Operand;
@@ -88,7 +99,7 @@ class Lowerer {
     const Quantized a = quantize(first, is_output ? kInput : kGradOutput, false);
     const Quantized b =
         quantize(second, op.product() == LinearProduct::kWeightGradient ? kInput : kWeight, false);
-    return apply_op<Matmul>({a.data, b.data, a.inverse_scale, b.inverse_scale}, options, op.name())[0];
+    return multiply(a, b, options, op.name());
   }
 
   // Cast during the forward pass, with the other cast of `x`, so that one byte per element is saved.
@@ -131,7 +142,8 @@ class Lowerer {
   Tensor amax_for_scale(Tensor x, Float8Operand operand) {
     Graph& graph = *x.graph;
     const Tensor own = tensor_amax(x);
-    if (!recipe_.is_delayed(operand)) return own;
+    // The rows that reach a rank's experts change with the routing, so their past says little.
+    if (!recipe_.is_delayed(operand) || (!offsets_.empty() && operand != Float8Operand::kWeight)) return own;
     const auto [site, is_new] = sites_.emplace(std::pair(x.id, operand), scale_site(graph.module, operand));
     if (is_new) graph.output(Role::kAmax, site->second, own);
     return lowering_.first_step ? own : graph.input(Role::kScale, site->second, {});
@@ -155,24 +167,26 @@ class Lowerer {
 
   Float8Lowering lowering_;
   Float8Recipe recipe_;
+  Tensors offsets_;  // of the product at hand, if it is grouped
   std::map<std::pair<int, Float8Operand>, std::string> sites_;
 };
 
 }  // namespace
 
-Float8Linear::Float8Linear(LinearProduct product, DType dtype)
-    : Matmul(options_of(product, dtype), product_name(product)), product_(product) {}
+Float8Linear::Float8Linear(LinearProduct product, DType dtype, bool is_grouped)
+    : Matmul(options_of(product, dtype, is_grouped), product_name(product)), product_(product) {}
 
 Resolution Float8Linear::resolve(std::span<const Type> inputs) const {
   return {Matmul::resolve(inputs).outputs, Unlowered{}};
 }
 
 Gradients Float8Linear::backward(const BackwardCall& call) const {
-  const DType dtype = options().out_dtype;
-  const Tensor input_gradient =
-      apply_op<Float8Linear>({call.gradient(), call.inputs[1]}, LinearProduct::kInputGradient, dtype)[0];
-  return {input_gradient, apply_op<Float8Linear>({call.gradient(), call.inputs[0]},
-                                                 LinearProduct::kWeightGradient, dtype)[0]};
+  const auto gradient = [&](LinearProduct which) {
+    return apply_op<Float8Linear>(backward_inputs(call, which), which, options().out_dtype,
+                                  options().stacking.has_value())[0];
+  };
+  const Tensor input_gradient = gradient(LinearProduct::kInputGradient);
+  return {input_gradient, gradient(LinearProduct::kWeightGradient)};
 }
 
 Graph lower_float8_linears(const Graph& graph, const Float8Lowering& lowering) {
@@ -186,11 +200,10 @@ Graph lower_float8_linears(const Graph& graph, const Float8Lowering& lowering) {
       type.shape.dtype = lowering.recipe.dtype_of(Float8Operand::kWeight);
     return type;
   };
-  Graph lowered =
-      rewrite(graph, {.input = retype, .node = [&](const Node& node, const Tensors& inputs) {
-                        const auto* op = node.as<Float8Linear>();
-                        return op != nullptr ? Tensors{lowerer.lower(*op, inputs[0], inputs[1])} : Tensors{};
-                      }});
+  Graph lowered = rewrite(graph, {.input = retype, .node = [&](const Node& node, const Tensors& inputs) {
+                                    const auto* op = node.as<Float8Linear>();
+                                    return op != nullptr ? Tensors{lowerer.lower(*op, inputs)} : Tensors{};
+                                  }});
   merge_equal_nodes(lowered);
   return lowered;
 }

@@ -10,7 +10,7 @@ namespace titan {
 // differentiation need not know of float8.
 class Float8Linear : public Matmul {
  public:
-  Float8Linear(LinearProduct product, DType dtype);
+  Float8Linear(LinearProduct product, DType dtype, bool is_grouped = false);
 
   LinearProduct product() const { return product_; }
 

@@ -40,14 +40,15 @@ void Float8Scales::emit_collect(ProgramBuilder& builder) const {
                [](RowBuilder& b) { b.store(max(b.input(0), b.input(1)), DType::kFloat32); });
 }
 
-void Float8Scales::emit_sync_amax_history(ProgramBuilder& builder) const {
+void Float8Scales::emit_sync_amax_history(ProgramBuilder& builder, const Array& halted) const {
   if (!delayed_) return;
   builder.set_label("float8 history");
   builder.all_reduce(Channel::kWorld, {step_amax_}, Reduction::kMax);
-  const Array older = builder.temporary(Matrix{kHistorySteps - 1, history_.shape.cols});
-  builder.convert(history_.rows(0, kHistorySteps - 1), older);
-  builder.convert(older, history_.rows(1, kHistorySteps - 1));
-  builder.convert(step_amax_, history_.rows(0, 1));
+  const Array next = builder.temporary(history_.shape);
+  builder.convert(step_amax_, next.rows(0, 1));
+  builder.convert(history_.rows(0, kHistorySteps - 1), next.rows(1, kHistorySteps - 1));
+  builder.rows("unless_halted", {halted, history_, next}, {history_},
+               [](RowBuilder& b) { b.store(select(b.input(0), b.input(1), b.input(2)), DType::kFloat32); });
   builder.zero(step_amax_);
 }
 

@@ -43,7 +43,8 @@ class Float8Scales {
   void emit_collect(ProgramBuilder& builder) const;
 
   // After a step: agrees on its amaxes with one all-reduce, and enters them in the history.
-  void emit_sync_amax_history(ProgramBuilder& builder) const;
+  // That stays as it is if the step is `halted`.
+  void emit_sync_amax_history(ProgramBuilder& builder, const Array& halted) const;
 
   // Where the optimizer leaves the amax of this rank's shard. Delayed scaling does not need it.
   std::optional<Array> weight_amax(const std::string& module) const;

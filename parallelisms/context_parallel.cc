@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/graph/ops/gather.h"
 #include "torchtitan_cpp/graph/ops/pointwise.h"
 #include "torchtitan_cpp/graph/ops/redistribute.h"
+#include "torchtitan_cpp/graph/ops/routing.h"
 #include "torchtitan_cpp/graph/rewrite.h"
 
 namespace titan {
@@ -127,6 +128,8 @@ Graph apply_context_parallel(const Graph& graph, const ContextLayout& layout,
     return type;
   };
   const auto across_ranks = [&](const Node& node, const Tensors& inputs) -> Tensors {
+    if (node.as<SequenceSums>() != nullptr)
+      return {all_reduce(reapply(node, inputs)[0], Channel::kContext, Reduction::kSum)};
     const auto* op = node.as<Attention>();
     if (op == nullptr) return {};
     const Tensor result = attend_by_runs(inputs, op->options(), layout, tables);

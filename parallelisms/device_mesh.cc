@@ -1,5 +1,7 @@
 #include "parallelisms/device_mesh.h"
 
+#include <algorithm>
+
 namespace titan {
 
 DeviceMesh::DeviceMesh(DeviceKind device_kind, const ParallelDims& dims, int rank)
@@ -14,6 +16,12 @@ DeviceMesh::Axis DeviceMesh::axis_of(Channel channel) const {
     case Channel::kGather:
     case Channel::kReduce:
       return {dims_.shards(), dims_.tp};
+    case Channel::kExpert:
+      return {std::max(dims_.ep, 1), 1};
+    case Channel::kExpertGather:
+    case Channel::kExpertReduce:
+      if (dims_.shards_experts_apart()) return {dims_.expert_shards(), dims_.ep};
+      break;
     case Channel::kReplica:
       return {dims_.dp_replicate, dims_.shards() * dims_.tp};
     case Channel::kPipeline:

@@ -8,7 +8,8 @@
 namespace titan {
 
 // The axes, outermost first, are pp, dp_replicate, dp_shard, cp and tp. So neighbouring ranks, which
-// launchers put on one node, share the heaviest traffic.
+// launchers put on one node, share the heaviest traffic. For the experts, the last three axes are cut anew
+// into two: the ranks that shard the same experts, and inside them ep.
 class DeviceMesh {
  public:
   DeviceMesh(DeviceKind device_kind, const ParallelDims& dims, int rank);

@@ -8,16 +8,24 @@
 namespace titan {
 namespace {
 
+// Which of the equal runs of a parameter's rows this rank computes with.
+int part_of(const Parameter& parameter, const DeviceMesh& mesh) {
+  if (parameter.is_experts()) return mesh.rank_in(Channel::kExpert);
+  return parameter.placement == Placement::kShardRows ? mesh.tp_rank() : 0;
+}
+
 ParameterShard cut(const Parameter& parameter, const Type& gathered, const DeviceMesh& mesh,
                    const ParallelDims& dims) {
+  const bool is_apart = parameter.is_experts() && dims.shards_experts_apart();
   const int64_t part_rows = parameter.is_vector() ? gathered.shape.cols : gathered.shape.rows;
   ParameterShard shard{.parameter = parameter,
-                       .rows = ceil_div(part_rows, dims.shards()),
+                       .rows = ceil_div(part_rows, is_apart ? dims.expert_shards() : dims.shards()),
                        .cols = gathered.shape.elements() / part_rows,
-                       .gathered = gathered};
-  const int64_t row_in_part = shard.rows * mesh.rank_in(Channel::kGather);
-  shard.first_row =
-      row_in_part + (parameter.placement == Placement::kShardRows ? part_rows * mesh.tp_rank() : 0);
+                       .gathered = gathered,
+                       .gather = is_apart ? Channel::kExpertGather : Channel::kGather,
+                       .reduce = is_apart ? Channel::kExpertReduce : Channel::kReduce};
+  const int64_t row_in_part = shard.rows * mesh.rank_in(shard.gather);
+  shard.first_row = row_in_part + part_rows * part_of(parameter, mesh);
   shard.first_col = parameter.placement == Placement::kShardCols ? shard.cols * mesh.tp_rank() : 0;
   shard.real_rows =
       std::clamp(std::min(part_rows - row_in_part, parameter.rows - shard.first_row), int64_t{0}, shard.rows);
@@ -63,8 +71,9 @@ void shard_parameters(const Model& model, const DeviceMesh& mesh, const Parallel
 void mark_copies(ParallelModel& model, const DeviceMesh& mesh) {
   const bool has_embedding = model.units.front().kind == UnitKind::kEmbedding;
   for (ParameterShard& shard : model.shards) {
-    shard.is_copy = (shard.parameter.tied && !has_embedding) ||
-                    (shard.parameter.placement == Placement::kReplicate && mesh.tp_rank() > 0);
+    shard.is_copy =
+        (shard.parameter.tied && !has_embedding) || (shard.parameter.placement == Placement::kReplicate &&
+                                                     !shard.parameter.is_experts() && mesh.tp_rank() > 0);
   }
 }
 
@@ -86,8 +95,10 @@ std::vector<ShardArrays> allocate_shards(const ParallelModel& model,
   std::vector<ShardArrays> all;
   for (const ParameterShard& shard : model.shards) {
     const std::string& name = shard.parameter.name;
-    ShardArrays& arrays =
-        all.emplace_back(ShardArrays{.trains = storage && !shard.parameter.frozen, .passes = passes});
+    ShardArrays& arrays = all.emplace_back(ShardArrays{.trains = storage && !shard.parameter.frozen,
+                                                       .passes = passes,
+                                                       .gather = shard.gather,
+                                                       .reduce = shard.reduce});
     const Matrix master = shard.shape(storage && arrays.trains ? storage->dtype : model.hidden.dtype);
     const Matrix compute = shard.shape(shard.gathered.shape.dtype);
     arrays.master = state.add(name, master, MemoryKind::kWeights, offloads && master != compute);

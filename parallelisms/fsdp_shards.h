@@ -25,6 +25,8 @@ struct ShardArrays {
   Array compute;   // in the type that is gathered; the master itself if it has that type
   bool trains = false;
   Array passes;  // of a bfloat16 gradient: a counter that all share, for the noise that rounds them
+  Channel gather = Channel::kGather;  // as in ParameterShard
+  Channel reduce = Channel::kReduce;
 
   bool has_plain_copy() const { return compute != master && !is_float8(compute.shape.dtype); }
 };

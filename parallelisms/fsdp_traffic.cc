@@ -43,10 +43,10 @@ Array find_or_add(StateLayout& state, const std::string& key, const Matrix& shap
   return state.arrays().contains(key) ? state.at(key) : state.add(key, shape, kind);
 }
 
-// Room for every rank's shard of a weight or its gradient: in `carried`, or else a temporary.
-Array whole_array(const Residency& residency, int shard, MemoryKind kind, const Matrix& own,
+// Room for all `shards` shards of a weight or its gradient: in `carried`, or else a temporary.
+Array whole_array(const Residency& residency, int shard, MemoryKind kind, const Matrix& own, int shards,
                   StateLayout* carried, ProgramBuilder& builder) {
-  const Matrix shape{1, own.elements() * builder.catalog().ranks(Channel::kGather), own.dtype};
+  const Matrix shape{1, own.elements() * shards, own.dtype};
   const ParallelUnit& unit = *residency.unit;
   const std::string& name =
       std::ranges::find_if(unit.shards, [&](const auto& entry) { return entry.second == shard; })->first;
@@ -59,32 +59,47 @@ Array whole_array(const Residency& residency, int shard, MemoryKind kind, const 
   return whole;
 }
 
-// The arguments of a collective, from each segment's input and output.
+// The arguments of a collective on each channel, from each segment's input and output.
 class SegmentList {
  public:
-  void add(const Array& shard, const Region& input, const Region& output) {
-    segments_.push_back({shard.shape.elements(), shard.shape.dtype});
-    inputs_.push_back(input);
-    outputs_.push_back(output);
+  void add(Channel channel, const Array& shard, const Region& input, const Region& output) {
+    Call& call = calls_[channel];
+    call.segments.push_back({shard.shape.elements(), shard.shape.dtype});
+    call.inputs.push_back(input);
+    call.outputs.push_back(output);
   }
 
-  void emit(ProgramBuilder& builder, Channel channel, CollectiveKind kind) && {
-    inputs_.insert(inputs_.end(), outputs_.begin(), outputs_.end());
-    builder.collective(channel, {kind, segments_}, inputs_);
+  void emit(ProgramBuilder& builder, CollectiveKind kind) && {
+    for (auto& [channel, call] : calls_) {
+      call.inputs.insert(call.inputs.end(), call.outputs.begin(), call.outputs.end());
+      builder.collective(channel, {kind, call.segments}, call.inputs);
+    }
   }
 
  private:
-  std::vector<Segment> segments_;
-  std::vector<Region> inputs_;
-  std::vector<Region> outputs_;
+  struct Call {
+    std::vector<Segment> segments;
+    std::vector<Region> inputs;
+    std::vector<Region> outputs;
+  };
+
+  std::map<Channel, Call> calls_;
 };
+
+int count_shards(const ShardArrays& shard, ProgramBuilder& builder) {
+  return builder.catalog().ranks(shard.gather);
+}
+
+bool shards_any(ProgramBuilder& builder) {
+  return builder.catalog().ranks(Channel::kGather) > 1 || builder.catalog().ranks(Channel::kExpertGather) > 1;
+}
 
 }  // namespace
 
 WeightGatherer::WeightGatherer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
                                const FsdpPolicy& policy, Round round, ProgramBuilder& builder)
     : shards_(shards), round_(round), builder_(builder), policy_(policy), residency_of_(calls.size(), -1) {
-  if (builder.catalog().ranks(Channel::kGather) == 1) return;
+  if (!shards_any(builder)) return;
   const auto keeps = [&](const ParallelUnit& /*unit*/) { return policy.keep_weights; };
   residency_of_ = group_calls(calls, {&UnitCall::reads_weights, keeps, policy.keep_last_block}, residencies_);
 }
@@ -104,18 +119,19 @@ void WeightGatherer::gather(Residency& residency) {
   StateLayout* carried = policy_.keep_weights ? round_.carried : nullptr;
   SegmentList list;
   for (const auto& [name, shard] : residency.unit->shards) {
+    const int count = count_shards(shards_[shard], builder_);
+    if (count == 1) continue;
     const Array& own = shards_[shard].compute;
     const Array whole =
-        whole_array(residency, shard, MemoryKind::kGatheredWeights, own.shape, carried, builder_);
+        whole_array(residency, shard, MemoryKind::kGatheredWeights, own.shape, count, carried, builder_);
     residency.arrays[shard] = whole;
-    list.add(own, own.region, whole.region);
+    list.add(shards_[shard].gather, own, own.region, whole.region);
   }
-  if (round_.first || carried == nullptr)
-    std::move(list).emit(builder_, Channel::kGather, CollectiveKind::kAllGather);
+  if (round_.first || carried == nullptr) std::move(list).emit(builder_, CollectiveKind::kAllGather);
 }
 
 Region WeightGatherer::weight(int shard, const Matrix& shape) const {
-  if (residencies_.empty()) return shards_[shard].compute.region;
+  if (count_shards(shards_[shard], builder_) == 1) return shards_[shard].compute.region;
   return residencies_.at(current_).arrays.at(shard).region.part(0, shape.bytes());
 }
 
@@ -142,14 +158,15 @@ GradientReducer::GradientReducer(std::span<const UnitCall> calls, const std::vec
       store_(store),
       builder_(builder),
       policy_(policy),
-      sharded_(builder.catalog().ranks(Channel::kReduce) > 1),
+      sharded_(shards_any(builder)),
       final_call_(shards.size()) {
   const auto keeps = [&](const ParallelUnit& unit) { return sharded_ && policy.keeps_gradients_of(unit); };
   residency_of_ = group_calls(calls, {&UnitCall::writes_gradients, keeps}, residencies_);
   for (const Residency& residency : residencies_) {
     for (const auto& [name, shard] : residency.unit->shards) {
       final_call_[shard] = std::max(final_call_[shard], residency.last_call);
-      if (!round.first && carrier_of(residency) == nullptr) store.resume(shard);
+      if (!round.first && (carrier_of(residency) == nullptr || count_shards(shards[shard], builder) == 1))
+        store.resume(shard);
     }
   }
 }
@@ -162,7 +179,8 @@ StateLayout* GradientReducer::carrier_of(const Residency& residency) const {
 void GradientReducer::before_call(size_t call) { current_ = residency_of_[call]; }
 
 Binding GradientReducer::gradient(int shard, const Matrix& shape) {
-  if (!sharded_) {
+  const int count = count_shards(shards_[shard], builder_);
+  if (count == 1) {
     const auto [sum, started] = store_.open(shard);
     return {sum.region, started};
   }
@@ -173,7 +191,7 @@ Binding GradientReducer::gradient(int shard, const Matrix& shape) {
   Array& whole = found->second;
   if (is_new) {
     whole = whole_array(residency, shard, MemoryKind::kGradients,
-                        {own.shape.rows, own.shape.cols, shape.dtype}, carried, builder_);
+                        {own.shape.rows, own.shape.cols, shape.dtype}, count, carried, builder_);
   }
   const bool starts = is_new && (round_.first || carried == nullptr);
   if (starts) builder_.zero(whole.elements(shape.elements(), whole.shape.elements() - shape.elements()));
@@ -184,8 +202,10 @@ void GradientReducer::after_call(size_t call) {
   if (!calls_[call].writes_gradients) return;
   complete();
   const Residency& residency = residencies_[residency_of_[call]];
-  if (call != residency.last_call || (carrier_of(residency) != nullptr && !round_.last)) return;
-  if (sharded_) {
+  if (call != residency.last_call) return;
+  if (carrier_of(residency) != nullptr && !round_.last) {
+    release(residency);  // those that are not sharded
+  } else if (sharded_) {
     reduce_scatter(residency);
   } else {
     reduce_replicas(residency);
@@ -216,9 +236,9 @@ void GradientReducer::reduce_scatter(const Residency& residency) {
                                   MemoryKind::kGradients);
       flight.terms.push_back({own, result, !started});
     }
-    list.add(result, flight.inputs.emplace_back(to_send(whole).region), result.region);
+    list.add(shards_[shard].reduce, result, flight.inputs.emplace_back(to_send(whole).region), result.region);
   }
-  std::move(list).emit(builder_, Channel::kReduce, CollectiveKind::kReduceScatter);
+  std::move(list).emit(builder_, CollectiveKind::kReduceScatter);
 }
 
 void GradientReducer::complete() {

@@ -52,8 +52,8 @@ struct Residency {
   std::map<int, Array> arrays;  // by shard; padded to whole shards
 };
 
-// One all-gather per residency, straight into the arrays that the graphs read. Each is issued a residency
-// ahead.
+// One all-gather per residency and channel, straight into the arrays that the graphs read. Each is issued a
+// residency ahead.
 class WeightGatherer {
  public:
   WeightGatherer(std::span<const UnitCall> calls, const std::vector<ShardArrays>& shards,
@@ -120,7 +120,7 @@ class GradientReducer {
   GradientStore& store_;
   ProgramBuilder& builder_;
   FsdpPolicy policy_;
-  bool sharded_;
+  bool sharded_;  // some gradients are
   std::vector<Residency> residencies_;
   std::vector<int> residency_of_;  // by call
   int current_ = -1;

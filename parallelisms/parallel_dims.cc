@@ -1,8 +1,11 @@
 #include "parallelisms/parallel_dims.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "parallelisms/context_parallel.h"
@@ -72,6 +75,24 @@ std::vector<int> divisors(int number) {
   return result;
 }
 
+int expert_degree(const JobConfig& config, const ModelArgs& model) {
+  const auto degree = static_cast<int>(config.parallelism.expert_parallel_degree);
+  if (model.n_experts > 0) return degree;
+  if (degree > 1)
+    refuse("parallelism.expert_parallel_degree is {}, but a {} model has no experts; set it to 1", degree,
+           model.family);
+  return 0;
+}
+
+std::string find_expert_fault(const ParallelDims& dims, const ModelArgs& model) {
+  const auto common = static_cast<int>(std::gcd(model.n_experts, dims.expert_ranks()));
+  if (dims.ep == 0 || common % dims.ep == 0) return "";
+  return fmt::format(
+      "parallelism.expert_parallel_degree = {} must divide both the model's {} experts and the {} ranks of "
+      "dp_shard x cp x tp; the degrees that do are {}",
+      dims.ep, model.n_experts, dims.expert_ranks(), fmt::join(divisors(common), ", "));
+}
+
 [[noreturn]] void refuse_layout(const std::string& fault, const JobConfig& config, const ModelArgs& model,
                                 int world_size) {
   const JobConfig::Parallelism& asked = config.parallelism;
@@ -85,7 +106,7 @@ std::vector<int> divisors(int number) {
       for (const int cp : divisors(world_size / pp / tp)) {
         const int dp = world_size / pp / tp / cp;
         for (const int replicas : divisors(dp)) {
-          const ParallelDims dims{pp, replicas, dp / replicas, cp, tp};
+          const ParallelDims dims{pp, replicas, dp / replicas, cp, tp, expert_degree(config, model)};
           if (!find_layout_fault(dims, config, model).empty()) continue;
           working.emplace_back(gap(pp, asked.pipeline_parallel_degree) +
                                    gap(tp, asked.tensor_parallel_degree) +
@@ -109,8 +130,8 @@ std::vector<int> divisors(int number) {
 }  // namespace
 
 std::string describe(const ParallelDims& dims) {
-  return fmt::format("pp={} dp_replicate={} dp_shard={} cp={} tp={}", dims.pp, dims.dp_replicate,
-                     dims.dp_shard, dims.cp, dims.tp);
+  return fmt::format("pp={} dp_replicate={} dp_shard={} cp={} tp={}{}", dims.pp, dims.dp_replicate,
+                     dims.dp_shard, dims.cp, dims.tp, dims.ep > 0 ? fmt::format(" ep={}", dims.ep) : "");
 }
 
 std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config, const ModelArgs& model) {
@@ -126,7 +147,8 @@ std::string find_layout_fault(const ParallelDims& dims, const JobConfig& config,
         "data-parallel ranks",
         training.global_batch_size, training.batch_size, dims.dp());
   }
-  std::string fault = find_pipeline_fault(config, model, dims.pp);
+  std::string fault = find_expert_fault(dims, model);
+  if (fault.empty()) fault = find_pipeline_fault(config, model, dims.pp);
   if (fault.empty()) fault = find_excess(dims, config);
   if (!fault.empty()) return fault;
   fault = find_size_fault(dims, config,
@@ -165,7 +187,8 @@ ParallelDims resolve_parallel_dims(const JobConfig& config, const ModelArgs& mod
   const auto degree = [&](size_t axis) {
     return static_cast<int>(degrees.at(axis).second < 0 ? rest : degrees.at(axis).second);
   };
-  const ParallelDims dims{degree(0), degree(1), degree(2), degree(3), degree(4)};
+  const ParallelDims dims{degree(0), degree(1), degree(2),
+                          degree(3), degree(4), expert_degree(config, model)};
   if (const std::string fault = find_layout_fault(dims, config, model); !fault.empty())
     refuse_layout(fault, config, model, world_size);
   return dims;

@@ -7,13 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "parallelisms/expert_parallel.h"
 #include "parallelisms/token_layout.h"
 #include "torchtitan_cpp/models/model.h"
 
 namespace titan {
 
-// A block of a parameter's rows and columns. Tensor parallelism cuts the parameter first, and FSDP cuts the
-// rows of that part. Every rank's shard has one size; what lies outside the parameter is zeros.
+// A block of a parameter's rows and columns. Tensor or expert parallelism cuts the parameter first, and FSDP
+// cuts the rows of that part. Every rank's shard has one size; what lies outside the parameter is zeros.
 struct ParameterShard {
   Parameter parameter;
   int64_t index = 0;  // in Model::parameters
@@ -29,16 +30,29 @@ struct ParameterShard {
   bool partial_gradient = false;  // its gradient is a partial sum over the tensor-parallel ranks
   bool is_copy = false;           // an earlier tensor-parallel or pipeline rank holds the same block
 
+  Channel gather = Channel::kGather;  // among the ranks that hold the other shards
+  Channel reduce = Channel::kReduce;
+
   Matrix shape(DType dtype) const {
     return parameter.is_vector() ? Matrix{1, rows, dtype} : Matrix{rows, cols, dtype};
   }
 };
 
+// The ways in which a step may differ from the usual one.
+struct StepKind {
+  bool is_first = false;  // delayed float8 scaling has no history yet
+  bool is_roomy = false;  // the experts have room for any routing, and their blocks are recomputed in full
+
+  auto operator<=>(const StepKind&) const = default;
+};
+
 // Shared by units that are alike.
 struct UnitGraphs {
   Graph steady;
-  std::optional<Graph> first_step;  // where delayed scaling makes it differ
-  bool generate = false;            // its row programs are to be compiled
+  std::map<StepKind, Graph> variants;  // where they may differ
+  bool generate = false;               // its row programs are to be compiled
+
+  const Graph& of(StepKind kind) const { return variants.contains(kind) ? variants.at(kind) : steady; }
 };
 
 // The head runs over the tokens a chunk at a time, forward and backward together. Other units have one chunk.
@@ -75,6 +89,7 @@ struct ParallelModel {
   Matrix hidden;          // what passes between units
   int first_trained = 0;  // the position of the first unit that trains; no gradient passes beyond it
   bool weights_in_float8 = false;
+  ExpertParallel experts;
   PassReport report;
 };
 

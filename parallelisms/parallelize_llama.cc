@@ -72,6 +72,7 @@ class Parallelizer {
                 .hidden = {tokens_ / dims.tp, model.args.dim, model.microbatch.dtype},
                 .first_trained = first_trained_position(model),
                 .weights_in_float8 = has_float8_shards(config, dims),
+                .experts = choose_expert_parallel(config, model),
                 .report = {.async_pieces = pieces_}} {
     if (config.float8.enable_float8_linear) recipe_ = Float8Recipe::from(config.float8);
   }
@@ -132,21 +133,41 @@ class Parallelizer {
         finished_[{describe(unit.graph), tokens, recomputation, unwanted}];
     if (graphs) return graphs;
 
+    const Graph usual = differentiated(unit, tokens, unwanted, result_.experts);
+    UnitGraphs made{.steady = finish(usual, unit, recomputation, false, result_.report),
+                    .generate = compiles(unit) && generates_kernels(config_, dims_)};
+    PassReport uncounted;
+    const bool has_history = recipe_.any_delayed() && unit.kind == UnitKind::kBlock;
+    if (has_history) made.variants[{.is_first = true}] = finish(usual, unit, recomputation, true, uncounted);
+    if (result_.experts.may_overflow() && has_experts(unit)) {
+      ExpertParallel unlimited = result_.experts;
+      unlimited.capacity = ExpertParallel::kUnlimited;
+      const Graph roomy = differentiated(unit, tokens, unwanted, unlimited);
+      for (const bool is_first : has_history ? std::vector{false, true} : std::vector{false})
+        made.variants[{is_first, true}] = finish(roomy, unit, {Recomputation::kFull}, is_first, uncounted);
+    } else if (has_history) {
+      made.variants[{true, true}] = made.of({.is_first = true});
+    }
+    graphs = std::make_shared<const UnitGraphs>(std::move(made));
+    return graphs;
+  }
+
+  bool has_experts(const Unit& unit) const {
+    return unit.kind == UnitKind::kBlock && model_.args.has_experts(unit.layer());
+  }
+
+  Graph differentiated(const Unit& unit, int64_t tokens, const std::set<std::string>& unwanted,
+                       const ExpertParallel& experts) {
     Graph graph = unit.graph;
     if (dims_.cp > 1) graph = apply_context_parallel(graph, context_, result_.tables);
     if (tokens != tokens_) graph = with_tokens(graph, tokens);
     if (dims_.tp > 1) graph = apply_tensor_parallel(graph, model_, unit, tensor_);
+    if (has_experts(unit))
+      graph = apply_expert_parallel(graph, experts, mesh_.rank_in(Channel::kExpert), result_.tables);
     if (trains()) differentiate(graph);
     drop_gradients(graph, [&](const Port& port) { return unwanted.contains(port.name); });
-
-    UnitGraphs made{.steady = finish(graph, unit, recomputation, false, result_.report),
-                    .generate = compiles(unit) && generates_kernels(config_, dims_)};
-    if (recipe_.any_delayed() && unit.kind == UnitKind::kBlock) {
-      PassReport uncounted;
-      made.first_step = finish(graph, unit, recomputation, true, uncounted);
-    }
-    graphs = std::make_shared<const UnitGraphs>(std::move(made));
-    return graphs;
+    split_gradient_sums(graph);
+    return graph;
   }
 
   Float8Lowering float8_lowering(const Unit& unit, bool first_step) const {
@@ -163,9 +184,9 @@ class Parallelizer {
     return unit.kind == UnitKind::kBlock && dims_.pp == 1 && dims_.shards() > 1;
   }
 
-  Graph finish(const Graph& differentiated, const Unit& unit, const Recomputing& recomputation,
-               bool first_step, PassReport& report) const {
-    Graph graph = lower_float8_linears(differentiated, float8_lowering(unit, first_step));
+  Graph finish(const Graph& both_passes, const Unit& unit, const Recomputing& recomputation, bool first_step,
+               PassReport& report) const {
+    Graph graph = lower_float8_linears(both_passes, float8_lowering(unit, first_step));
     if (!trains()) drop_float8_observations(graph);
     if (config_.compile.fold_adds) fold_adds_into_matmuls(graph);
     if (sends_gradients_at_once(unit)) narrow_weight_gradients(graph, reduce_dtype(config_));
@@ -175,6 +196,7 @@ class Parallelizer {
       for (Node& node : graph.nodes) node.phase = Phase::kForward;
     } else {
       if (pieces_ > 1) report.async_sites += apply_async_tensor_parallel(graph, pieces_);
+      if (result_.experts.all_to_all) overlap_expert_exchanges(graph);
       if (options_.split_backward) split_weight_gradients(graph);
     }
     if (config_.memory_use.keep_transposes) take_transposed_weights(graph);

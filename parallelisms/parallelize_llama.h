@@ -11,9 +11,9 @@ struct PassOptions {
   bool any_float8_layout = false;  // as in Float8Lowering
 };
 
-// In order: context and tensor parallelism, differentiation, float8, matmuls' epilogues, recomputation, async
-// TP, fusion; then FSDP's shards. A model that does not train gets its forward pass alone, which reads
-// delayed float8 scaling's history and adds nothing to it.
+// In order: context, tensor and expert parallelism, differentiation, float8, matmuls' epilogues,
+// recomputation, async TP, fusion; then FSDP's shards. A model that does not train gets its forward pass
+// alone, which reads delayed float8 scaling's history and adds nothing to it.
 ParallelModel parallelize_llama(const Model& model, const DeviceMesh& mesh, const ParallelDims& parallel_dims,
                                 const JobConfig& job_config, PassOptions options = {});
 

@@ -24,7 +24,8 @@ std::vector<bool> choose_repeated(const Graph& graph, Recomputation mode,
     const auto* move = node.as<Redistribute>();
     bool kept = node.as<Attention>() != nullptr || (move != nullptr && move->scatters()) ||
                 std::ranges::all_of(node.outputs, is_vector);
-    if (node.as<Matmul>() != nullptr) kept = !always.contains(node.module) && matmuls++ % 2 == 0;
+    if (node.as<Matmul>() != nullptr && !node.module.empty())
+      kept = !always.contains(node.module) && matmuls++ % 2 == 0;
     repeated.push_back(node.phase == Phase::kForward && (mode == Recomputation::kFull || !kept));
   }
   return repeated;
@@ -104,8 +105,7 @@ std::set<std::string> always_recomputed(const JobConfig::ActivationCheckpoint& o
                                         const Unit& block) {
   std::set<std::pair<int64_t, int64_t>> shapes;
   for (const std::string& name : options.per_op_sac_force_recompute_mm_shapes_by_fqns) {
-    if (name == "moe.router.gate") continue;  // torchtitan's default, which a dense model lacks
-    bool matches = false;
+    bool matches = name == "moe.router.gate";  // torchtitan's default, which a dense model lacks
     for (const Parameter& weight : model.parameters) {
       if (!weight.layer || weight.is_vector() || weight.module.find(name) == std::string::npos) continue;
       matches = true;

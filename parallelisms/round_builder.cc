@@ -20,14 +20,14 @@ std::vector<Phase> phases_of(ActionKind kind) {
 
 class RoundBuilder::Emitter {
  public:
-  Emitter(RoundBuilder& owner, Round round, bool first_step, const StateBinder& bind,
-          const GradientSink& sink, ProgramBuilder& builder)
+  Emitter(RoundBuilder& owner, Round round, StepKind kind, const StateBinder& bind, const GradientSink& sink,
+          ProgramBuilder& builder)
       : owner_(owner),
         model_(owner.model_),
         schedule_(owner.pipeline_.schedule),
         row_(schedule_.rows.at(owner.pp_rank_)),
         round_(round),
-        first_step_(first_step),
+        kind_(kind),
         bind_(bind),
         builder_(builder),
         calls_(list_calls()),
@@ -53,7 +53,7 @@ class RoundBuilder::Emitter {
  private:
   const UnitTemplate& template_of(const UnitChunk& chunk) {
     const UnitGraphs& graphs = *chunk.graphs;
-    const Graph& graph = first_step_ && graphs.first_step ? *graphs.first_step : graphs.steady;
+    const Graph& graph = graphs.of(kind_);
     return owner_.templates_.try_emplace(&graph, graph, builder_.catalog(), graphs.generate).first->second;
   }
 
@@ -239,7 +239,7 @@ class RoundBuilder::Emitter {
   const PipelineSchedule& schedule_;
   const std::vector<TimedAction>& row_;
   Round round_;
-  bool first_step_;
+  StepKind kind_;
   const StateBinder& bind_;
   ProgramBuilder& builder_;
   std::vector<size_t> first_calls_ = {0};  // by action, and last the number of calls
@@ -263,9 +263,9 @@ RoundBuilder::RoundBuilder(const ParallelModel& model, const Pipeline& pipeline,
       policy_(policy),
       offloads_activations_(offloads_activations) {}
 
-void RoundBuilder::emit(Round round, bool first_step, const StateBinder& bind, const GradientSink& sink,
+void RoundBuilder::emit(Round round, StepKind kind, const StateBinder& bind, const GradientSink& sink,
                         ProgramBuilder& builder) {
-  Emitter(*this, round, first_step, bind, sink, builder).run();
+  Emitter(*this, round, kind, bind, sink, builder).run();
 }
 
 FsdpPolicy fsdp_policy(const JobConfig& config, const ParallelDims& dims) {

@@ -20,7 +20,7 @@ class RoundBuilder {
                const std::vector<ShardArrays>& shards, const FsdpPolicy& policy, bool offloads_activations);
 
   // The last round passes each gradient of the whole step to `sink`.
-  void emit(Round round, bool first_step, const StateBinder& bind, const GradientSink& sink,
+  void emit(Round round, StepKind kind, const StateBinder& bind, const GradientSink& sink,
             ProgramBuilder& builder);
 
  private:

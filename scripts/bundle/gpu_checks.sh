@@ -103,6 +103,14 @@ check_optimizers() {
   curve muon-fsdp 2 bfloat16 "${modes[graphs]} --optimizer.name=Muon"
 }
 
+check_experts() {
+  local sparse='--model.name=mixtral --model.n_experts=4' split=--parallelism.expert_parallel_degree=2
+  heading "Mixtures of experts against the CPU's curves"
+  curve experts-float32 1 float32 "$sparse"
+  curve experts-all-gather 2 bfloat16 "${modes[compiled]} $sparse $split"
+  curve experts-all-to-all 2 float8 "${modes[graphs]} $float8 $sparse $split --parallelism.expert_capacity_factor=1"
+}
+
 check_two_ranks() {
   heading "Two ranks on one GPU: titan doctor (the warning about sockets is expected, and rates mean nothing)"
   titan_step two-rank-doctor 150 2 doctor
@@ -132,7 +140,7 @@ check_pipelines() {
 # The checks run side by side, since most of their time goes to compiling on the host.
 run_checks() {
   local check i pids=() checks=(operations row_kernels with_sanitizer one_rank families fine_tuning)
-  checks+=(optimizers two_ranks two_rank_jobs pipelines)
+  checks+=(optimizers experts two_ranks two_rank_jobs pipelines)
   for check in "${checks[@]}"; do
     "check_$check" >"$work/$check.txt" 2>&1 &
     pids+=($!)

@@ -11,7 +11,7 @@ Usage: [PYTHON=python3] $0 [OPTION ...] [FOLDER]
 
 Writes report.txt and logs.txt into FOLDER (default: ./gpu-report). Exits with 1 if a step failed.
 
-  --only=PART     checks, whole, speed or blocks, which use the first GPU; or mesh, which needs several
+  --only=PART     checks, whole, speed, blocks or experts, which use the first GPU; or mesh, which needs several
   --seconds=N     the budget, which the parts share (default: $usual_seconds for each)
   --tiny, --cpu   tiny models, and two CPU ranks in place of the GPUs, for trying this script
 EOF
@@ -21,7 +21,7 @@ EOF
 folder=gpu-report device=cuda budget='' only='' tiny=0
 for argument; do
   case $argument in
-    --only=checks | --only=whole | --only=speed | --only=blocks | --only=mesh) only=${argument#*=} ;;
+    --only=checks | --only=whole | --only=speed | --only=blocks | --only=experts | --only=mesh) only=${argument#*=} ;;
     --seconds=*) budget=${argument#*=} ;;
     --tiny) tiny=1 ;;
     --cpu) device=cpu ;;
@@ -120,7 +120,7 @@ if [[ $device == cuda ]]; then
   say "$(timeout 10 nvidia-smi --query-gpu=name,driver_version,memory.total,power.limit --format=csv,noheader 2>&1)"
 fi
 
-parts=(checks whole speed blocks)
+parts=(checks whole speed blocks experts)
 ((${#gpus[@]} < 2)) || parts+=(mesh)
 [[ ! $only ]] || parts=("$only")
 share=$((${budget:-usual_seconds * ${#parts[@]}} / ${#parts[@]})) deadline=0

@@ -3,6 +3,7 @@
 
 declare -A models=([1B]='--model.flavor=1B' [8B]='--model.flavor=8B')
 for blocks in 4 8 12; do models[8B-$blocks-blocks]="--model.flavor=8B --model.n_layers=$blocks"; done
+models[30B-A3B-block]='--model.name=qwen3_moe --model.flavor=30B-A3B --model.n_layers=1 --model.vocab_size=1024'
 declare -A rates=()
 loss_chunks=--training.loss_chunk_tokens=4096 # twice the default; the peer holds all the logits
 
@@ -121,6 +122,21 @@ run_blocks() {
   done
 }
 
+# With a small vocabulary, so that the block is nearly all of the work.
+run_experts() {
+  local mode flags model=30B-A3B-block
+  heading "A block of Qwen3-30B-A3B with all its experts, at a global batch of 16"
+  table_of_rates
+  for mode in compiled float8; do measure "$mode" 130 1 "$model" "${modes[$mode]} --training.global_batch_size=16"; done
+  grep -hso 'without tensor cores: .*' "$work/$model"*.log | sort -u
+  for mode in compiled float8; do
+    heading "Kernels: $model, $mode (target: grouped matmuls at 70% of the rate of the others)"
+    read -ra flags <<<"${models[$model]} ${modes[$mode]}"
+    titan_step "$model-$mode-kernels" 60 1 doctor --kernels "${flags[@]}" "${timed[@]}" &&
+      output_of "$model-$mode-kernels"
+  done
+}
+
 # A rank on each GPU, over the host's own links.
 run_mesh() {
   # shellcheck disable=SC2034 # titan_step reads it
@@ -140,6 +156,9 @@ run_mesh() {
   for name in fsdp async-tensor pipeline; do
     curve "mesh-$name" "$ranks" bfloat16 "${modes[compiled]} ${layouts[$name]}"
   done
+  curve mesh-experts "$ranks" bfloat16 "${modes[compiled]} --model.name=mixtral --model.n_experts=$((2 * ranks))" \
+    "--parallelism.expert_parallel_degree=$ranks --parallelism.expert_dispatch=all_to_all"
+
   heading "$ranks GPUs: delayed float8, 16 sequences a step for each GPU; tokens/s are per GPU"
   ((ranks >= 8)) || model=8B-8-blocks
   table_of_rates

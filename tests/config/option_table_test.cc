@@ -26,8 +26,10 @@ Value random_value(const Option& option, std::mt19937& random) {
       return random() % 2 == 0;
     case Type::kInteger:
       return static_cast<int64_t>(1 + random() % 100000);
-    case Type::kNumber:
-      return std::uniform_real_distribution(1e-9, 1.0)(random);
+    case Type::kNumber: {
+      const double fraction = std::uniform_real_distribution(1e-9, 1.0)(random);
+      return option.rule.holds == nullptr || option.rule.holds(fraction) ? fraction : 1 / fraction;
+    }
     case Type::kString:
       return option.rule.choices.empty() ? word() + " \"\\\té=#" : word();
     case Type::kList:

@@ -73,6 +73,24 @@ INSTANTIATE_TEST_SUITE_P(Table, Float8,
                          cases_where<MatmulSpec>([](const MatmulSpec& s) { return is_float8(s.a_dtype); }),
                          case_name);
 
+class Grouped : public Operation {};
+
+TEST_P(Grouped, UsesCublasWhereItIsRecentAndElseOurOwnKernel) {
+  for (const auto& [capability, version] :
+       {std::pair{90, 130300}, {100, 130400}, {90, 130200}, {89, 130400}}) {
+    settings().capability = capability;
+    settings().cublas_version = version;
+    const int64_t before = counters().grouped_products;
+    EXPECT_TRUE(matches()) << capability << " " << version;
+    EXPECT_EQ(counters().grouped_products - before, capability >= 90 && version >= 130300 ? 1 : 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, Grouped, cases_where<GroupedMatmulSpec>([](const GroupedMatmulSpec& s) {
+                           return s.each.a_dtype != kFloat32 && s.each.n % 16 == 0;
+                         }),
+                         case_name);
+
 class Attention : public Operation {};
 
 TEST_P(Attention, UsesCudnnOnHopper) {

@@ -28,6 +28,7 @@ struct Descriptor {
   int64_t rows = 0;
   int64_t cols = 0;
   int64_t ld = 0;
+  std::array<const void*, 3> arrays{};  // of a grouped layout, on the device: int32 rows, cols and ld
 
   int64_t operator[](int key) const { return attributes.at(key).value; }
 };
@@ -71,6 +72,7 @@ struct Problem {
   int64_t n() const { return layouts[3].cols; }
   int64_t k() const { return transposed(0) ? layouts[0].rows : layouts[0].cols; }
   int64_t batch() const { return layouts[3][CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT]; }
+  bool grouped() const { return layouts[3].arrays[0] != nullptr; }
   bool float8() const { return is_float8(dtype_of(layouts[0])); }
   bool vector_scales() const { return operation[CUBLASLT_MATMUL_DESC_A_SCALE_MODE] != 0; }
 
@@ -112,9 +114,7 @@ void check_float8(const Problem& p) {
           "vectors of scales need compute capability 9.0, and both pointers");
 }
 
-Problem checked_problem(void* operation, const std::array<void*, 4>& layouts) {
-  Problem p{descriptor(operation),
-            {descriptor(layouts[0]), descriptor(layouts[1]), descriptor(layouts[2]), descriptor(layouts[3])}};
+Problem checked(Problem p) {
   const auto& [a, b, c, d] = p.layouts;
   require((p.transposed(0) ? a.cols : a.rows) == p.m() && (p.transposed(1) ? b.rows : b.cols) == p.n() &&
               (p.transposed(1) ? b.cols : b.rows) == p.k() && c.rows == p.m() && c.cols == p.n(),
@@ -133,6 +133,19 @@ Problem checked_problem(void* operation, const std::array<void*, 4>& layouts) {
                 p.operation[CUBLASLT_MATMUL_DESC_FAST_ACCUM] == 0,
             "scales and fast accumulation are for float8");
   }
+  return p;
+}
+
+// A grouped one has sizes of 0 until it runs.
+Problem checked_problem(void* operation, const std::array<void*, 4>& layouts) {
+  Problem p = checked(
+      {descriptor(operation),
+       {descriptor(layouts[0]), descriptor(layouts[1]), descriptor(layouts[2]), descriptor(layouts[3])}});
+  require(p.grouped() == (p.operation[CUBLASLT_MATMUL_DESC_POINTER_MODE] == CUBLASLT_POINTER_MODE_DEVICE),
+          "only grouped products are modelled with factors on the device, and they need them");
+  require(!p.grouped() || (settings().capability >= 90 && settings().cublas_version >= 130300 &&
+                           p.layouts[0].type != CUDA_R_32F && !p.vector_scales()),
+          "this grouped product is not supported");
   return p;
 }
 
@@ -177,6 +190,35 @@ void multiply(const Problem& p, float alpha, float beta, const std::array<std::b
   }
 }
 
+// Kernels write the arrays of pointers, which here makes them addresses of the host. A group without terms is
+// left undefined, unless it accumulates.
+void multiply_groups(const Problem& all, const void* alpha, const void* beta,
+                     const std::array<const void*, 4>& pointers) {
+  const auto factor = [](const void* device) {
+    return load_element(DType::kFloat32, resolve(device, 4, 4), 0);
+  };
+  for (int64_t group = 0; group < all.batch(); ++group) {
+    Problem p = all;
+    std::array<std::byte*, 4> data{};
+    for (size_t i = 0; i < 4; ++i) {
+      Descriptor& layout = p.layouts.at(i);
+      const auto size = [&](size_t which) {
+        return reinterpret_cast<const int32_t*>(resolve(layout.arrays.at(which), 4 * all.batch(), 16))[group];
+      };
+      layout.rows = size(0);
+      layout.cols = size(1);
+      layout.ld = size(2);
+      layout.attributes.at(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT).value = 1;
+      data.at(i) = reinterpret_cast<std::byte* const*>(resolve(pointers.at(i), 8 * all.batch(), 16))[group];
+      require(reinterpret_cast<uintptr_t>(data.at(i)) % 16 == 0 &&
+                  layout.ld * size_of(dtype_of(layout)) % 16 == 0,
+              "a group's matrices and leading dimensions need 16 bytes of alignment");
+    }
+    multiply(checked(p), factor(alpha), factor(beta), data, {});
+    if (p.k() == 0 && factor(beta) == 0) poison(data[3], p.bytes(3));
+  }
+}
+
 }  // namespace
 }  // namespace titan::stand_in
 
@@ -184,6 +226,7 @@ using namespace titan::stand_in;
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) { return create(lightHandle, {}); }
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) { return destroy(lightHandle); }
+size_t cublasLtGetVersion() { return settings().cublas_version; }
 const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "a cuBLASLt error"; }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmulDesc, cublasComputeType_t computeType,
@@ -192,6 +235,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmulDesc, cublas
           "products must be computed in float32");
   return create(matmulDesc, {{{CUBLASLT_MATMUL_DESC_TRANSA, {4, CUBLAS_OP_N}},
                               {CUBLASLT_MATMUL_DESC_TRANSB, {4, CUBLAS_OP_N}},
+                              {CUBLASLT_MATMUL_DESC_POINTER_MODE, {4, CUBLASLT_POINTER_MODE_HOST}},
                               {CUBLASLT_MATMUL_DESC_FAST_ACCUM, {1, 0}},
                               {CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, {8, 0}},
                               {CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, {8, 0}},
@@ -209,13 +253,26 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cud
                             ld});
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" cublasStatus_t cublasLtGroupedMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type,
+                                                            int groups, const void* rows, const void* cols,
+                                                            const void* ld) {
+  return create(layout, {.attributes = {{CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, {4, groups}},
+                                        {CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, {8, 0}}},
+                         .type = type,
+                         .arrays = {rows, cols, ld}});
+}
+
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* pref) {
   return create(pref, {{{CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, {8, 0}},
                         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, {4, CUBLASLT_REDUCTION_SCHEME_MASK}},
                         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, {4, 256}},
                         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, {4, 256}},
                         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, {4, 256}},
-                        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, {4, 256}}}});
+                        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, {4, 256}},
+                        {13, {4, 0}},  // the groups' average sizes, which older headers do not name
+                        {14, {4, 0}},
+                        {15, {4, 0}}}});
 }
 
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc) { return destroy(matmulDesc); }
@@ -276,6 +333,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
   std::byte* room = resolve(workspace, room_bytes, 256);
 
   const std::array<const void*, 4> pointers = {A, B, C, D};
+  if (p.float8()) ++counters().float8_products;
+  if (p.grouped()) {
+    ++counters().grouped_products;
+    enqueue(stream, [=] {
+      poison(room, room_bytes);
+      multiply_groups(p, alpha, beta, pointers);
+      return true;
+    });
+    return CUBLAS_STATUS_SUCCESS;
+  }
   std::array<std::byte*, 4> data{};
   for (int i = 0; i < 4; ++i)
     data.at(i) = resolve(pointers.at(i), p.bytes(i), static_cast<int64_t>(algo->data[i]));
@@ -288,7 +355,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
     const int64_t lines = i == 0 ? p.m() : p.n();
     if (p.scale(i) != nullptr) scales.at(i) = resolve(p.scale(i), 4 * (p.vector_scales() ? lines : 1), 16);
   }
-  if (p.float8()) ++counters().float8_products;
   enqueue(stream, [=, alpha_value = *static_cast<const float*>(alpha),
                    beta_value = *static_cast<const float*>(beta)] {
     poison(room, room_bytes);

@@ -92,6 +92,7 @@ Settings& settings() {
       .driver_version = from_environment("STAND_IN_DRIVER_VERSION", Settings().driver_version),
       .nccl_version = from_environment("STAND_IN_NCCL_VERSION", 0),
       .memory_mib = from_environment("STAND_IN_MEMORY_MIB", Settings().memory_mib),
+      .cublas_version = from_environment("STAND_IN_CUBLAS_VERSION", Settings().cublas_version),
       .sanitize = from_environment("STAND_IN_SANITIZE", 0) != 0,
       .every_architecture = from_environment("STAND_IN_EVERY_ARCHITECTURE", 0) != 0};
   return current;

@@ -9,12 +9,13 @@ namespace titan::stand_in {
 
 // Those with a variable's name start from the environment, for tests of whole programs.
 struct Settings {
-  int capability = 90;         // STAND_IN_CAPABILITY
-  int driver_version = 12090;  // STAND_IN_DRIVER_VERSION
-  int nccl_version = 0;        // STAND_IN_NCCL_VERSION; 0: that of the header
-  int memory_mib = 16384;      // STAND_IN_MEMORY_MIB
-  int cudnn_version = 91900;   // an older one's ragged backward needs a cleared workspace
-  bool sanitize = false;       // STAND_IN_SANITIZE: the process has AddressSanitizer, so kernels use it
+  int capability = 90;          // STAND_IN_CAPABILITY
+  int driver_version = 12090;   // STAND_IN_DRIVER_VERSION
+  int nccl_version = 0;         // STAND_IN_NCCL_VERSION; 0: that of the header
+  int memory_mib = 16384;       // STAND_IN_MEMORY_MIB
+  int cudnn_version = 91900;    // an older one's ragged backward needs a cleared workspace
+  int cublas_version = 130400;  // STAND_IN_CUBLAS_VERSION
+  bool sanitize = false;        // STAND_IN_SANITIZE: the process has AddressSanitizer, so kernels use it
   bool every_architecture =
       false;  // STAND_IN_EVERY_ARCHITECTURE: the real NVRTC compiles for all, not just one
   bool float8_algorithms = true;  // whether cuBLASLt finds any
@@ -36,6 +37,7 @@ struct Counters {
   int64_t plans = 0;        // compilations, loads, and choices of an algorithm
   int64_t launches = 0;     // kernels, products, attention, fills, copies and groups of collectives
   int64_t float8_products = 0;
+  int64_t grouped_products = 0;
   int64_t cudnn_launches = 0;
   int64_t graph_launches = 0;  // whose content counts only when it is captured
   int64_t timestamps = 0;

@@ -23,6 +23,8 @@ SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "v
 TEXT = "Each rank gathers a block's weights, multiplies, and lets them go again."
 TOKENS = [256, *TEXT.encode()]
 KEPT_LOGITS = 4
+RATE = 3e-3
+AUX_LOSS_WEIGHT = 0.5
 
 
 def tensor_of(name, shape):
@@ -45,6 +47,31 @@ def write_model(folder, config, shapes):
     return tensors
 
 
+def balanced_steps(model, tokens):
+    """Three steps of Adam on the one sample, with the balance loss as docs/experts.md defines it."""
+    import torch
+
+    optimizer = torch.optim.Adam(model.parameters(), RATE, betas=(0.9, 0.95))
+    steps = []
+    for _ in range(3):
+        result = model(tokens[:, :-1], output_router_logits=True)
+        terms = []
+        for logits in result.router_logits:
+            probabilities = logits.softmax(-1)
+            chosen = probabilities.topk(model.config.num_experts_per_tok).indices.flatten()
+            shares = torch.bincount(chosen, minlength=logits.shape[-1]).double() / len(chosen)
+            terms.append(len(shares) * (shares * probabilities.mean(0)).sum())
+        aux_loss = torch.stack(terms).mean()
+        loss = torch.nn.functional.cross_entropy(result.logits[0], tokens[0, 1:])
+        (loss + AUX_LOSS_WEIGHT * aux_loss).backward()
+        norm = torch.nn.utils.get_total_norm([each.grad for each in model.parameters()])
+        values = {"loss": loss, "aux_loss": aux_loss, "grad_norm": norm}
+        steps.append({key: round(value.item(), 7) for key, value in values.items()})
+        optimizer.step()
+        optimizer.zero_grad()
+    return steps
+
+
 def record(name, config):
     import torch
     import transformers
@@ -57,7 +84,9 @@ def record(name, config):
         with safe_open(folder / "model.safetensors", "np") as saved:
             shapes = {key: saved.get_slice(key).get_shape() for key in saved.keys()}  # noqa: SIM118
         write_model(folder, config, shapes)
-        model = kind.from_pretrained(folder, dtype=torch.float64).eval()
+        is_sparse = any(".experts." in key for key in shapes)
+        options = {"experts_implementation": "eager"} if is_sparse else {}
+        model = kind.from_pretrained(folder, dtype=torch.float64, **options).eval()
         tokens = torch.tensor([TOKENS])
         with torch.no_grad():
             logits = model(tokens[:, :-1]).logits[0]
@@ -69,6 +98,8 @@ def record(name, config):
         "loss": round(torch.nn.functional.cross_entropy(logits, tokens[0, 1:]).item(), 7),
         "first_logits": logits[:, :KEPT_LOGITS].numpy().round(6).tolist(),
     }
+    if is_sparse:
+        recording["steps"] = balanced_steps(model, tokens)
     lines = [f'"{key}": {json.dumps(value)}' for key, value in recording.items()]
     (RECORDINGS / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -183,6 +183,24 @@ class Draw {
     set("model.vocab_size", pick({24, 31}));
     set("model.n_layers", std::max(stages_ - 2, 1) + pick({0, 1, 2}));
     set("model.tie_embeddings", chance(2));
+    if (recorded.n_experts > 0) choose_experts(recorded);
+  }
+
+  // Rounding moves tokens to other experts, which no tolerance could tell from a fault. So there they take
+  // all.
+  void choose_experts(const ModelArgs& recorded) {
+    int degree = 0;
+    do {
+      degree = pick({1, 2, 2, 3, 4, 5, 6, 8});
+    } while (shards_ * cp_ * tp_ % degree != 0);
+    const int experts = degree * (degree > 2 ? pick({1, 2}) : pick({3, 4}));
+    set("model.n_experts", experts);
+    set("model.experts_per_token", float8_ || bfloat16_ ? experts : pick({1, 2, 2, 3}));
+    if (recorded.expert_dim > 0) set("model.expert_dim", float8_ ? 16 : pick({16, 7}));
+    set("moe.aux_loss_weight", pick({0.01, 0.5}));
+    set("parallelism.expert_parallel_degree", degree);
+    set("parallelism.expert_dispatch", pick({"auto", "all_gather", "all_to_all"}));
+    set("parallelism.expert_capacity_factor", pick({1.0, 1.5, 2.0}));
   }
 
   void choose_batch() {

@@ -52,6 +52,10 @@ TEST(Families, GradientsAreTheFiniteDifferences) {
   for (const Recording& recording : recordings()) {
     const TemporaryFolder folder;
     TestJob job = recorded_job(recording, folder).with("--training.document_masking");
+    // The loss jumps where a token changes experts, so here each takes all. Their balance loss is then
+    // constant.
+    if (const int64_t experts = job.args().n_experts; experts > 0)
+      job = job.with(fmt::format("--model.experts_per_token={}", experts));
     const std::optional<Outcome> start = run_job(job);
     const std::unique_ptr<ProcessGroup> alone = first_ranks(1);
     if (!start) continue;
@@ -74,7 +78,8 @@ TEST(Families, GradientsAreTheFiniteDifferences) {
           << recording.name << ", " << name;
     };
     for (const auto& [name, gradient] : start->first_gradients) {
-      if (name.starts_with("layers.1.")) continue;  // it has the graph of the first
+      if (name.starts_with("layers.1.") && job.args().n_experts == 0)
+        continue;  // it has the graph of the first
       std::vector<float> noise(gradient.size());
       initialize({.deviation = 1}, 0, name, 0, noise);
       slope(name, {noise.begin(), noise.end()});
@@ -106,7 +111,11 @@ TEST(Families, FromScratchTheLossIsNearThatOfAUniformGuess) {
       for (const bool tied : {false, true}) {
         const TestJob job{.flags = fmt::format("{} --model.name={} --model.vocab_size=272 "
                                                "--training.seq_len=64 --model.tie_embeddings={} {}",
-                                               TestJob::kNoShape, family.flavors.front().series, tied, size),
+                                               TestJob::kNoShape,
+                                               family.flavors.front().series == family.flavors.back().series
+                                                   ? family.type
+                                                   : family.flavors.front().series,
+                                               tied, size),
                           .real_initialisation = true};
         if (const std::optional<Outcome> outcome = run_job(job))
           EXPECT_NEAR(outcome->losses[0], std::log(272), 0.75) << job.flags;

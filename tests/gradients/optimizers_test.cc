@@ -46,8 +46,12 @@ void plain_muon(const Parameter& matrix, double rate, double momentum, Values gr
     buffer[i] = momentum * buffer[i] + gradient[i];
     gradient[i] += momentum * buffer[i];
   }
-  const Values direction = plain_orthogonalize(gradient, matrix.rows, matrix.cols);
-  const double scale = 0.2 * std::sqrt(std::max(matrix.rows, matrix.cols));
+  Values direction;
+  const int64_t each = matrix.rows_each() * matrix.cols;  // an expert's, if it has several
+  for (auto first = gradient.begin(); first != gradient.end(); first += each)
+    std::ranges::copy(plain_orthogonalize({first, first + each}, matrix.rows_each(), matrix.cols),
+                      std::back_inserter(direction));
+  const double scale = 0.2 * std::sqrt(std::max(matrix.rows_each(), matrix.cols));
   for (size_t i = 0; i < weight.size(); ++i) weight[i] -= rate * (0.1 * weight[i] + scale * direction[i]);
 }
 
@@ -93,8 +97,10 @@ TEST(Muon, OrthogonalisesWholeMatricesOnAnyMesh) {
 TEST(Muon, TakesEveryFamilysMatricesApart) {
   int seed = 0;
   for (const Recording& recording : recordings()) {
-    Draw draw(++seed, false, &recording);
-    expect_plain_first_muon_step(draw.job());
+    for (int round = 0; round < (recording.has_experts() ? count_draws(6) : 1); ++round) {
+      Draw draw(++seed, round % 3 == 2, &recording);
+      expect_plain_first_muon_step(draw.job());
+    }
   }
 }
 

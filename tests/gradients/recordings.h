@@ -17,6 +17,8 @@ struct Recording {
   std::vector<int32_t> tokens;
   std::vector<std::vector<double>> first_logits;  // by position
 
+  bool has_experts() const { return config.find("experts") != std::string::npos; }
+
   // Each writes into `folder`, and returns its path.
   std::string write_config(const TemporaryFolder& folder) const;
   std::string write_model(const TemporaryFolder& folder) const;

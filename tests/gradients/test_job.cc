@@ -203,7 +203,7 @@ TestJob TestJob::on_one_rank() const {
   TestJob job = with(
       "--parallelism.data_parallel_replicate_degree=1 --parallelism.context_parallel_degree=1 "
       "--parallelism.tensor_parallel_degree=1 --parallelism.pipeline_parallel_degree=1 "
-      "--training.global_batch_size=" +
+      "--parallelism.expert_parallel_degree=1 --training.global_batch_size=" +
       std::to_string(batch));
   job.ranks = 1;
   return job;
@@ -256,6 +256,10 @@ std::optional<Outcome> run_job(const TestJob& job) {
     const StepResult result = engine.finish_step();
     const StepReport& report = result.report;
     if (step == 1) outcome.first_corpus_losses = result.corpus_losses;
+    const RoutingReport routing = result.routing.value_or(RoutingReport());
+    if (step == 1) outcome.first_imbalance = routing.imbalance;
+    outcome.aux_losses.push_back(routing.aux_loss);
+    outcome.repeated_steps += result.was_repeated ? 1 : 0;
     outcome.losses.push_back(report.loss);
     outcome.norms.push_back(report.gradient_norm);
     if (plan.validation()) outcome.validation_loss = validate(engine, outcome.held_out);
@@ -377,6 +381,8 @@ void expect_one_ranks_gradients(const TestJob& job) {
   const double loss_tolerance = rounds ? 0.015 : 1e-5;
   EXPECT_NEAR(outcome->losses[0], exact->losses[0],
               config.float8.enable_float8_linear ? 0.15 : loss_tolerance);
+  EXPECT_NEAR(outcome->aux_losses[0], exact->aux_losses[0], loss_tolerance);
+  EXPECT_EQ(outcome->first_imbalance, exact->first_imbalance);
   EXPECT_NEAR(outcome->validation_loss, exact->validation_loss,
               config.float8.enable_float8_linear ? 0.15 : loss_tolerance);
   EXPECT_NEAR(outcome->norms[0] / norm_of(outcome->first_gradients), 1, 1e-5);

@@ -42,11 +42,15 @@ struct Outcome {
   NamedValues last_weights;
   std::vector<double> losses;
   std::vector<double> norms;
+  std::vector<double> aux_losses;  // 0 without experts
+  std::map<int, double> first_imbalance;
   std::vector<float> first_corpus_losses;     // of a mixture, whose corpora take turns
   std::vector<std::vector<int32_t>> batches;  // they depend on the global batch size alone
   // With validation, which runs after every step: a batch that is often short, and its last mean loss.
   std::vector<int32_t> held_out;
   double validation_loss = 0;
+
+  int repeated_steps = 0;
 
   bool operator==(const Outcome&) const = default;
 };

@@ -12,6 +12,7 @@ TEST(DelayedScaling, FollowsTheLargestAmaxOfTheLastSixteenSteps) {
   StateLayout state;
   const Float8Scales scales({.delayed = {true, true, false}}, {"w1"}, 2, state);
   const Float8Weight weight{"w1", state.add("master", {}), state.add("bytes", {1, 1, DType::kFloat8E4M3})};
+  const Array halted = state.add("halted", {});
   Catalog catalog({1, 1, 1, 1, 1, 1, 1, 1});
   const auto program = [&](const std::function<void(ProgramBuilder&)>& emit) {
     ProgramBuilder builder("test", catalog, false);
@@ -24,7 +25,7 @@ TEST(DelayedScaling, FollowsTheLargestAmaxOfTheLastSixteenSteps) {
   });
   const Program collect = program([&](ProgramBuilder& b) { scales.emit_collect(b); });
   const Program update = program([&](ProgramBuilder& b) {
-    scales.emit_sync_amax_history(b);
+    scales.emit_sync_amax_history(b, halted);
     scales.emit_refresh(b, {{weight}}, {});
   });
   const auto device = cpu::create_device({});

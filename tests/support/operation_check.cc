@@ -13,7 +13,7 @@ double tolerance_for(const KernelSpec& spec, const Tolerances& tolerances) {
   if (const auto* attention = std::get_if<AttentionSpec>(&spec)) {
     return attention->dtype == DType::kFloat32 ? tolerances.float32_attention : tolerances.bfloat16_attention;
   }
-  const auto* matmul = std::get_if<MatmulSpec>(&spec);
+  const MatmulSpec* matmul = product_of(spec);
   return matmul != nullptr && is_float8(matmul->a_dtype) ? tolerances.float8_matmul : tolerances.float32;
 }
 

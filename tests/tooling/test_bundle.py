@@ -39,10 +39,12 @@ def test_the_bundle_runs_on_its_own_libraries_and_reports_failures(tmp_path):
     sound = report_of(bundle)
     assert sound.returncode == 0, sound.stdout
     assert re.search(rf"MPI +Open MPI \S+ +{re.escape(str(bundle))}/lib/", sound.stdout)
-    assert len(re.findall(r"^ok +\S+ +loss within", sound.stdout, re.MULTILINE)) == 27
+    assert len(re.findall(r"^ok +\S+ +loss within", sound.stdout, re.MULTILINE)) == 31
     assert len(re.findall(r"^[18]B\S* +\S+ +\d+ +[\d.]+$", sound.stdout, re.MULTILINE)) == 5 + 8 + 4 + 5
     assert sound.stdout.count("ms per block and sequence") == 2
-    assert sound.stdout.count("Time per kernel class") == 4
+    assert sound.stdout.count("Time per kernel class") == 6
+    assert len(re.findall(r"^30B\S* +\S+ +\d+ +[\d.]+$", sound.stdout, re.MULTILINE)) == 2
+    assert "  grouped float8 matmul\n" in sound.stdout
 
     (bundle / "bin" / "titan").write_text(BROKEN_TITAN)
     shutil.copy(shutil.which("true"), bundle / "bin" / "hardware_test")

@@ -41,10 +41,13 @@ HfExport::HfExport(Checkpoint checkpoint, std::string folder, Options options)
   } else {
     weights_ = saved_weights(checkpoint_.folder(), index.model, options_.base_path);
   }
-  for (const Parameter& parameter : parameters) tensors_[parameter.hf.name].push_back(parameter);
+  for (const Parameter& parameter : parameters) {
+    for (int64_t expert = 0; expert < parameter.stacked; ++expert)
+      tensors_[parameter.unstacked(expert).hf.name].push_back({parameter, expert * parameter.rows_each()});
+  }
   int64_t room = 0;
   for (const auto& [name, parts] : tensors_) {
-    const int64_t bytes = stored_bytes(parts.front().hf_shape(), options_.dtype);
+    const int64_t bytes = stored_bytes(parts.front().parameter.hf_shape(), options_.dtype);
     if (bytes > room) {
       files_.emplace_back();
       room = options_.file_bytes;
@@ -65,10 +68,10 @@ void HfExport::write_weights(int64_t share, int64_t shares) {
   for (int64_t file = share; file < std::ssize(files_); file += shares) {
     std::vector<OutputTensor> tensors;
     for (const std::string& name : files_[file]) {
-      const std::vector<Parameter>& parts = tensors_.at(name);
-      tensors.push_back({name, parts.front().hf_shape(),
+      const std::vector<Part>& parts = tensors_.at(name);
+      tensors.push_back({name, parts.front().parameter.hf_shape(),
                          [&](int64_t first, int64_t rows, float* out) {
-                           for (const Parameter& part : parts) copy_part(part, first, rows, out);
+                           for (const Part& part : parts) copy_part(part, first, rows, out);
                          },
                          options_.dtype});
     }
@@ -83,7 +86,8 @@ void HfExport::remove_weights() const {
 }
 
 // Writes what `part` holds of these rows of its stored tensor.
-void HfExport::copy_part(const Parameter& part, int64_t first_row, int64_t rows, float* out) const {
+void HfExport::copy_part(const Part& source, int64_t first_row, int64_t rows, float* out) const {
+  const Parameter& part = source.parameter;
   const HfTensor& hf = part.hf;
   if (hf.packing.transposed) {
     std::vector<float> columns(part.rows * rows);
@@ -95,8 +99,9 @@ void HfExport::copy_part(const Parameter& part, int64_t first_row, int64_t rows,
     return;
   }
   std::vector<std::pair<int64_t, int64_t>> moves;  // from the part's row to a row of `out`
-  for (int64_t row = 0; row < part.rows; ++row) {
-    if (const int64_t to = hf.stored_row(row) - first_row; to >= 0 && to < rows) moves.emplace_back(row, to);
+  for (int64_t row = 0; row < part.rows_each(); ++row) {
+    if (const int64_t to = hf.stored_row(row) - first_row; to >= 0 && to < rows)
+      moves.emplace_back(source.first_row + row, to);
   }
   if (moves.empty()) return;
   const Block block{moves.front().first, moves.back().first + 1 - moves.front().first, 0, part.cols};

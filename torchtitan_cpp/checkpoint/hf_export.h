@@ -36,16 +36,22 @@ class HfExport {
   void finish() const;
 
  private:
+  // A parameter, or one expert's rows of it.
+  struct Part {
+    Parameter parameter;
+    int64_t first_row = 0;
+  };
+
   std::string file_name(size_t file) const;
   std::string weights_index() const;
-  void copy_part(const Parameter& part, int64_t first_row, int64_t rows, float* out) const;
+  void copy_part(const Part& source, int64_t first_row, int64_t rows, float* out) const;
 
   Checkpoint checkpoint_;
   std::string folder_;
   Options options_;
   WeightSource weights_;
-  std::map<std::string, std::vector<Parameter>> tensors_;  // by Hugging Face's names: what each is made of
-  std::vector<std::vector<std::string>> files_;            // each one's tensors
+  std::map<std::string, std::vector<Part>> tensors_;  // by Hugging Face's names: what each is made of
+  std::vector<std::vector<std::string>> files_;       // each one's tensors
   int64_t total_bytes_ = 0;
 };
 

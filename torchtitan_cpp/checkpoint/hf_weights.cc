@@ -33,7 +33,11 @@ std::map<std::string, std::string> read_index(const std::string& path) {
 HfWeights::HfWeights(std::string folder, const Model& model)
     : folder_(std::move(folder)), remedy_("model.config_path should name that folder's config.json") {
   open_files();
-  find_tensors(model.parameters, find_family(model.args.family).hf);
+  std::vector<Parameter> stored;
+  for (const Parameter& parameter : model.parameters) {
+    for (int64_t index = 0; index < parameter.stacked; ++index) stored.push_back(parameter.unstacked(index));
+  }
+  find_tensors(stored, find_family(model.args.family).hf);
 }
 
 HfWeights::HfWeights(const std::string& file, const std::vector<Parameter>& adapters)
@@ -116,6 +120,17 @@ void HfWeights::read(const Parameter& parameter, const Block& block, float* out,
             block.first_row + block.rows <= parameter.rows && block.first_col + block.cols <= parameter.cols,
         "{} rows from {} and {} columns from {} lie outside {}", block.rows, block.first_row, block.cols,
         block.first_col, parameter.name);
+  const int64_t each = parameter.rows_each();
+  for (int64_t done = 0; done < block.rows;) {
+    const int64_t row = block.first_row + done;
+    const Block part{row % each, std::min(each - row % each, block.rows - done), block.first_col, block.cols};
+    read_unstacked(parameter.unstacked(row / each), part, out + done * stride, stride);
+    done += part.rows;
+  }
+}
+
+void HfWeights::read_unstacked(const Parameter& parameter, const Block& block, float* out,
+                               int64_t stride) const {
   const auto own = tensors_.find(parameter.hf.name);
   const auto tied = tensors_.find(parameter.hf.tied_name);
   read_stored((own != tensors_.end() ? own : tied)->second, parameter, block, out, stride);

@@ -34,6 +34,7 @@ class HfWeights {
   void open_files();
   void find_tensors(const std::vector<Parameter>& parameters, const HfLayout& layout);
   void refuse_misfit(const Parameter& parameter, const std::string& name) const;
+  void read_unstacked(const Parameter& parameter, const Block& block, float* out, int64_t stride) const;
   static void read_stored(const Stored& stored, const Parameter& parameter, const Block& block, float* out,
                           int64_t stride);
 

@@ -48,6 +48,10 @@ void fields(auto& field, ModelArgs& model) {
   field.added("rope_fraction", model.rope_fraction);
   field.added("max_positions", model.max_positions);
   field.added("sliding_window", model.sliding_window);
+  field.added("n_experts", model.n_experts);
+  field.added("experts_per_token", model.experts_per_token);
+  field.added("expert_dim", model.expert_dim);
+  field.added("aux_loss_coef", model.aux_loss_coef);
   field.added("layer_types", model.layer_types);
   field.added("settings", model.settings);
 }
@@ -318,7 +322,9 @@ bool have_same_weights(ModelArgs saved, const ModelArgs& wanted) {
   saved.rope_scaling = wanted.rope_scaling;
   saved.norm_eps = wanted.norm_eps;
   saved.sliding_window = wanted.sliding_window;
-  saved.layer_types = wanted.layer_types;
+  saved.experts_per_token = wanted.experts_per_token;
+  saved.aux_loss_coef = wanted.aux_loss_coef;
+  if (saved.n_experts == 0) saved.layer_types = wanted.layer_types;
   return saved == wanted;
 }
 

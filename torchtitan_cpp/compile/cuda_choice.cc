@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "torchtitan_cpp/base/numbers.h"
 
@@ -28,6 +29,29 @@ bool multiplies_directly(const MatmulSpec& s, const CudaTarget& target) {
   if (s.scaling == MatmulScaling::kRowwise) return is_along_k && target.capability == 90;
   return is_along_k ||
          (takes_any_float8_layout(target.capability) && (!s.transpose_a || s.m % kFloat8Multiple == 0));
+}
+
+std::string why_not_cublas(const GroupedMatmulSpec& spec, const CudaTarget& target) {
+  constexpr size_t kOldestCublasForGroups =
+      130300;  // 13.2 gives wrong weight gradients beside an empty group
+  constexpr int64_t kAlignment = 16;
+  const MatmulSpec& s = spec.each;
+  if (s.a_dtype == DType::kFloat32) return "cuBLASLt has no grouped products in float32";
+  if (target.capability < 90) return "cuBLASLt has grouped products only from Hopper on";
+  if (target.cublas_version < kOldestCublasForGroups) return "grouped products need cuBLAS 13.3 or later";
+  if (is_float8(s.a_dtype) && target.emulate_float8) return "float8 is emulated";
+  // The grouped dimension needs alignment only where an operand is contiguous along it.
+  const bool stacks_outputs = spec.stacking == Stacking::kOutputs;
+  const bool lies_along_groups = stacks_outputs ? !s.transpose_a || s.transpose_b : s.transpose_a;
+  const int64_t sizes = std::gcd(
+      std::gcd(s.n, stacks_outputs ? s.m : s.k),
+      lies_along_groups || is_float8(s.a_dtype) ? std::gcd(spec.sizes.alignment, spec.grouped_length()) : 0);
+  if (sizes * size_of(s.a_dtype) % kAlignment != 0)
+    return "cuBLASLt needs sizes that are multiples of 16 bytes";
+  if (is_float8(s.a_dtype) && (s.transpose_a || !s.transpose_b) &&
+      !takes_any_float8_layout(target.capability))
+    return "this GPU needs float8 operands that are contiguous along k";
+  return "";
 }
 
 std::string why_not_cudnn(const AttentionSpec& spec, const CudaTarget& target) {
@@ -57,6 +81,17 @@ std::string why_not_cudnn(const AttentionSpec& spec, const CudaTarget& target) {
 
 int64_t estimate_workspace(const MatmulSpec& s, const CudaTarget& target) {
   return kMostCublasWorkspace + (multiplies_directly(s, target) ? 0 : 2 * (s.m + s.n) * s.k + 4 * s.m * s.n);
+}
+
+int64_t estimate_workspace(const GroupedMatmulSpec& spec, const CudaTarget& target) {
+  if (!why_not_cublas(spec, target).empty()) return 0;
+  const bool is_staged = spec.each.scaling == MatmulScaling::kRowwise;
+  return kMostCublasWorkspace +
+         (is_staged ? signature_of(spec).outputs[0].elements() * size_of(DType::kFloat32) : 0);
+}
+
+int64_t estimate_workspace(const AssignSpec& spec) {
+  return Matrix{spec.groups, ceil_div(spec.tokens, kTokensPerAssignBlock), DType::kInt32}.bytes();
 }
 
 int64_t estimate_workspace(const AttentionSpec& s, const CudaTarget& target) {

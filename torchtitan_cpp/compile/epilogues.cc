@@ -56,7 +56,7 @@ void fold_adds_into_matmuls(Graph& graph) {
 void narrow_weight_gradients(Graph& graph, DType dtype) {
   for (Node& node : graph.nodes) {
     const auto* matmul = node.as<Matmul>();
-    if (matmul == nullptr || !gives_parameter_gradient(graph, node) ||
+    if (matmul == nullptr || matmul->options().stacking || !gives_parameter_gradient(graph, node) ||
         graph.types[node.inputs[0]].shape.dtype == DType::kFloat32) {
       continue;
     }

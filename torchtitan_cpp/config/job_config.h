@@ -47,6 +47,9 @@ struct JobConfig {
     std::optional<bool> tie_embeddings;
     std::optional<int64_t> sliding_window;
     std::optional<int64_t> max_positions;
+    std::optional<int64_t> n_experts;
+    std::optional<int64_t> experts_per_token;
+    std::optional<int64_t> expert_dim;
     bool use_flex_attn = false;
     bool print_after_conversion = false;
   } model;
@@ -120,6 +123,10 @@ struct JobConfig {
     std::string adapter_path;
   } lora;
 
+  struct Moe {
+    std::optional<double> aux_loss_weight;
+  } moe;
+
   struct Parallelism {
     int64_t data_parallel_shard_degree = -1;     // -1 takes the remaining ranks
     int64_t data_parallel_replicate_degree = 1;  // likewise; never both
@@ -132,6 +139,10 @@ struct JobConfig {
     int64_t context_parallel_degree = 1;
     std::string context_parallel_rotate_method = "allgather";  // allgather, alltoall
     std::string context_parallel_load_balancer = "headtail";   // headtail, ptrr, none
+    int64_t expert_parallel_degree = 1;
+    std::string expert_dispatch = "auto";  // auto, all_gather, all_to_all
+    double expert_capacity_factor = 2;
+    int64_t expert_tensor_parallel_degree = 1;
     int64_t pipeline_parallel_degree = 1;
     // 1f1b, gpipe, interleaved_1f1b, flexible_interleaved_1f1b, interleaved_zero_bubble, zbv_zero_bubble,
     // looped_bfs, dual_pipe_v

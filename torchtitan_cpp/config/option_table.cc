@@ -21,6 +21,7 @@ constexpr Rule kStepOrAuto{"-1 or more", [](double x) { return x >= -1; }};
 constexpr Rule kNotNegative{"0 or more", [](double x) { return x >= 0 && std::isfinite(x); }};
 constexpr Rule kPositive{"above 0", [](double x) { return x > 0 && std::isfinite(x); }};
 constexpr Rule kPositiveOrInfinite{"above 0, or inf", [](double x) { return x > 0; }};
+constexpr Rule kOneOrMore{"1 or more, or inf", [](double x) { return x >= 1; }};
 constexpr Rule kFraction{"from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
 constexpr Rule kDecay{"at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }};
 constexpr Rule kOpOrCount{"a positive integer", kCount.holds, "op"};
@@ -93,6 +94,9 @@ void add_model(Table& table, JobConfig& c) {
      "that has a window. 0 is no limit.", kCountOrZero},
     {MEMBER(model.max_positions), kWorks, "Overrides the rows of a learned table of positions, in a family that has one.",
      kCount},
+    {MEMBER(model.n_experts), kWorks, "Overrides the number of experts in a layer, in a family that has them.", kCount},
+    {MEMBER(model.experts_per_token), kWorks, "Overrides how many of them each token goes to.", kCount},
+    {MEMBER(model.expert_dim), kWorks, "Overrides an expert's hidden width, in a family where that is not ffn_dim.", kCount},
     {MEMBER(model.use_flex_attn), kNoEffect, "The backend chooses the attention kernel."},
     {MEMBER(model.print_after_conversion), kNoEffect, "There are no modules to print; see debug.dump_programs."},
   });
@@ -197,6 +201,13 @@ void add_lora(Table& table, JobConfig& c) {
   });
 }
 
+void add_moe(Table& table, JobConfig& c) {
+  table.add({
+    {MEMBER(moe.aux_loss_weight), kWorks, "The weight of the loss that balances the experts' loads. Unset: the model's "
+     "router_aux_loss_coef.", kNotNegative},
+  });
+}
+
 void add_parallelism(Table& table, JobConfig& c) {
   table.add({
     {MEMBER(parallelism.data_parallel_shard_degree), kWorks,
@@ -215,6 +226,9 @@ void add_parallelism(Table& table, JobConfig& c) {
      "training.tensor_parallel_degree training.sequence_parallel_degree"},
     {MEMBER(parallelism.context_parallel_degree), kWorks, "Ranks that split each sequence.", kCount,
      "experimental.context_parallel_degree"},
+    {MEMBER(parallelism.expert_parallel_degree), kWorks, "Ranks that split the experts. They are among those of "
+     "dp_shard, cp and tp, so the job needs no more.", kCount, "experimental.expert_parallel_degree"},
+    {MEMBER(parallelism.expert_tensor_parallel_degree), kRefused, "Each expert is multiplied whole, on one rank.", kCount},
     {MEMBER(parallelism.pipeline_parallel_degree), kWorks, "Ranks that split the layers into stages.", kCount,
      "experimental.pipeline_parallel_degree training.pipeline_parallel_degree"},
     {MEMBER(parallelism.enable_compiled_autograd), kNoEffect, "The backward pass is always built ahead of time.",
@@ -233,6 +247,12 @@ void add_parallelism(Table& table, JobConfig& c) {
     {MEMBER(parallelism.context_parallel_load_balancer), kWorks,
      "headtail evens out the causal work, and stands in for ptrr; none gives each rank one run of positions.",
      one_of("headtail ptrr none")},
+  });
+  table.add_under("parallelism.expert_parallel_degree", {
+    {MEMBER(parallelism.expert_dispatch), kWorks, "How tokens reach their experts. auto takes the way with fewer rows.",
+     one_of("auto all_gather all_to_all")},
+    {MEMBER(parallelism.expert_capacity_factor), kWorks, "An all-to-all's room, as a multiple of an even load. A step "
+     "that needs more runs again; no token is dropped.", kOneOrMore},
   });
   table.add_under("parallelism.pipeline_parallel_degree", {
     {MEMBER(parallelism.pipeline_parallel_schedule), kWorks, "The order of microbatches and stages; dual_pipe_v is "
@@ -481,7 +501,7 @@ void add_debugging(Table& table, JobConfig& c) {
 
 std::vector<Option> options_of(JobConfig& config) {
   Table table;
-  for (const auto add : {add_job, add_model, add_optimizer, add_training, add_lora, add_parallelism,
+  for (const auto add : {add_job, add_model, add_optimizer, add_training, add_lora, add_moe, add_parallelism,
                          add_activation_checkpoint, add_compile, add_float8, add_checkpoint, add_validation,
                          add_metrics, add_profiling, add_comm, add_debugging}) {
     add(table, config);

@@ -49,7 +49,7 @@ No option is silently ignored. A value other than the default takes effect, unle
 
 The names and meanings are those of torchtitan in August 2024, with all degrees under `[parallelism]`, and those of
 v0.2.2 for later features. Every other spelling from February 2024 to v0.2.2 is accepted, but for the options of
-mixture-of-experts models and fault tolerance. [torchtitan.md](torchtitan.md) lists the differences.
+fault tolerance and of torchtitan's kernels for experts. [torchtitan.md](torchtitan.md) lists the differences.
 
 `[float8]` and `[mx]` may also be written under `[quantize.linear]` or `[quantize.dense]`.
 )";

@@ -20,8 +20,10 @@ constexpr double kBFloat16Step = 0x1p-7;
 }  // namespace
 
 double tolerance_of(const KernelSpec& spec) {
-  if (std::holds_alternative<GatherSpec>(spec) || std::holds_alternative<ZeroSpec>(spec)) return 0;
-  const auto* matmul = std::get_if<MatmulSpec>(&spec);
+  if (std::holds_alternative<GatherSpec>(spec) || std::holds_alternative<ZeroSpec>(spec) ||
+      std::holds_alternative<AssignSpec>(spec))
+    return 0;
+  const MatmulSpec* matmul = product_of(spec);
   if (matmul != nullptr && is_float8(matmul->a_dtype)) return kFloat8MatmulError;
   const auto* attention = std::get_if<AttentionSpec>(&spec);
   return attention != nullptr && attention->dtype == DType::kBFloat16 ? kBFloat16AttentionError

@@ -9,6 +9,7 @@
 #include "torchtitan_cpp/backends/loader/loaded_libraries.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/compile/cuda_choice.h"
 #include "torchtitan_cpp/doctor/check_operations.h"
 
 namespace titan {
@@ -20,7 +21,7 @@ std::string host_name() {
 }
 
 bool is_float8_matmul(const OperationCase& operation) {
-  const auto* matmul = std::get_if<MatmulSpec>(&operation.spec);
+  const MatmulSpec* matmul = product_of(operation.spec);
   return matmul != nullptr && is_float8(matmul->a_dtype);
 }
 
@@ -36,7 +37,9 @@ bool share_faults(ProcessGroup& world, const std::vector<std::string>& faults, R
 
 ExpectedWarningsHidden::ExpectedWarningsHidden(const KernelSpec& spec) {
   const auto* attention = std::get_if<AttentionSpec>(&spec);
-  if (attention != nullptr && attention->dtype == DType::kFloat32)
+  const auto* grouped = std::get_if<GroupedMatmulSpec>(&spec);
+  if ((attention != nullptr && attention->dtype == DType::kFloat32) ||
+      (grouped != nullptr && !why_not_cublas(*grouped, {}).empty()))
     forward_log([](Severity, std::string_view) {});
 }
 

@@ -14,11 +14,14 @@ constexpr double kKernelSeconds = 0.005;
 constexpr size_t kSlowestShown = 10;
 
 std::string kind_of(const KernelSpec& spec, bool in_update) {
+  if (const auto* grouped = std::get_if<GroupedMatmulSpec>(&spec))
+    return "grouped " + kind_of(grouped->each, in_update);
   if (const auto* matmul = std::get_if<MatmulSpec>(&spec))
     return is_float8(matmul->a_dtype) ? "float8 matmul" : "matmul";
   if (std::holds_alternative<AttentionSpec>(spec)) return "attention";
   if (in_update) return "optimizer and weight casts";
-  return std::holds_alternative<RowProgram>(spec) ? "pointwise, norms and loss" : "embedding and fills";
+  return std::holds_alternative<RowProgram>(spec) ? "pointwise, norms and loss"
+                                                  : "embedding, routing and fills";
 }
 
 // By catalog entry, then by whether the update program is what launches it.

@@ -13,15 +13,16 @@ namespace {
 using Cases = std::vector<OperationCase>;
 using enum DType;
 
-void add_matmul(Cases& cases, const MatmulSpec& s) {
+std::string name_of_product(const MatmulSpec& s) {
   constexpr std::array kScalings = {"", "_tensorwise", "_rowwise"};
-  cases.push_back({fmt::format("matmul_{}x{}x{}_{}{}_{}{}_{}_{}{}{}{}", s.m, s.n, s.k, name_of(s.a_dtype),
-                               s.transpose_a ? "T" : "", name_of(s.b_dtype), s.transpose_b ? "T" : "",
-                               s.accumulate ? "onto" : "to", name_of(s.out_dtype),
-                               kScalings.at(static_cast<size_t>(s.scaling)),
-                               s.fast_accumulation ? "_fast" : "", s.has_addend ? "_plus" : ""),
-                   s});
+  return fmt::format("matmul_{}x{}x{}_{}{}_{}{}_{}_{}{}{}{}", s.m, s.n, s.k, name_of(s.a_dtype),
+                     s.transpose_a ? "T" : "", name_of(s.b_dtype), s.transpose_b ? "T" : "",
+                     s.accumulate ? "onto" : "to", name_of(s.out_dtype),
+                     kScalings.at(static_cast<size_t>(s.scaling)), s.fast_accumulation ? "_fast" : "",
+                     s.has_addend ? "_plus" : "");
 }
+
+void add_matmul(Cases& cases, const MatmulSpec& s) { cases.push_back({name_of_product(s), s}); }
 
 void add_matmul_outputs(Cases& cases, MatmulSpec spec) {
   add_matmul(cases, spec);
@@ -59,6 +60,42 @@ void add_matmuls(Cases& cases, int64_t m, int64_t n, int64_t k) {
   // The two gradients of a float8 linear that makes no transposed copies.
   add_matmul(cases, {m, n, k, kFloat8E5M2, kFloat8E4M3, kBFloat16, false, false, MatmulScaling::kTensorwise});
   add_matmul(cases, {m, n, k, kFloat8E5M2, kFloat8E4M3, kFloat32, true, false, MatmulScaling::kTensorwise});
+}
+
+// The three products of a layer of experts, in each form that training gives them.
+void add_grouped_matmuls(Cases& cases, int64_t rows, int64_t inputs, int64_t outputs,
+                         int64_t float8_alignment) {
+  using enum MatmulScaling;
+  for (const auto& [dtype, scaling] : {std::pair{kFloat32, kNone},
+                                       {kBFloat16, kNone},
+                                       {kFloat8E4M3, kTensorwise},
+                                       {kFloat8E4M3, kRowwise}}) {
+    const bool is_scaled = scaling != kNone;
+    const DType gradient = scaling == kTensorwise ? kFloat8E5M2 : dtype;
+    const DType out = is_scaled ? kBFloat16 : dtype;
+    const auto add = [&](const char* name, Stacking stacking, const MatmulSpec& each) {
+      cases.push_back({fmt::format("grouped_{}_{}", name, name_of_product(each)),
+                       GroupedMatmulSpec{each, 5, stacking, {is_scaled ? float8_alignment : 1, rows}}});
+    };
+    add("output", Stacking::kColumns,
+        {rows, outputs, inputs, dtype, dtype, out, false, true, scaling, is_scaled});
+    for (const bool adds : {false, true}) {
+      add("input_gradient", Stacking::kDepth,
+          {rows, inputs, outputs, gradient, dtype, out, false, is_scaled, scaling, false, false, adds});
+      add("weight_gradient", Stacking::kOutputs,
+          {outputs, inputs, rows, gradient, dtype, kFloat32, !is_scaled, is_scaled, scaling, false, adds});
+    }
+  }
+}
+
+// With room to spare, and without.
+void add_routing(Cases& cases) {
+  for (const AssignSpec& s :
+       {AssignSpec{600, 7, 1, 1600, 16}, AssignSpec{300, 9, 1, 500}, AssignSpec{333, 4, 3, 600, 1, true},
+        AssignSpec{333, 4, 2, 300, 1, true}, AssignSpec{1, 300, 1, 100}})
+    cases.push_back({fmt::format("assign_{}_to_{}x{}_in_{}", s.tokens, s.groups, s.width, s.rows), s});
+  for (const CollectSpec& s : {CollectSpec{{50, 300, kBFloat16}, 21, 8}, CollectSpec{{9, 19}, 3, 270}})
+    cases.push_back({fmt::format("collect_{}_from_{}_{}", s.tokens, s.groups, name_of(s.rows.dtype)), s});
 }
 
 void add_attentions(Cases& cases) {
@@ -165,6 +202,9 @@ std::vector<OperationCase> operation_cases() {
   add_matmuls(cases, 96, 160, 64);
   add_matmuls(cases, 37, 21, 75);
   add_matmuls(cases, 1, 7, 3);
+  add_grouped_matmuls(cases, 272, 48, 80, 16);
+  add_grouped_matmuls(cases, 45, 21, 7, 1);
+  add_routing(cases);
   add_attentions(cases);
   add_data_movement(cases, 96, 256, 640);
   add_data_movement(cases, 41, 19, 23);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <random>
 #include <set>
 
@@ -54,6 +55,29 @@ class Generator {
     if (spec.accumulate) fill_normal(arguments_.outputs[0]);
   }
 
+  // The second group is empty, and the last rows are in none.
+  void operator()(const GroupedMatmulSpec& spec) {
+    (*this)(spec.each);
+    const int64_t step = spec.sizes.alignment;
+    std::vector<int64_t> ends(spec.groups);
+    for (int64_t& end : ends) end = step * between(1, std::max<int64_t>(spec.grouped_length() / step - 1, 1));
+    std::ranges::sort(ends);
+    if (spec.groups > 2) ends[1] = ends[0];
+    HostMatrix& offsets = arguments_.inputs[spec.offsets_input()];
+    offsets.set(0, 0);
+    for (int64_t group = 0; group < spec.groups; ++group)
+      offsets.set(group + 1, static_cast<float>(ends[group]));
+  }
+
+  // A token goes to about a quarter of the groups.
+  void operator()(const AssignSpec& spec) {
+    HostMatrix& gates = arguments_.inputs[0];
+    for (int64_t i = 0; i < gates.shape.elements(); ++i) {
+      if (between(1, 4 * spec.width) > 1) gates.set(i, 0);
+    }
+  }
+
+  void operator()(const CollectSpec& spec) { fill_ids(spec.rows.rows); }
   void operator()(const ZeroSpec& /*spec*/) {}
 
  private:

@@ -38,11 +38,19 @@ double seconds_each(Stream& stream, int launches, const std::function<void()>& l
   return watch.seconds() / launches;
 }
 
-// Ids are spread over their table. For any other integer, such as a label or a first key, 0 is valid.
-int64_t id_limit(const KernelSpec& spec) {
-  if (const auto* gather = std::get_if<GatherSpec>(&spec)) return gather->table.rows;
-  const auto* scatter = std::get_if<ScatterAddSpec>(&spec);
-  return scatter == nullptr ? 1 : scatter->table_rows;
+// Element `index` of a kernel's integers. Ids are spread over their table, and groups have an even load. For
+// any other, such as a label or a first key, 0 is valid.
+int64_t usual_integer(const KernelSpec& spec, int64_t index) {
+  const int64_t spread = index * 7919;
+  if (const auto* gather = std::get_if<GatherSpec>(&spec)) return spread % gather->table.rows;
+  if (const auto* scatter = std::get_if<ScatterAddSpec>(&spec)) return spread % scatter->table_rows;
+  if (const auto* grouped = std::get_if<GroupedMatmulSpec>(&spec)) {
+    const auto [alignment, expected] = grouped->sizes;
+    return expected * index / grouped->groups / alignment * alignment;
+  }
+  const auto* collect = std::get_if<CollectSpec>(&spec);
+  if (collect == nullptr) return 0;
+  return index % collect->groups < collect->rows.rows / collect->tokens ? spread % collect->rows.rows : -1;
 }
 
 }  // namespace
@@ -54,7 +62,7 @@ std::vector<double> KernelTimer::samples(Kernel& kernel, const KernelSpec& spec,
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     const Matrix& shape = signature.inputs[i];
     if (shape.dtype == DType::kInt32) {
-      fill_ids(buffers.memory[i]->data(), shape, id_limit(spec));
+      fill_ids(buffers.memory[i]->data(), shape, spec);
     } else {
       fill_random(buffers.memory[i]->data(), shape);
     }
@@ -81,11 +89,10 @@ void KernelTimer::fill_random(std::byte* data, const Matrix& shape) {
     stream_->copy_to_device(data + done, pattern->data(), std::min(kPatternBytes, shape.bytes() - done));
 }
 
-void KernelTimer::fill_ids(std::byte* data, const Matrix& shape, int64_t limit) {
-  constexpr int64_t kPrime = 7919;
+void KernelTimer::fill_ids(std::byte* data, const Matrix& shape, const KernelSpec& spec) {
   const auto host = device_.allocate_host(shape.bytes());
   for (int64_t i = 0; i < shape.elements(); ++i) {
-    const auto id = static_cast<int32_t>(i * kPrime % limit);
+    const auto id = static_cast<int32_t>(usual_integer(spec, i));
     std::memcpy(host->data() + i * sizeof(id), &id, sizeof(id));
   }
   stream_->copy_to_device(data, host->data(), shape.bytes());

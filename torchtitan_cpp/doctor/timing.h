@@ -22,7 +22,7 @@ class KernelTimer {
 
  private:
   void fill_random(std::byte* data, const Matrix& shape);
-  void fill_ids(std::byte* data, const Matrix& shape, int64_t limit);
+  void fill_ids(std::byte* data, const Matrix& shape, const KernelSpec& spec);
 
   Device& device_;
   std::map<DType, std::unique_ptr<Memory>> patterns_;

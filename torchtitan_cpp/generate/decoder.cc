@@ -49,6 +49,8 @@ void Decoder::run(const DecoderPass& pass, std::span<const int32_t> tokens) {
   std::iota(batch.positions.begin(), batch.positions.end(), length_);
   batch.tokens.resize(pass.tokens(), kPadding);
   batch.positions.resize(pass.tokens(), kPadding);
+  batch.sequences.resize(tokens.size());
+  batch.sequences.resize(pass.tokens(), kPadding);
   const BatchBuffer& buffer = pass.model.batch();
   std::vector<std::byte> bytes(buffer.region().bytes);
   buffer.arrange(batch, 0, bytes.data());

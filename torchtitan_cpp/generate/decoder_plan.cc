@@ -49,7 +49,7 @@ void DecoderPlan::build_program(const std::string& name, DecoderPass& pass) {
     return {state_.at(key).region};
   };
   ProgramBuilder builder(name, catalog_, false);
-  pass.model.emit({.first = true, .last = false}, false, bind, builder);
+  pass.model.emit({.first = true, .last = false}, {}, bind, builder);
   pass.program = std::move(builder).finish();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/graph/ops/matmul.h"
 #include "torchtitan_cpp/graph/ops/pointwise.h"
 #include "torchtitan_cpp/graph/ops/redistribute.h"
 #include "torchtitan_cpp/graph/rewrite.h"
@@ -26,6 +27,7 @@ class Differentiator {
  private:
   void seed(const Port& port) {
     if (port.role == Role::kLoss) add_to(port.value, graph_.input(Role::kTable, kLossWeight, {}));
+    if (port.role == Role::kAuxLoss) add_to(port.value, graph_.input(Role::kTable, kAuxLossWeight, {}));
     if (port.role == Role::kActivation) {
       const Type type = graph_.types[port.value];
       add_to(port.value, graph_.input(Role::kActivationGradient, port.name,
@@ -87,6 +89,23 @@ void drop_gradients(Graph& graph, const std::function<bool(const Port&)>& is_unw
     return (port.role == Role::kParameterGradient || port.role == Role::kActivationGradient) &&
            is_unwanted(port);
   });
+  remove_dead_nodes(graph);
+}
+
+void split_gradient_sums(Graph& graph) {
+  const auto is_grouped = [&](int value) {
+    const Node* node = graph.producer(value);
+    return node != nullptr && node->as<Matmul>() != nullptr && node->as<Matmul>()->options().stacking;
+  };
+  std::vector<Port> outputs;
+  for (const Port& port : graph.outputs) {
+    const Node* sum = port.role == Role::kParameterGradient ? graph.producer(port.value) : nullptr;
+    const bool splits =
+        sum != nullptr && sum->as<Add>() != nullptr && std::ranges::all_of(sum->inputs, is_grouped);
+    for (const int value : splits ? sum->inputs : std::vector{port.value})
+      outputs.push_back({port.role, port.name, value});
+  }
+  graph.outputs = std::move(outputs);
   remove_dead_nodes(graph);
 }
 

@@ -28,6 +28,8 @@ std::string describe(const Port& port) {
                                  "amax",
                                  "loss",
                                  "group_losses",
+                                 "aux_loss",
+                                 "statistic",
                                  "logits",
                                  "cache"};
   return fmt::format("{} {} v{}", kRoles.at(static_cast<size_t>(port.role)), port.name, port.value);

@@ -25,6 +25,7 @@ Placement transposed(Placement placement);
 struct Type {
   Matrix shape;  // of this rank's part
   Placement placement = Placement::kReplicate;
+  GroupSizes groups;  // if the value is the offsets of groups
 
   bool operator==(const Type&) const = default;
 };
@@ -48,6 +49,8 @@ enum class Role : uint8_t {
   kAmax,                 // an observation for delayed float8 scaling, named within the unit
   kLoss,                 // summed over the tokens
   kGroupLosses,          // likewise, over those of each group
+  kAuxLoss,              // a term that is trained on beside the loss, summed likewise
+  kStatistic,            // of routing, summed likewise; named within the unit
   kLogits,               // float32, with a row per token
   kCache,                // what generation keeps from pass to pass, named within the unit
 };

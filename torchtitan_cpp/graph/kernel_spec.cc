@@ -29,6 +29,34 @@ Signature signature(const MatmulSpec& s) {
   return result;
 }
 
+Signature signature(const GroupedMatmulSpec& s) {
+  const bool stacks_outputs = s.stacking == Stacking::kOutputs;
+  check(!(stacks_outputs ? s.each.has_addend : s.each.accumulate),
+        "this grouped matmul cannot add to its product");
+  Signature result = signature(s.each);
+  const DType b_dtype = s.each.b_dtype;
+  result.inputs[1] =
+      s.each.transpose_b ? Matrix{s.b_cols(), s.b_rows(), b_dtype} : Matrix{s.b_rows(), s.b_cols(), b_dtype};
+  if (s.each.scaling == MatmulScaling::kRowwise) result.inputs[3].rows = s.b_cols();
+  result.inputs.insert(result.inputs.begin() + static_cast<int64_t>(s.offsets_input()),
+                       {s.groups + 1, 1, DType::kInt32});
+  if (stacks_outputs) result.outputs[0].rows *= s.groups;
+  return result;
+}
+
+Signature signature(const AssignSpec& s) {
+  check(s.rows % (s.has_segments ? s.groups : s.alignment) == 0, "{} rows do not divide evenly", s.rows);
+  if (s.tokens * s.groups > INT32_MAX)
+    refuse("{} tokens at once are too many for {} experts; lower training.batch_size", s.tokens, s.groups);
+  const Matrix by_row{s.rows, 1, DType::kInt32};
+  return {{{s.tokens, s.groups * s.width}},
+          {{s.groups + 1, 1, DType::kInt32}, by_row, by_row, {s.tokens, s.groups, DType::kInt32}, {}}};
+}
+
+Signature signature(const CollectSpec& s) {
+  return {{s.rows, {s.tokens, s.groups, DType::kInt32}}, {{s.tokens, s.rows.cols, s.rows.dtype}}};
+}
+
 Signature signature(const AttentionSpec& s) {
   const Matrix q{s.batch * s.q_len, s.heads * s.head_dim, s.dtype};
   const Matrix kv{s.batch * s.kv_len, s.kv_heads * s.head_dim, s.dtype};
@@ -61,6 +89,22 @@ std::string text(const MatmulSpec& s) {
                      s.fast_accumulation ? " fast" : "", s.has_addend ? " plus" : "");
 }
 
+std::string text(const GroupedMatmulSpec& s) {
+  constexpr std::array kStackings = {"columns", "depth", "outputs"};
+  return fmt::format("grouped {}, {} stacked by {}, aligned to {}, expecting {}", text(s.each), s.groups,
+                     kStackings.at(static_cast<size_t>(s.stacking)), s.sizes.alignment, s.sizes.expected);
+}
+
+std::string text(const AssignSpec& s) {
+  return fmt::format("assign {} tokens to {} groups of {} gates, in {} rows {}", s.tokens, s.groups, s.width,
+                     s.rows,
+                     s.has_segments ? "of equal segments" : fmt::format("aligned to {}", s.alignment));
+}
+
+std::string text(const CollectSpec& s) {
+  return fmt::format("collect {} for {} tokens from {} groups", describe(s.rows), s.tokens, s.groups);
+}
+
 std::string text(const AttentionSpec& s) {
   return fmt::format(
       "attention{} {} batch={} q_len={} kv_len={} heads={} kv_heads={} head_dim={} documents={}{}",
@@ -88,7 +132,15 @@ std::string describe(const KernelSpec& spec) {
   return std::visit([](const auto& s) { return text(s); }, spec);
 }
 
+const MatmulSpec* product_of(const KernelSpec& spec) {
+  const auto* grouped = std::get_if<GroupedMatmulSpec>(&spec);
+  return grouped != nullptr ? &grouped->each : std::get_if<MatmulSpec>(&spec);
+}
+
 double flops_of(const KernelSpec& spec) {
+  if (const auto* s = std::get_if<GroupedMatmulSpec>(&spec))
+    return flops_of(s->each) / static_cast<double>(s->grouped_length()) *
+           static_cast<double>(s->sizes.expected);
   if (const auto* s = std::get_if<MatmulSpec>(&spec)) {
     return 2 * static_cast<double>(s->m * s->n) * static_cast<double>(s->k);
   }

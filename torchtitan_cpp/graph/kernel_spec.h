@@ -38,6 +38,39 @@ struct MatmulSpec {
   bool operator==(const MatmulSpec&) const = default;
 };
 
+// What holds a block for each group.
+enum class Stacking : uint8_t {
+  kColumns,  // `b` is [k, groups * n], and each group has some of the m rows: a linear layer's output
+  kDepth,    // `b` is [groups * k, n], and likewise: its input gradient
+  kOutputs,  // `out` is [groups * m, n], and each group sums over some of the k terms: its weight gradient
+};
+
+// What is known of the offsets of groups before they exist.
+struct GroupSizes {
+  int64_t alignment = 1;  // divides every offset
+  int64_t expected = 0;   // the last offset, without padding, when the load is even
+
+  bool operator==(const GroupSizes&) const = default;
+};
+
+// A product for each group, with sizes that are known only on the device. int32 offsets[groups + 1, 1] follow
+// the scales, and come before any addend. They rise from 0, and group g has the rows or terms from offsets[g]
+// up to offsets[g + 1]. Rows in no group become zeros, whatever the addend; so does the block of an empty
+// group, unless it accumulates. Only kOutputs accumulates, and only the others take an addend.
+struct GroupedMatmulSpec {
+  MatmulSpec each;  // with all the rows or terms, in m or k
+  int64_t groups = 1;
+  Stacking stacking = Stacking::kColumns;
+  GroupSizes sizes;
+
+  // The sizes of `b` as it is multiplied.
+  int64_t b_rows() const { return each.k * (stacking == Stacking::kDepth ? groups : 1); }
+  int64_t b_cols() const { return each.n * (stacking == Stacking::kColumns ? groups : 1); }
+  size_t offsets_input() const { return each.scaling == MatmulScaling::kNone ? 2 : 4; }
+  int64_t grouped_length() const { return stacking == Stacking::kOutputs ? each.k : each.m; }
+  bool operator==(const GroupedMatmulSpec&) const = default;
+};
+
 // Causal softmax(q k^T / sqrt(head_dim)) v, for float32 or bfloat16.
 //
 // q is [batch * q_len, heads * head_dim]; k and v are [batch * kv_len, kv_heads * head_dim]. Query head h
@@ -88,6 +121,36 @@ struct ScatterAddSpec {
   bool operator==(const ScatterAddSpec&) const = default;
 };
 
+// Gives each pair of a token and a group that it goes to a row of its own: group by group, and within a group
+// in the tokens' order. float32 gates[tokens, groups * width] say where a token goes: to each group of whose
+// `width` gates any is not 0. A group starts at the next multiple of `alignment`, or with `has_segments` at
+// its equal share of the rows. A pair for which there is no room is left out, and counted.
+//
+// -> int32 offsets[groups + 1, 1], as GroupedMatmulSpec takes them
+//    int32 tokens[rows, 1], and pairs[rows, 1], which is token * groups + group; both -1 in an unused row
+//    int32 places[tokens, groups]: each pair's row, or -1
+//    float32 left_out[1, 1]
+struct AssignSpec {
+  int64_t tokens = 0;
+  int64_t groups = 0;
+  int64_t width = 1;
+  int64_t rows = 0;  // a multiple of `alignment`, or with segments of `groups`
+  int64_t alignment = 1;
+  bool has_segments = false;
+
+  bool operator==(const AssignSpec&) const = default;
+};
+
+// rows, int32 places[tokens, groups] -> out[tokens, rows.cols]: the sum of the rows that a token's places
+// name, in float32 and in their order, rounded once to the type of `rows`. A place outside them is skipped.
+struct CollectSpec {
+  Matrix rows;
+  int64_t tokens = 0;
+  int64_t groups = 0;
+
+  bool operator==(const CollectSpec&) const = default;
+};
+
 // -> out, all zero bits.
 struct ZeroSpec {
   Matrix out;
@@ -95,7 +158,11 @@ struct ZeroSpec {
   bool operator==(const ZeroSpec&) const = default;
 };
 
-using KernelSpec = std::variant<RowProgram, MatmulSpec, AttentionSpec, GatherSpec, ScatterAddSpec, ZeroSpec>;
+using KernelSpec = std::variant<RowProgram, MatmulSpec, GroupedMatmulSpec, AttentionSpec, GatherSpec,
+                                ScatterAddSpec, AssignSpec, CollectSpec, ZeroSpec>;
+
+// The types and sizes of a plain or a grouped matmul; null for any other kernel.
+const MatmulSpec* product_of(const KernelSpec& spec);
 
 struct Signature {
   std::vector<Matrix> inputs;
@@ -107,8 +174,8 @@ Signature signature_of(const KernelSpec& spec);
 // One line; equal for equal specs only.
 std::string describe(const KernelSpec& spec);
 
-// Multiplies and adds of matmul and attention, counting only the keys that causality and the window leave.
-// Other kernels count as 0.
+// Multiplies and adds of matmul and attention, counting only the keys that causality and the window leave,
+// and the rows that groups are expected to have. Other kernels count as 0.
 double flops_of(const KernelSpec& spec);
 
 }  // namespace titan

@@ -10,8 +10,8 @@ namespace titan {
 
 std::string_view name_of(Channel channel) {
   constexpr std::array<std::string_view, kChannelCount> kNames = {
-      "compute", "gather",   "reduce", "replica", "tensor",
-      "context", "pipeline", "world",  "to_host", "to_device"};
+      "compute", "gather", "reduce",        "replica",       "tensor",  "context",  "pipeline",
+      "world",   "expert", "expert_gather", "expert_reduce", "to_host", "to_device"};
   return kNames.at(static_cast<size_t>(channel));
 }
 

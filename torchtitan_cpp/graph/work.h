@@ -14,17 +14,20 @@ namespace titan {
 // A class of traffic. Each has a stream of its own and, if it has several ranks, a communicator.
 enum class Channel : uint8_t {
   kCompute,
-  kGather,    // weights, among the ranks that shard them
-  kReduce,    // gradients, among the same ranks
-  kReplica,   // gradients, among the copies of a shard
-  kTensor,    // activations, among tensor-parallel ranks
-  kContext,   // keys and values, among context-parallel ranks
-  kPipeline,  // activations, between stages
-  kWorld,     // statistics, among all ranks
-  kToHost,    // what is offloaded, on its way out
-  kToDevice,  // and on its way back
+  kGather,        // weights, among the ranks that shard them
+  kReduce,        // gradients, among the same ranks
+  kReplica,       // gradients, among the copies of a shard
+  kTensor,        // activations, among tensor-parallel ranks
+  kContext,       // keys and values, among context-parallel ranks
+  kPipeline,      // activations, between stages
+  kWorld,         // statistics, among all ranks
+  kExpert,        // tokens, among the ranks that split the experts
+  kExpertGather,  // the experts' weights, among the ranks that shard the same ones
+  kExpertReduce,  // and their gradients
+  kToHost,        // what is offloaded, on its way out
+  kToDevice,      // and on its way back
 };
-inline constexpr int kChannelCount = 10;
+inline constexpr int kChannelCount = 13;
 
 inline bool is_copying(Channel channel) { return channel >= Channel::kToHost; }
 

@@ -47,8 +47,9 @@ SpanKind kernel_kind(const CatalogEntry& entry, const KernelSpec& spec) {
   SpanKind kind{.name = entry.name, .categories = "data_movement", .flops = flops_of(spec)};
   kind.arguments =
       fmt::format(R"("inputs": {}, "outputs": {})", list_shapes(shapes.inputs), list_shapes(shapes.outputs));
-  if (const auto* matmul = std::get_if<MatmulSpec>(&spec)) {
+  if (const MatmulSpec* matmul = product_of(spec)) {
     kind.name = is_float8(matmul->a_dtype) ? "float8_matmul" : "matmul";
+    if (std::holds_alternative<GroupedMatmulSpec>(spec)) kind.name.insert(0, "grouped_");
     kind.categories = "matmul";
     kind.arguments += fmt::format(R"(, "m": {}, "n": {}, "k": {})", matmul->m, matmul->n, matmul->k);
   } else if (std::holds_alternative<AttentionSpec>(spec)) {

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -144,6 +145,7 @@ void MetricsLogger::record(const StepMetrics& metrics) {
     stretch_.corpora[i].loss_sum += metrics.corpora[i].loss_sum;
   }
   ++stretch_.steps;
+  stretch_.repeated_steps += metrics.was_repeated ? 1 : 0;
   stretch_.seconds += metrics.seconds;
   stretch_.loading_seconds += loading_seconds_[metrics.step];
   stretch_.largest_own_loss = std::max(stretch_.largest_own_loss, metrics.own_loss);
@@ -181,13 +183,23 @@ std::string MetricsLogger::corpora_json() const {
   return members.empty() ? "" : fmt::format(R"(, "corpora": {{{}}})", fmt::join(members, ", "));
 }
 
+std::string MetricsLogger::routing_json() const {
+  std::vector<std::string> layers;
+  for (const auto& [layer, imbalance] : latest_.imbalance)
+    layers.push_back(fmt::format(R"("{}": {:.4f})", layer, imbalance));
+  if (layers.empty()) return "";
+  return fmt::format(R"(, "aux_loss": {}, "expert_imbalance": {{{}}}, "repeated_steps": {})",
+                     json_number(latest_.aux_loss), fmt::join(layers, ", "), stretch_.repeated_steps);
+}
+
 void MetricsLogger::write_scalars(int64_t step, const std::vector<TaggedValue>& values) {
   if (events_) events_->write(step, values);
   if (wandb_) wandb_->write(step, values);
 }
 
 void MetricsLogger::write_line() {
-  std::string more = corpora_json() + validation_json("initial_validation", std::exchange(baseline_, {}));
+  std::string more =
+      corpora_json() + routing_json() + validation_json("initial_validation", std::exchange(baseline_, {}));
   if (latest_.step == validated_step_) more += validation_json("validation", validation_losses_);
   const std::string line = fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens_per_second": {:.1f}, )"
@@ -238,6 +250,9 @@ void MetricsLogger::write_events() {
     if (corpus.labels > 0)
       values.push_back({"corpus_loss/" + facts_.corpora.at(i), ratio(corpus.loss_sum, corpus.labels)});
   }
+  if (!latest_.imbalance.empty()) values.push_back({"loss_metrics/aux_loss", latest_.aux_loss});
+  for (const auto& [layer, imbalance] : latest_.imbalance)
+    values.push_back({fmt::format("expert_imbalance/{}", layer), imbalance});
   write_scalars(latest_.step, values);
 }
 
@@ -251,6 +266,11 @@ void MetricsLogger::log_line() const {
   add(kCyan, fmt::format("step: {:2}", latest_.step));
   add(kGreen, fmt::format("loss: {:7.4f}", mean_loss()));
   if (latest_.step == validated_step_) add(kGreen, describe_losses(validation_losses_));
+  if (!latest_.imbalance.empty()) {
+    const double worst = std::ranges::max(latest_.imbalance | std::views::values);
+    add(kGreen, fmt::format("aux_loss: {:6.4f}  imbalance: {:.2f}", latest_.aux_loss, worst));
+  }
+  if (stretch_.repeated_steps > 0) add(kYellow, fmt::format("repeated: {}", stretch_.repeated_steps));
   add(kRed, fmt::format("grad_norm: {:7.4f}", latest_.grad_norm));
   add(kYellow, fmt::format("memory: {}", format_bytes(facts_.peak_memory_bytes)));
   add(kBlue, fmt::format("wps: {}", format_count(std::llround(tokens_per_second() / world_.size()))));

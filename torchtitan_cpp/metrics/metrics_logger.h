@@ -47,6 +47,10 @@ struct StepMetrics {
   double lr = 0;
   double seconds = 0;  // since the step before it ended
   Traffic traffic;
+  // Of a model with experts.
+  double aux_loss = 0;
+  std::map<int, double> imbalance;  // by layer
+  bool was_repeated = false;
 };
 
 // The steps since the last line.
@@ -90,6 +94,7 @@ class MetricsLogger {
     double seconds = 0;
     double loading_seconds = 0;
     double largest_own_loss = 0;
+    int64_t repeated_steps = 0;
   };
 
   double mean_loss() const { return window_.sum / static_cast<double>(window_.labels); }
@@ -99,6 +104,7 @@ class MetricsLogger {
   void write_events();
   void write_scalars(int64_t step, const std::vector<TaggedValue>& values);
   std::string corpora_json() const;
+  std::string routing_json() const;
   void log_line() const;
 
   ProcessGroup& world_;

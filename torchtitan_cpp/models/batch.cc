@@ -20,6 +20,7 @@ Batch batch_of(Samples samples, const Microbatch& microbatch) {
       batch.labels.push_back(is_counted(tokens[at + 1]) ? id_of(tokens[at + 1]) : kPadding);
       batch.first_keys.push_back(first_key);
       batch.positions.push_back(tokens[at] == kPadding ? kPadding : at - first_key);
+      batch.sequences.push_back(tokens[at] == kPadding ? kPadding : static_cast<int32_t>(sequence));
       if (!groups.empty()) batch.groups.push_back(groups[at + 1]);
     }
   }

@@ -28,6 +28,7 @@ struct Batch {
   std::vector<int32_t> first_keys;  // see AttentionSpec
   std::vector<int32_t> positions;   // from the first key
   std::vector<int32_t> groups;      // of the labels
+  std::vector<int32_t> sequences;   // their numbers in the microbatch; negative for padding
 };
 
 // Samples that lie back to back.
@@ -54,6 +55,7 @@ inline constexpr BatchInput kTokens{"tokens", &Batch::tokens, Placement::kReplic
 inline constexpr BatchInput kLabels{"labels", &Batch::labels, Placement::kShardRows};
 inline constexpr BatchInput kGroups{"groups", &Batch::groups, Placement::kShardRows};
 inline constexpr BatchInput kFirstKeys{"first_keys", &Batch::first_keys, Placement::kReplicate};
+inline constexpr BatchInput kSequences{"sequences", &Batch::sequences, Placement::kShardRows};
 inline constexpr BatchInput kPositions{"positions", &Batch::positions, Placement::kShardRows};
 
 }  // namespace titan

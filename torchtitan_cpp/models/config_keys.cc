@@ -15,6 +15,8 @@ constexpr const char* kContextKey = "max_position_embeddings";
 constexpr const char* kOriginalContextKey = "original_max_position_embeddings";
 constexpr const char* kFractionKey = "partial_rotary_factor";
 constexpr const char* kThetaKey = "rope_theta";
+constexpr const char* kSparseStepKey = "decoder_sparse_step";
+constexpr const char* kDenseLayersKey = "mlp_only_layers";
 
 // Null for a key that is absent or null.
 const Json* find_key(const Json& object, const char* key) {
@@ -140,6 +142,19 @@ Json rope_settings(const Json& config) {
   return merged;
 }
 
+std::vector<std::string> sparse_layer_types(const Json& config, int64_t layers) {
+  const int64_t step = integer_at(config, kSparseStepKey, 1);
+  const Json dense = find_key(config, kDenseLayersKey) != nullptr ? config[kDenseLayersKey] : Json::array();
+  if (!dense.is_array() || !std::ranges::all_of(dense, &Json::is_number_integer))
+    refuse("{} must be a list of layers' numbers, not {}", kDenseLayersKey, dense.dump());
+  std::vector<std::string> types;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    const bool is_dense = (layer + 1) % step != 0 || std::count(dense.begin(), dense.end(), layer) > 0;
+    types.emplace_back(is_dense ? kDenseLayer : kSparseLayer);
+  }
+  return types;
+}
+
 // A value that a family names in its own way, which some releases of transformers also write under the usual
 // name.
 double under_either(const Json& config, const char* own, const char* usual, double fallback) {
@@ -228,11 +243,10 @@ void ConfigKeys::alias(const char* key, const char* other) {
 void ConfigKeys::rope(const RopeKeys& keys) { reads() ? read_rope(keys) : write_rope(keys); }
 
 void ConfigKeys::read_rope(const RopeKeys& keys) {
-  constexpr double kUsualTheta = 10000;
   const Json rope = rope_settings(config_);
   const char* fraction_key = keys.fraction_key != nullptr ? keys.fraction_key : kFractionKey;
   args_.rope_theta =
-      positive_at(rope, kThetaKey, under_either(config_, keys.theta_key, kThetaKey, kUsualTheta));
+      positive_at(rope, kThetaKey, under_either(config_, keys.theta_key, kThetaKey, keys.theta));
   args_.rope_fraction =
       positive_at(rope, kFractionKey, under_either(config_, fraction_key, kFractionKey, keys.fraction));
   if (args_.rope_fraction > 1 || (keys.fraction_key == nullptr && args_.rope_fraction != 1)) {
@@ -268,13 +282,18 @@ void ConfigKeys::write_rope(const RopeKeys& keys) {
   if (config_.contains("rope_parameters")) config_["rope_parameters"] = rope;
 }
 
+void ConfigKeys::switched_window(int64_t window_fallback) {
+  bool slides = args_.sliding_window > 0;
+  flag("use_sliding_window", slides, false);
+  if (slides) size_or_null("sliding_window", args_.sliding_window, window_fallback);
+}
+
 void ConfigKeys::layer_windows(int64_t window_fallback, int64_t full_layers_fallback) {
   reads() ? read_layer_windows(window_fallback, full_layers_fallback) : write_layer_windows();
 }
 
 void ConfigKeys::read_layer_windows(int64_t window_fallback, int64_t full_layers_fallback) {
-  if (flag_at(config_, "use_sliding_window", false))
-    size_or_null("sliding_window", args_.sliding_window, window_fallback);
+  switched_window(window_fallback);
   if (const Json* types = find_key(config_, "layer_types")) {
     if (!types->is_array() || std::ssize(*types) != args_.n_layers)
       refuse("layer_types must list each of the {} layers", args_.n_layers);
@@ -297,15 +316,36 @@ void ConfigKeys::write_layer_windows() {
   const bool slides = args_.sliding_window > 0;
   std::vector<std::string> types = args_.layer_types;
   types.resize(args_.n_layers, slides ? kSlidingAttention : kFullAttention);
-  config_["use_sliding_window"] = slides;
+  switched_window(0);
   if (slides || config_.contains("layer_types")) config_["layer_types"] = types;
   if (!slides) return;
-  config_["sliding_window"] = args_.sliding_window;
   config_["max_window_layers"] = std::ranges::find(types, kSlidingAttention) - types.begin();
+}
+
+void ConfigKeys::experts(const char* count_key, int64_t count_fallback, int64_t per_token_fallback) {
+  constexpr const char* kWeightKey = "router_aux_loss_coef";
+  size(count_key, args_.n_experts, count_fallback);
+  size("num_experts_per_tok", args_.experts_per_token, per_token_fallback);
+  if (!reads() || config_.value(kWeightKey, Json()) != 0) number(kWeightKey, args_.aux_loss_coef, 0.001);
+}
+
+void ConfigKeys::dense_layers() {
+  ModelArgs given = args_;
+  given.layer_types = sparse_layer_types(config_, std::min(args_.n_layers, kMostLayers));
+  simplify_layer_types(given);
+  if (reads()) args_.layer_types = given.layer_types;
+  if (args_.layer_types == given.layer_types) return;
+  config_[kSparseStepKey] = 1;
+  Json& dense = config_[kDenseLayersKey] = Json::array();
+  for (int64_t layer = 0; layer < args_.n_layers; ++layer) {
+    if (!args_.has_experts(layer)) dense.push_back(layer);
+  }
 }
 
 void simplify_layer_types(ModelArgs& args) {
   std::vector<std::string>& types = args.layer_types;
+  if (std::ranges::count(types, kDenseLayer) > 0) return;
+  if (std::ranges::count(types, kSparseLayer) > 0) types.clear();
   if (!types.empty() && std::ranges::count(types, kSlidingAttention) == 0) args.sliding_window = 0;
   if (args.sliding_window == 0 || std::ranges::count(types, kFullAttention) == 0) types.clear();
 }

@@ -12,6 +12,7 @@ namespace titan {
 
 struct RopeKeys {
   int64_t context = 0;                   // the default of max_position_embeddings
+  double theta = 10000;                  // and of the base
   const char* theta_key = "rope_theta";  // as transformers 4 names it
   const char* fraction_key = nullptr;    // likewise, if only part of each head may turn
   double fraction = 1;                   // its default
@@ -52,6 +53,14 @@ class ConfigKeys {
   // A window for some of the blocks: use_sliding_window, and layer_types or else max_window_layers.
   void layer_windows(int64_t window_fallback, int64_t full_layers_fallback);
 
+  // One window for all of them: sliding_window, if use_sliding_window is on.
+  void switched_window(int64_t window_fallback);
+
+  // How many experts a layer has and a token takes, and the weight of their balance loss.
+  void experts(const char* count_key, int64_t count_fallback, int64_t per_token_fallback);
+  // The blocks that have no experts: decoder_sparse_step and mlp_only_layers.
+  void dense_layers();
+
  private:
   bool reads() const { return direction_ == kRead; }
   void read_rope(const RopeKeys& keys);
@@ -67,7 +76,8 @@ class ConfigKeys {
   std::vector<std::string> unapplied_;
 };
 
-// Leaves layer_types empty if the blocks are all alike, and sliding_window 0 if none slides.
+// Leaves layer_types empty if the blocks all slide, or none does, or all have experts; and sliding_window 0
+// if none slides.
 void simplify_layer_types(ModelArgs& args);
 
 }  // namespace titan

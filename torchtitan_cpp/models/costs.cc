@@ -54,8 +54,9 @@ double flops_per_token(const ModelArgs& args, int64_t seq_len) {
   const auto [embedding, blocks, head] = add_up(args, seq_len, [&](const Model& /*model*/, const Unit& unit) {
     double flops = 0;
     for (const Node& node : unit.graph.nodes) {
-      if (const auto* s = kernel_as<MatmulSpec>(node.work))
-        flops += flops_of(*s) / static_cast<double>(seq_len);
+      const auto* spec = std::get_if<KernelSpec>(&node.work);
+      if (spec != nullptr && product_of(*spec) != nullptr && !node.module.empty())
+        flops += flops_of(*spec) / static_cast<double>(seq_len);
       if (const auto* s = kernel_as<AttentionSpec>(node.work))
         flops += static_cast<double>(4 * s->heads * s->head_dim * (s->window > 0 ? s->window : s->kv_len));
     }
@@ -67,9 +68,12 @@ double flops_per_token(const ModelArgs& args, int64_t seq_len) {
 double flops_per_token(const Model& model) {
   double flops = flops_per_token(model.args, model.microbatch.seq_len);
   for (const Parameter& parameter : model.parameters) {
-    const auto product = static_cast<double>(2 * parameter.rows * parameter.cols);
+    const int64_t used = parameter.is_experts() ? model.args.experts_per_token : 1;
+    const auto product = static_cast<double>(2 * used * parameter.rows_each() * parameter.cols);
     if (parameter.kind == ParameterKind::kAdapter) flops += 3 * product;
-    if (parameter.frozen && (parameter.kind == ParameterKind::kMatrix || parameter.tied)) flops -= product;
+    if (parameter.frozen &&
+        (parameter.tied || !(parameter.is_vector() || parameter.kind == ParameterKind::kEmbedding)))
+      flops -= product;
   }
   return flops;
 }

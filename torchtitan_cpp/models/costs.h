@@ -29,7 +29,7 @@ struct UnitTotals {
 UnitTotals count_parameters(const ModelArgs& args);
 
 // Of a training step, as torchtitan counts them for MFU: attention without its causal mask, though within its
-// window, and no recomputation.
+// window; only the experts that a token takes; and no recomputation.
 double flops_per_token(const ModelArgs& args, int64_t seq_len);
 
 // The same with the model's adapters, and without the gradients of its frozen weights.

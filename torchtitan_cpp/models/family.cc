@@ -65,7 +65,7 @@ std::pair<const Family*, const Flavor*> find_flavor(std::string_view series, std
     for (const Flavor& flavor : family.flavors) {
       if (!is_in_series(family, flavor, series)) continue;
       if (choice_key(flavor.name) == choice_key(without_mask_suffix(name))) return {&family, &flavor};
-      known.push_back(flavor.name);
+      if (std::ranges::count(known, flavor.name) == 0) known.push_back(flavor.name);
     }
   }
   refuse(

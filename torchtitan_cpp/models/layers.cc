@@ -7,9 +7,11 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/graph/ops/attention.h"
+#include "torchtitan_cpp/graph/ops/dispatch.h"
 #include "torchtitan_cpp/graph/ops/gather.h"
 #include "torchtitan_cpp/graph/ops/matmul.h"
 #include "torchtitan_cpp/graph/ops/norm.h"
+#include "torchtitan_cpp/graph/ops/routing.h"
 
 namespace titan {
 namespace {
@@ -94,15 +96,17 @@ Tensor Layers::rowwise(const ModuleName& name, Tensor x, LinearOptions options) 
   return linear_layer(name, x, args().dim, options, true);
 }
 
+double Layers::deviation(bool starts_small) const {
+  return starts_small ? kDeviation / std::sqrt(2 * static_cast<double>(unit_.position)) : kDeviation;
+}
+
 // A rowwise layer's bias is added once the ranks' partial sums are complete.
 Tensor Layers::linear_layer(const ModuleName& name, Tensor x, int64_t features, const LinearOptions& options,
                             bool is_rowwise) {
-  const double deviation =
-      options.starts_small ? kDeviation / std::sqrt(2 * static_cast<double>(unit_.position)) : kDeviation;
   const Tensor weight = declare(name, "weight",
                                 {.rows = features,
                                  .cols = x.shape().cols,
-                                 .initializer = {.deviation = deviation},
+                                 .initializer = {.deviation = deviation(options.starts_small)},
                                  .placement = is_rowwise ? Placement::kShardCols : Placement::kShardRows,
                                  .hf = {.packing = options.packing}});
   return in_module(name.ours, is_rowwise ? kByToken : kByFeature, [&] {
@@ -159,6 +163,53 @@ Tensor Layers::gated_mlp(Tensor x, bool bias) {
   const Tensor up =
       colwise({"feed_forward.w3", "mlp.up_proj"}, x, args().ffn_dim, {.bias = bias, .starts_small = true});
   return rowwise({"feed_forward.w2", "mlp.down_proj"}, swiglu(gate, up), {.bias = bias});
+}
+
+Tensor Layers::router(const std::string& hf_name, Tensor x) {
+  const ModuleName name{"moe.router.gate", hf_name};
+  const Tensor weight = declare(name, "weight",
+                                {.kind = ParameterKind::kRouter,
+                                 .rows = args().n_experts,
+                                 .cols = args().dim,
+                                 .initializer = {.deviation = deviation(false)}});
+  return in_module(name.ours, kByToken, [&] { return float32_linear(x, weight); });
+}
+
+Tensor Layers::choose_experts(Tensor scores, bool normalizes) {
+  Graph& graph = unit_.graph;
+  const Tensor sequences = model_.read(graph, kSequences);
+  const Tensor chosen = top_k(scores, model_.read(graph, "expert_ids", counting_table(args().n_experts)),
+                              sequences, args().experts_per_token);
+  if (model_.trains()) {
+    const Tensor numbers = model_.read(graph, "sequence_ids", counting_table(model_.microbatch.sequences));
+    graph.output(Role::kAuxLoss, "aux_loss",
+                 balance_loss(scores, chosen, sequences, numbers, args().experts_per_token));
+    graph.output(Role::kStatistic, kExpertLoad, expert_load(chosen));
+  }
+  return gates_of(scores, chosen, normalizes);
+}
+
+// The gates apply before the last layer, where the rows are narrower, and then need no saved result.
+Tensor Layers::experts(const ExpertNames& names, Tensor x, Tensor gates, int64_t width) {
+  const Assignment assignment = assign(gates, {.per_token = args().experts_per_token});
+  const auto layer = [&](const char* ours, const std::string& hf, Tensor rows, int64_t features,
+                         bool starts_small) {
+    const ModuleName name{fmt::format("moe.experts.{}", ours),
+                          fmt::format("{}.experts.*.{}", names.module, hf)};
+    const Tensor weight = declare(name, "weight",
+                                  {.kind = ParameterKind::kExperts,
+                                   .rows = args().n_experts * features,
+                                   .cols = rows.shape().cols,
+                                   .initializer = {.deviation = deviation(starts_small)},
+                                   .stacked = args().n_experts});
+    return in_module(name.ours, Placement::kReplicate,
+                     [&] { return grouped_linear(rows, weight, assignment.offsets); });
+  };
+  const Tensor rows = dispatch(x, assignment);
+  const Tensor gate = layer("w1", names.gate, rows, width, false);
+  const Tensor up = layer("w3", names.up, rows, width, true);
+  const Tensor hidden = weighted_swiglu(gate, up, pick_gates(gates, assignment));
+  return collect(layer("w2", names.down, hidden, args().dim, true), assignment);
 }
 
 Tensor Layers::output(const std::string& hf_name, Tensor x, std::optional<Initializer> if_untied) {

@@ -23,6 +23,14 @@ struct LinearOptions {
   Packing packing;
 };
 
+// Within a Hugging Face block: the module that holds `experts`, and an expert's three layers.
+struct ExpertNames {
+  std::string module;
+  std::string gate = "gate_proj";
+  std::string up = "up_proj";
+  std::string down = "down_proj";
+};
+
 // Writes one unit.
 class Layers {
  public:
@@ -30,6 +38,7 @@ class Layers {
   Layers(Model& model, Unit& unit, std::string hf_prefix);
 
   const ModelArgs& args() const { return model_.args; }
+  bool has_experts() const { return args().has_experts(unit_.layer()); }  // of a block
 
   // `if_untied`, here and in output(), replaces the usual small initial values.
   Tensor token_embedding(const std::string& hf_name, std::optional<Initializer> if_untied = {});
@@ -55,6 +64,15 @@ class Layers {
   // w2(silu(w1 x) * w3 x), stored as transformers' LlamaMLP.
   Tensor gated_mlp(Tensor x, bool bias = false);
 
+  // A mixture of experts is these three in turn, with any row operations between them. The router gives each
+  // token a float32 logit for each expert.
+  Tensor router(const std::string& hf_name, Tensor x);
+  // Keeps each token's highest scores, over their sum if it `normalizes`, and makes the rest 0. Training
+  // balances the experts' loads through the scores, which sum to 1 for a token.
+  Tensor choose_experts(Tensor scores, bool normalizes);
+  // The sum of the gated MLPs whose gates are not 0, each times its gate.
+  Tensor experts(const ExpertNames& names, Tensor x, Tensor gates, int64_t width);
+
   // The logits, from the token embedding's table if the model ties them. `hf_name` takes no prefix.
   Tensor output(const std::string& hf_name, Tensor x, std::optional<Initializer> if_untied = {});
 
@@ -62,6 +80,7 @@ class Layers {
   // Fills in the names, from the module's and "weight" or "bias".
   Tensor declare(const ModuleName& module, const char* role, Parameter parameter);
   Tensor input_for(const Parameter& parameter);
+  double deviation(bool starts_small) const;
   Tensor linear_layer(const ModuleName& name, Tensor x, int64_t features, const LinearOptions& options,
                       bool is_rowwise);
 

@@ -126,8 +126,9 @@ std::vector<std::string> peft_targets(const std::vector<Parameter>& parameters,
                                       const std::set<std::string>& weights) {
   const std::vector<Parameter> all = adaptable_weights(parameters);
   const auto names_another = [&](const std::string& name) {
-    return std::ranges::any_of(all, [&](const Parameter& each) {
-      return !weights.contains(each.name) && is_named_in(each, {name});
+    return std::ranges::any_of(parameters, [&](const Parameter& each) {
+      return each.layer && !each.is_vector() && each.kind != ParameterKind::kAdapter &&
+             !weights.contains(each.name) && is_named_in(each, {name});
     });
   };
   std::vector<std::string> targets;

@@ -21,16 +21,14 @@ void end_head(Model& model, Graph& graph, Tensor logits) {
     return;
   }
   const Tensor labels = model.read(graph, kLabels);
-  const auto numbers = [&](const char* name, int64_t count) {
-    return model.read(graph, name,
-                      {{1, count}, [](int64_t, int64_t col) { return static_cast<double>(col); }});
-  };
-  const CrossEntropy loss(logits, labels, numbers(kTokenIds, model.args.vocab_size));
+  const CrossEntropy loss(logits, labels,
+                          model.read(graph, kTokenIds, counting_table(model.args.vocab_size)));
   graph.output(Role::kLoss, "loss", loss.sum());
   if (model.microbatch.groups == 1) return;
   const Tensor groups = model.read(graph, kGroups);
-  graph.output(Role::kGroupLosses, "group_losses",
-               loss.sums_by_group(groups, numbers("group_ids", model.microbatch.groups)));
+  graph.output(
+      Role::kGroupLosses, "group_losses",
+      loss.sums_by_group(groups, model.read(graph, "group_ids", counting_table(model.microbatch.groups))));
 }
 
 }  // namespace
@@ -51,6 +49,10 @@ std::vector<std::byte> Table::bytes(int64_t first_row) const {
 
 Table constant_table(double value) {
   return {{}, [value](int64_t, int64_t) { return value; }};
+}
+
+Table counting_table(int64_t count) {
+  return {{1, count}, [](int64_t, int64_t col) { return static_cast<double>(col); }};
 }
 
 int64_t Model::parameter_count() const {

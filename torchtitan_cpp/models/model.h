@@ -16,6 +16,9 @@ namespace titan {
 
 inline constexpr const char* kTokenIds = "token_ids";  // a table: see CrossEntropy
 
+// The kStatistic of a block with experts: how many tokens each got.
+inline constexpr const char* kExpertLoad = "expert_load";
+
 // A constant, computed only when it is uploaded.
 struct Table {
   Matrix shape;
@@ -27,6 +30,7 @@ struct Table {
 };
 
 Table constant_table(double value);
+Table counting_table(int64_t count);  // the row 0, 1, 2 and so on
 
 enum class UnitKind : uint8_t { kEmbedding, kBlock, kHead };
 

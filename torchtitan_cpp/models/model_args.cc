@@ -59,6 +59,9 @@ void apply_overrides(const JobConfig& config, ModelArgs& args) {
   args.tie_embeddings = model.tie_embeddings.value_or(args.tie_embeddings);
   args.max_positions = model.max_positions.value_or(args.max_positions);
   args.sliding_window = model.sliding_window.value_or(args.sliding_window);
+  args.n_experts = model.n_experts.value_or(args.n_experts);
+  args.experts_per_token = model.experts_per_token.value_or(args.experts_per_token);
+  args.expert_dim = model.expert_dim.value_or(args.expert_dim);
   if (!args.layer_types.empty()) args.layer_types.resize(args.n_layers, std::string(args.layer_types.back()));
   simplify_layer_types(args);
   if (model.rope_scaling == "none") args.rope_scaling.reset();
@@ -77,7 +80,10 @@ void refuse_foreign_overrides(const ModelArgs& args) {
         std::pair("rope_theta", own.rope_theta == args.rope_theta),
         std::pair("rope_scaling", own.rope_scaling == args.rope_scaling),
         std::pair("max_positions", own.max_positions == args.max_positions),
-        std::pair("sliding_window", own.sliding_window == args.sliding_window)}) {
+        std::pair("sliding_window", own.sliding_window == args.sliding_window),
+        std::pair("n_experts", own.n_experts == args.n_experts),
+        std::pair("experts_per_token", own.experts_per_token == args.experts_per_token),
+        std::pair("expert_dim", own.expert_dim == args.expert_dim)}) {
     if (!is_kept)
       refuse("model.{} cannot apply to a {} model, which has no such setting; leave it out", option,
              args.family);
@@ -101,6 +107,17 @@ void settle_heads(ModelArgs& args) {
   }
 }
 
+void check_experts(const JobConfig& config, const ModelArgs& args) {
+  if (args.n_experts == 0 && config.moe.aux_loss_weight.value_or(0) > 0)
+    refuse("moe.aux_loss_weight cannot apply to a {} model, which has no experts; leave it out", args.family);
+  if (args.n_experts > kMostExperts)
+    refuse("model.n_experts is {}; the most is {}", args.n_experts, kMostExperts);
+  if (const int64_t most = std::min(args.n_experts, kMostExpertsPerToken); args.experts_per_token > most) {
+    refuse("model.experts_per_token is {}; with {} experts the most is {}", args.experts_per_token,
+           args.n_experts, most);
+  }
+}
+
 // Sizes and byte counts elsewhere are 64-bit, and must not overflow on the way to the memory check.
 void check_size(ModelArgs args) {
   constexpr double kMostParameters = 1e15;
@@ -114,6 +131,14 @@ void check_size(ModelArgs args) {
 }
 
 }  // namespace
+
+std::vector<int> ModelArgs::expert_layers() const {
+  std::vector<int> layers;
+  for (int layer = 0; layer < n_layers; ++layer) {
+    if (has_experts(layer)) layers.push_back(layer);
+  }
+  return layers;
+}
 
 ModelArgs resolve_model_args(const JobConfig& config, int64_t tokenizer_vocab_size, const ModelArgs* base) {
   const JobConfig::Model& model = config.model;
@@ -139,6 +164,7 @@ ModelArgs resolve_model_args(const JobConfig& config, int64_t tokenizer_vocab_si
         args.vocab_size, tokenizer_vocab_size);
   }
   refuse_foreign_overrides(args);
+  check_experts(config, args);
   check_size(args);
   return args;
 }

@@ -21,6 +21,10 @@ enum class NormType : uint8_t { kRmsNorm, kLayerNorm, kNonParametricLayerNorm, k
 inline constexpr const char* kFullAttention = "full_attention";
 inline constexpr const char* kSlidingAttention = "sliding_attention";
 
+// And in a model with experts, for a block without them and a block with them.
+inline constexpr const char* kDenseLayer = "dense";
+inline constexpr const char* kSparseLayer = "sparse";
+
 using ModelSetting = std::variant<bool, double, std::string>;
 
 // What the shared layers and the planner need has a member. The rest is in `settings`.
@@ -41,6 +45,10 @@ struct ModelArgs {
   double rope_fraction = 1;      // of each head's columns
   int64_t max_positions = 0;     // the rows of a learned table of positions; 0 without one
   int64_t sliding_window = 0;    // as in AttentionSpec
+  int64_t n_experts = 0;         // in each layer that has them
+  int64_t experts_per_token = 0;
+  int64_t expert_dim = 0;  // 0 in a family whose experts are ffn_dim wide
+  double aux_loss_coef = 0;
   // By layer; empty if the blocks are all alike. Blocks of one type have the same graph.
   std::vector<std::string> layer_types;
   std::map<std::string, ModelSetting> settings;  // the family's own, by their keys in config.json
@@ -51,6 +59,8 @@ struct ModelArgs {
   }
   std::string layer_type(int64_t layer) const { return layer_types.empty() ? "" : layer_types.at(layer); }
 
+  bool has_experts(int64_t layer) const { return n_experts > 0 && layer_type(layer) != kDenseLayer; }
+  std::vector<int> expert_layers() const;
   bool operator==(const ModelArgs&) const = default;
 };
 
@@ -62,6 +72,10 @@ ModelArgs resolve_model_args(const JobConfig& config, int64_t tokenizer_vocab_si
 
 // Refuses a job whose sequences are longer than the model's table of positions.
 void refuse_overlong_sequences(const JobConfig& config, const ModelArgs& args);
+
+// A token's gates are one row of a kernel, which has a pass for each expert that it takes.
+inline constexpr int64_t kMostExperts = 4096;
+inline constexpr int64_t kMostExpertsPerToken = 64;
 
 // Eight times the deepest Llama. Planning takes time in proportion.
 inline constexpr int64_t kMostLayers = 1024;

@@ -11,7 +11,16 @@
 
 namespace titan {
 
-enum class ParameterKind : uint8_t { kMatrix, kEmbedding, kAdapter, kBias, kNormWeight, kNormBias };
+enum class ParameterKind : uint8_t {
+  kMatrix,
+  kEmbedding,
+  kAdapter,
+  kRouter,
+  kExperts,
+  kBias,
+  kNormWeight,
+  kNormBias
+};
 
 // How a stored tensor holds a parameter. Several may share one, taking turns with runs of rows.
 struct Packing {
@@ -22,7 +31,7 @@ struct Packing {
 };
 
 struct HfTensor {
-  std::string name;
+  std::string name;       // of experts, with a * for each one's number
   std::string tied_name;  // under which a tied table may be stored instead, or as well
   Packing packing;
   // RoPE turns rows 2i and 2i + 1 of a head, which are stored as its rows i and i + rotary_pairs.
@@ -46,10 +55,17 @@ struct Parameter {
   HfTensor hf;
   bool frozen = false;  // it has no gradient and no optimizer state, and checkpoints leave it out
 
+  int64_t stacked = 1;  // how many experts' matrices it holds, one below the other
+
+  bool is_experts() const { return kind == ParameterKind::kExperts; }
+  int64_t rows_each() const { return rows / stacked; }
+  // One of those matrices, as a Hugging Face folder holds it. Any other parameter gives itself.
+  Parameter unstacked(int64_t index) const;
+
   // Of `rows` elements. Graphs see it as one row.
   bool is_vector() const { return kind >= ParameterKind::kBias; }
 
-  // Of the whole tensor that holds it in a Hugging Face folder.
+  // Of the whole tensor that holds it, or one of its experts, in a Hugging Face folder.
   std::vector<int64_t> hf_shape() const;
 };
 

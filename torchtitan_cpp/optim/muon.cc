@@ -22,14 +22,15 @@ Muon::Muon(const JobConfig& config, const UpdateInputs& inputs, const std::vecto
 }
 
 Muon::Queue& Muon::queue_of(const OptimizedShard& shard) {
-  return queues_[{shard.weight.shape.rows, shard.weight.shape.cols, shard.parameter.placement}];
+  return queues_[{shard.weight.shape.rows, shard.weight.shape.cols, shard.parameter.placement,
+                  shard.parameter.is_experts() ? shard.parameter.rows_each() : 0}];
 }
 
 void Muon::emit(const OptimizedShard& shard, const Array& gradient, ProgramBuilder& builder) {
   Queue& queue = queue_of(shard);
   const Matrix shape{shard.weight.shape.rows, shard.weight.shape.cols, dtype_};
   MatrixGroup& group = queue.group ? *queue.group
-                                   : queue.group.emplace(shape, shard.parameter.placement,
+                                   : queue.group.emplace(shape, shard.parameter, shard.reduce,
                                                          queue.total - queue.done, place_, builder);
   const Array& buffer = shard.slots.at(0);
   UpdateKernel k(inputs_, shard, {gradient, buffer});
@@ -49,7 +50,7 @@ void Muon::emit(const OptimizedShard& shard, const Array& gradient, ProgramBuild
 }
 
 void Muon::emit_weight(const OptimizedShard& shard, const Array& direction, ProgramBuilder& builder) const {
-  const auto longer_side = static_cast<double>(std::max(shard.parameter.rows, shard.parameter.cols));
+  const auto longer_side = static_cast<double>(std::max(shard.parameter.rows_each(), shard.parameter.cols));
   UpdateKernel k(inputs_, shard, {shard.weight, direction});
   const Expr rate = k[StepScalar::kRate] * static_cast<float>(kAdamUpdateSize * std::sqrt(longer_side));
   k.update_weight(k[shard.weight] * k[StepScalar::kDecayFactor] - rate * k[direction]);

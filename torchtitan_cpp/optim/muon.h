@@ -13,7 +13,7 @@ namespace titan {
 
 class Muon final : public UpdateRule {
  public:
-  // The matrices of the blocks, and their adapters.
+  // The matrices of the blocks, each expert's on its own, and their adapters.
   static bool applies_to(const Parameter& parameter) { return parameter.layer && !parameter.is_vector(); }
 
   // `shards` are all of this rank's. `inputs` outlives it.
@@ -39,7 +39,7 @@ class Muon final : public UpdateRule {
   DType dtype_;  // of the iteration
   const UpdateInputs& inputs_;
   CopyCoordinates place_;
-  std::map<std::tuple<int64_t, int64_t, Placement>, Queue> queues_;
+  std::map<std::tuple<int64_t, int64_t, Placement, int64_t>, Queue> queues_;
 };
 
 }  // namespace titan

@@ -51,6 +51,9 @@ class Optimizer {
   // Where a step adds up its tokens' losses.
   Array loss_sum() const { return local_.element(parameters_); }
 
+  // While this is not 0, no update changes anything.
+  const Array& halted() const { return inputs_.halted; }
+
   // Upload scalars_for() here before each step. `updates` counts those since the slots were zeros.
   const Array& scalars() const { return inputs_.scalars; }
   Scalars scalars_for(int64_t step, int64_t updates, double learning_rate) const;

@@ -22,8 +22,9 @@ struct OptimizedShard {
   Array gradient;            // empty if it is never stored
   std::vector<Array> slots;  // its rule's state, which Optimizer adds
   // What the update also makes of the new weight, which saves reading it again.
-  std::optional<Array> copy;  // in the type that is computed with
-  std::optional<Array> amax;  // the largest magnitude
+  std::optional<Array> copy;          // in the type that is computed with
+  std::optional<Array> amax;          // the largest magnitude
+  Channel reduce = Channel::kReduce;  // among the ranks that hold the other shards
 };
 
 // What the host uploads for a step.

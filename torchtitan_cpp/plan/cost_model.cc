@@ -31,6 +31,10 @@ double pointwise_operations(const RowProgram& program) {
 }
 
 double arithmetic_rate(const HardwareProfile& hardware, const KernelSpec& spec, bool generated) {
+  constexpr double kGroupedShare = 0.7;  // of a plain matmul's rate on a GPU: assumed, not measured
+  if (const auto* grouped = std::get_if<GroupedMatmulSpec>(&spec))
+    return (hardware.kind == DeviceKind::kCuda ? kGroupedShare : 1) *
+           arithmetic_rate(hardware, grouped->each, generated);
   if (const auto* matmul = std::get_if<MatmulSpec>(&spec)) {
     if (matmul->a_dtype == DType::kFloat32) return hardware.float32_flops;
     return is_float8(matmul->a_dtype) && hardware.float8_flops > 0 ? hardware.float8_flops
@@ -79,8 +83,7 @@ double bytes_touched(const KernelSpec& spec, DeviceKind device) {
   if (std::holds_alternative<GatherSpec>(spec)) return 2 * static_cast<double>(bytes);
   if (const auto* scatter = std::get_if<ScatterAddSpec>(&spec); scatter != nullptr && scatter->accumulate)
     bytes = 2 * Matrix{scatter->rows.rows, scatter->rows.cols}.bytes();
-  if (const auto* matmul = std::get_if<MatmulSpec>(&spec); matmul != nullptr && matmul->accumulate)
-    bytes *= 2;
+  if (const MatmulSpec* matmul = product_of(spec); matmul != nullptr && matmul->accumulate) bytes *= 2;
   for (const Matrix& input : signature.inputs) bytes += input.bytes();
   return static_cast<double>(bytes);
 }

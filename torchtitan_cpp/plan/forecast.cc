@@ -258,6 +258,8 @@ Forecast forecast_job(const JobConfig& config, const ModelArgs& model, const Clu
   for (const std::string& note : first.pipeline().notes) {
     if (note.starts_with("no effect")) forecast.notes.push_back(note);
   }
+  if (dims.ep > 1)
+    forecast.notes.push_back("Experts: tokens reach them by " + describe(first.parallel().experts));
   forecast.fault = find_fault(plans);
   if (forecast.fault.empty()) estimate_time(plans, forecast);
   return forecast;
@@ -265,7 +267,8 @@ Forecast forecast_job(const JobConfig& config, const ModelArgs& model, const Clu
 
 std::string_view dimension_of(Channel channel) {
   constexpr std::array<std::string_view, kChannelCount> kNames = {
-      "", "dp_shard", "dp_shard", "dp_replicate", "tp", "cp", "pp", "world", "host", "host"};
+      "",      "dp_shard", "dp_shard", "dp_replicate", "tp",   "cp",  "pp",
+      "world", "ep",       "dp_shard", "dp_shard",     "host", "host"};
   return kNames.at(static_cast<size_t>(channel));
 }
 

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
+#include "parallelisms/expert_parallel.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/config/option.h"
 
@@ -39,6 +41,20 @@ std::vector<int> thinned(const std::vector<int>& sizes) {
   return kept;
 }
 
+std::vector<int> expert_degrees(const ModelArgs& model, int ranks) {
+  return model.n_experts == 0 ? std::vector{0}
+                              : thinned(divisors_up_to(std::gcd(model.n_experts, ranks), ranks));
+}
+
+// `layout` with each way for tokens to reach their experts. Where auto gathers them, the other has no
+// advantage.
+std::vector<Layout> with_dispatches(Layout layout, const JobConfig& config, const ModelArgs& model) {
+  std::vector<Layout> layouts = {layout};
+  if (choose_expert_parallel(with_layout(config, layout), {.args = model}).all_to_all)
+    layouts.emplace_back(layout).dispatch = "all_gather";
+  return layouts;
+}
+
 std::vector<ParallelDims> list_meshes(const JobConfig& config, const ModelArgs& model, int ranks) {
   const JobConfig::Training& training = config.training;
   std::vector<ParallelDims> meshes;
@@ -48,8 +64,10 @@ std::vector<ParallelDims> list_meshes(const JobConfig& config, const ModelArgs& 
            divisors_up_to(ranks / pp / tp, std::max<int64_t>(2, training.seq_len / kShortestContext))) {
         const int dp = ranks / pp / tp / cp;
         if (model.n_kv_heads % tp != 0 || training.global_batch_size % dp != 0) continue;
-        for (const int replicas : thinned(divisors_up_to(dp, dp)))
-          meshes.push_back({pp, replicas, dp / replicas, cp, tp});
+        for (const int replicas : thinned(divisors_up_to(dp, dp))) {
+          for (const int ep : expert_degrees(model, ranks / pp / replicas))
+            meshes.push_back({pp, replicas, dp / replicas, cp, tp, ep});
+        }
       }
     }
   }
@@ -98,6 +116,8 @@ JobConfig with_layout(JobConfig config, const Layout& layout) {
   chosen.data_parallel_replicate_degree = dims.dp_replicate;
   chosen.context_parallel_degree = dims.cp;
   chosen.tensor_parallel_degree = dims.tp;
+  chosen.expert_parallel_degree = std::max(dims.ep, 1);
+  chosen.expert_dispatch = layout.dispatch;
   chosen.pipeline_parallel_degree = dims.pp;
   chosen.pipeline_parallel_schedule = dims.pp > 1 ? layout.schedule : unset.pipeline_parallel_schedule;
   chosen.pipeline_parallel_schedule_csv.clear();
@@ -126,7 +146,7 @@ std::vector<Layout> list_layouts(const JobConfig& config, const ModelArgs& model
       for (Layout layout : with_schedules(cut, config, model)) {
         for (const RecomputeChoice& choice : kRecomputeChoices) {
           layout.recompute = choice;
-          layouts.push_back(layout);
+          std::ranges::copy(with_dispatches(layout, config, model), std::back_inserter(layouts));
         }
       }
     }

@@ -24,6 +24,7 @@ struct Layout {
   std::string_view schedule;
   int64_t layers_per_stage = 0;  // 0: the schedule's usual number of stages
   RecomputeChoice recompute;
+  std::string_view dispatch = "auto";  // parallelism.expert_dispatch
 };
 
 // `config` with the layout in place of its own.

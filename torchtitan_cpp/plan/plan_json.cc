@@ -160,6 +160,7 @@ OrderedJson mesh_of(const ParallelDims& dims) {
   json["dp_shard"] = dims.dp_shard;
   json["cp"] = dims.cp;
   json["tp"] = dims.tp;
+  if (dims.ep > 0) json["ep"] = dims.ep;
   return json;
 }
 

@@ -213,7 +213,8 @@ std::string describe_mesh(const ParallelDims& dims) {
                                      {"dp_replicate", dims.dp_replicate},
                                      {"dp_shard", dims.dp_shard},
                                      {"cp", dims.cp},
-                                     {"tp", dims.tp}}) {
+                                     {"tp", dims.tp},
+                                     {"ep", dims.ep}}) {
     if (degree > 1) parts.push_back(fmt::format("{}={}", name, degree));
   }
   return parts.empty() ? "one rank" : fmt::format("{}", fmt::join(parts, " "));

@@ -10,7 +10,9 @@
 
 #include "parallelisms/parallelize_llama.h"
 #include "parallelisms/round_builder.h"
+#include "torchtitan_cpp/graph/ops/matmul.h"
 #include "torchtitan_cpp/models/costs.h"
+#include "torchtitan_cpp/plan/forecast.h"
 #include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/plan/simulation.h"
 #include "torchtitan_cpp/train/job_graphs.h"
@@ -100,7 +102,7 @@ double deferred_bytes_of(const Graph& block) {
   std::set<int> operands;
   for (const Port& port : block.outputs) {
     const Node* node = block.producer(port.value);
-    if (port.role == Role::kParameterGradient && kernel_as<MatmulSpec>(node->work) != nullptr)
+    if (port.role == Role::kParameterGradient && node->as<Matmul>() != nullptr)
       operands.insert(node->inputs.begin(), node->inputs.end());
   }
   double bytes = 0;
@@ -126,6 +128,13 @@ JobConfig for_any_depth(JobConfig config, const ModelArgs& args) {
   return config;
 }
 
+double count_expert_parameters(const ModelArgs& args) {
+  double count = 0;
+  for (const Parameter& parameter : build_model(args, {}).parameters)
+    count += parameter.is_experts() ? static_cast<double>(parameter.rows * parameter.cols) : 0;
+  return count;
+}
+
 // Per parameter of a block.
 int64_t moment_bytes(const JobConfig& config) {
   return (config.optimizer.name == "Muon" ? 1 : 2) * size_of(state_dtype(config));
@@ -138,6 +147,7 @@ class Screen {
         model_(model),
         cluster_(cluster),
         block_parameters_(count_parameters(model).blocks / static_cast<double>(model.n_layers)),
+        expert_parameters_(count_expert_parameters(model) / static_cast<double>(model.n_layers)),
         table_parameters_(count_parameters(model).embedding),
         room_(kMemoryTolerance * static_cast<double>(cluster.device().available_bytes)) {
     const Model tuned = build_tuned_model(model, config);
@@ -151,7 +161,7 @@ class Screen {
       return parameter_bytes(layout, static_cast<double>(model_.n_layers) / layout.dims.pp, 0) > room_;
     });
     const auto blocks = facts_by(layouts, &Screen::measure_blocks, [](const Layout& l) {
-      return std::tuple(l.dims.cp, l.dims.tp, l.microbatch_size, l.recompute);
+      return std::tuple(l.dims.cp, l.dims.tp, l.dims.ep, l.dispatch, l.microbatch_size, l.recompute);
     });
     const auto schedules = facts_by(layouts, &Screen::time_schedule, [](const Layout& l) {
       return std::tuple(l.dims.pp, l.schedule, l.layers_per_stage, l.batch_size / l.microbatch_size);
@@ -189,9 +199,10 @@ class Screen {
   }
 
   BlockFacts measure_blocks(const Layout& layout) const {
-    const ParallelDims dims{.cp = layout.dims.cp, .tp = layout.dims.tp};
-    JobConfig config =
-        with_layout(config_, {dims, layout.microbatch_size, layout.microbatch_size, "", 0, layout.recompute});
+    ParallelDims dims{.cp = layout.dims.cp, .tp = layout.dims.tp, .ep = layout.dims.ep};
+    if (dims.ep > 1) dims.dp_shard = dims.ep / std::gcd(dims.ep, dims.cp * dims.tp);
+    JobConfig config = with_layout(config_, {dims, layout.microbatch_size, layout.microbatch_size, "", 0,
+                                             layout.recompute, layout.dispatch});
     config.training.global_batch_size = -1;
     config.validation.enable = false;
     const int blocks = config.activation_checkpoint.offload ? 4 : 2;  // the last few are never offloaded
@@ -212,7 +223,7 @@ class Screen {
     std::vector<Cost> costs = CostModel(cluster_, dims).of(plan.catalog());
     for (size_t entry = 0; entry < costs.size(); ++entry) {
       const Channel channel = plan.catalog().entries()[entry].channel;
-      if (channel == Channel::kGather || channel == Channel::kReduce) costs[entry] = {};
+      if (dimension_of(channel) == dimension_of(Channel::kGather)) costs[entry] = {};
     }
     const Program& round = plan.round_program(0, false);
     return {simulate(std::array{SimulatedRank{round, plan.catalog(), costs}}, true).seconds,
@@ -250,14 +261,19 @@ class Screen {
     const double trained = with_master(storage.dtype) + (storage.offloads ? 0 : static_cast<double>(state));
     const double frozen = with_master(compute_type());
     const double shards = held / dims.shards() * (trained_share_ * trained + frozen_share_ * frozen);
-    const double largest = std::max(block_parameters_, tables > 0 ? table_parameters_ : 0);
+    // Of a block's weights, a rank gathers none of the experts that it alone holds, or that are another's.
+    const double block =
+        block_parameters_ -
+        expert_parameters_ * (1 - (dims.expert_shards() > 1 ? static_cast<double>(dims.tp) / dims.ep : 0));
+    const double whole = (blocks * block + tables * table_parameters_) / dims.tp;
+    const double largest = std::max(block, tables > 0 ? table_parameters_ : 0);
     const bool sums_in_place =
         storage.stores_gradients && storage.dtype == DType::kFloat32 && !storage.offloads;
-    if (dims.shards() == 1) return shards + (sums_in_place ? 0 : 4 * trained_share_ * largest / dims.tp);
+    if (!dims.gathers_weights()) return shards + (sums_in_place ? 0 : 4 * trained_share_ * largest / dims.tp);
     const FsdpPolicy policy = fsdp_policy(config_, dims);
-    const double in_use = (block_parameters_ + largest) / dims.tp;
-    return shards + gathered * (policy.keep_weights ? held : std::min(held, in_use)) +
-           4 * trained_share_ * (policy.keep_gradients ? held : std::min(held, in_use));
+    const double in_use = (block + largest) / dims.tp;
+    return shards + gathered * (policy.keep_weights ? whole : std::min(whole, in_use)) +
+           4 * trained_share_ * (policy.keep_gradients ? whole : std::min(whole, in_use));
   }
 
   double memory_bytes(const Layout& layout, const BlockFacts& block, const ScheduleFacts& schedule) const {
@@ -273,8 +289,10 @@ class Screen {
             std::max(most, parameters + block.activation_bytes.at(saved) + deferred * block.deferred_bytes);
     }
     if (cluster_.is_cpu()) return most;
+    const int apart = dims.shards_experts_apart() ? dims.expert_shards() : 1;
     const std::array sizes = {dims.shards(), dims.shards(), dims.dp_replicate,
-                              dims.cp,       dims.tp,       dims.world_size()};
+                              dims.cp,       dims.tp,       dims.world_size(),
+                              dims.ep,       apart,         apart};
     return most + static_cast<double>(communicator_bytes(sizes, dims.pp > 1 ? 1 : 0));
   }
 
@@ -282,17 +300,21 @@ class Screen {
     const ParallelDims& dims = layout.dims;
     const CostModel cost_model(cluster_, dims);
     const double shard = block_parameters_ / dims.tp / dims.shards();
-    const auto seconds_of = [&](Channel channel, CollectiveKind kind, DType dtype, int ranks) {
-      return ranks == 1 ? 0
-                        : cost_model.of(Collective{channel, {kind, {{std::llround(shard), dtype}}}}).seconds;
+    const double experts = dims.shards_experts_apart() ? expert_parameters_ / dims.expert_ranks() : 0;
+    const ChannelSizes ranks = DeviceMesh(cluster_.hardware.kind, dims, 0).channel_sizes();
+    const auto seconds_of = [&](Channel channel, CollectiveKind kind, DType dtype, double elements) {
+      if (ranks.at(static_cast<size_t>(channel)) == 1) return 0.0;
+      return cost_model.of(Collective{channel, {kind, {{std::llround(elements), dtype}}}}).seconds;
     };
-    const double gather =
-        seconds_of(Channel::kGather, CollectiveKind::kAllGather, gathered_type(dims), dims.shards());
-    const double reduce = trained_share_ * seconds_of(Channel::kReduce, CollectiveKind::kReduceScatter,
-                                                      reduce_dtype(config_), dims.shards());
-    const double replicas = trained_share_ * seconds_of(Channel::kReplica, CollectiveKind::kAllReduce,
-                                                        reduce_dtype(config_), dims.dp_replicate);
-
+    const DType narrow = gathered_type(dims);
+    const DType wide = reduce_dtype(config_);
+    using enum CollectiveKind;
+    const double gather = seconds_of(Channel::kGather, kAllGather, narrow, shard - experts) +
+                          seconds_of(Channel::kExpertGather, kAllGather, narrow, experts);
+    const double reduce =
+        trained_share_ * (seconds_of(Channel::kReduce, kReduceScatter, wide, shard - experts) +
+                          seconds_of(Channel::kExpertReduce, kReduceScatter, wide, experts));
+    const double replicas = trained_share_ * seconds_of(Channel::kReplica, kAllReduce, wide, shard);
     // What traffic adds to the part of a block that it runs beside.
     const auto delay = [&](double traffic, double share_of_block) {
       const double beside = std::min(traffic, share_of_block * block.seconds.each);
@@ -317,7 +339,8 @@ class Screen {
   JobConfig config_;
   const ModelArgs& model_;
   const Cluster& cluster_;
-  double block_parameters_;  // of the mean block
+  double block_parameters_;   // of the mean block
+  double expert_parameters_;  // among those
   double table_parameters_;
   double room_;
   // Of the model's own parameters. Adapters add to the first.

@@ -82,7 +82,7 @@ SearchResult search_layouts(const JobConfig& config, const ModelArgs& model, con
     int tried = 0;
     int kept = 0;
   };
-  std::map<std::tuple<int, int, int>, Tally> tallies;
+  std::map<std::tuple<int, int, int, int>, Tally> tallies;
   int64_t effort = 0;
   for (const ScreenedLayout& screened : screen_layouts(base, model, cluster, layouts)) {
     const Layout& layout = screened.layout;
@@ -90,7 +90,7 @@ SearchResult search_layouts(const JobConfig& config, const ModelArgs& model, con
     if (result.layouts.size() == 2 * wanted) break;
     const int64_t more = effort_of(layout, base, model);
     if (more > 0 && effort + more > (result.layouts.empty() ? 2 : 1) * kMostEffort) continue;
-    Tally& tally = tallies[{layout.dims.pp, layout.dims.cp, layout.dims.tp}];
+    Tally& tally = tallies[{layout.dims.pp, layout.dims.cp, layout.dims.tp, layout.dims.ep}];
     if (tally.kept == kKeptPerMesh || tally.tried == kTriedPerMesh) continue;
     ++tally.tried;
     ++result.planned;

@@ -15,7 +15,7 @@ UnitBytes bytes_of(const ParallelUnit& unit, DeviceKind device) {
       if (spec == nullptr) continue;
       const double bytes = bytes_touched(*spec, device);
       sum.total += bytes;
-      if (std::holds_alternative<MatmulSpec>(*spec) || std::holds_alternative<AttentionSpec>(*spec)) continue;
+      if (product_of(*spec) != nullptr || std::holds_alternative<AttentionSpec>(*spec)) continue;
       sum.other += bytes;
       ++sum.other_kernels;
     }

@@ -16,8 +16,9 @@ namespace titan {
 namespace {
 
 constexpr int64_t kMostPoints = 2000;
-constexpr std::array kKeys = {
-    "loss", "validation_loss", "grad_norm", "lr", "tokens_per_second", "peak_memory_bytes", "tokens_seen"};
+constexpr std::array kKeys = {"loss",        "validation_loss",   "grad_norm",
+                              "lr",          "tokens_per_second", "peak_memory_bytes",
+                              "tokens_seen", "aux_loss"};
 
 struct Sample {
   int64_t step = 0;
@@ -66,6 +67,8 @@ class CurveReader {
       add_value("set " + name, step, loss);
     for (const auto& [name, corpus] : members_of(object["corpora"]))
       add_value("corpus " + name, step, corpus["loss"]);
+    for (const auto& [layer, imbalance] : members_of(object["expert_imbalance"]))
+      add_value("imbalance layer " + layer, step, imbalance);
     return true;
   }
 

@@ -142,6 +142,8 @@ function curveCharts(view) {
     chart("Loss", ["loss", "validation_loss"], 320, false, remarks.filter(Boolean)),
     chartOfParts("Loss by corpus", "corpus "),
     chartOfParts("Validation sets", "set "),
+    allKeys.includes("aux_loss") ? chart("Balance loss of the experts", ["aux_loss"], 200, false) : "",
+    chartOfParts("Busiest expert's load over the mean", "imbalance "),
     element(
       "div",
       "columns",

@@ -53,6 +53,8 @@ int Catalog::accumulating(int entry, size_t output) {
     program->outputs.at(output).accumulate = true;
   } else if (auto* matmul = std::get_if<MatmulSpec>(spec)) {
     matmul->accumulate = true;
+  } else if (auto* grouped = std::get_if<GroupedMatmulSpec>(spec)) {
+    grouped->each.accumulate = true;
   } else if (auto* scatter = std::get_if<ScatterAddSpec>(spec)) {
     scatter->accumulate = true;
   } else {

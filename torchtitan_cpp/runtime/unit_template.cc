@@ -12,7 +12,8 @@ bool is_view(const Node& node) {
 }
 
 bool may_accumulate(Role role) {
-  return role == Role::kParameterGradient || role == Role::kLoss || role == Role::kGroupLosses;
+  return role == Role::kParameterGradient || role == Role::kLoss || role == Role::kGroupLosses ||
+         role == Role::kAuxLoss || role == Role::kStatistic;
 }
 
 // The value whose memory another lies in.

@@ -20,6 +20,10 @@ ExecutorOptions executor_options(const JobPlan& plan) {
           .check_kernel_access = config.debug.check_kernel_access};
 }
 
+std::span<const float> floats_in(Memory& host, const Array& like) {
+  return std::span(reinterpret_cast<const float*>(host.data()), like.shape.elements());
+}
+
 }  // namespace
 
 Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
@@ -35,6 +39,7 @@ Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
                device.allocate_host(plan.optimizer().scalars().region.bytes),
                device.allocate_host(plan.optimizer().report().region.bytes),
                device.allocate_host(plan.model().microbatch.groups * int64_t{sizeof(float)}),
+               plan.routing() ? device.allocate_host(plan.routing()->total().region.bytes) : nullptr,
                device.create_event()};
   }
   if (plan.validation())
@@ -74,58 +79,97 @@ void Engine::enqueue_step(int64_t step, Samples samples, int64_t labels, StepsMi
         plan_.rounds() * round_tokens, samples.tokens.size());
   check(labels > 0, "step {} has no labels", step);
   const Mailbox& mailbox = mailboxes_.at(steps_enqueued_ % kMaxStepsInFlight);
+  const auto weight = static_cast<float>(1 / static_cast<double>(labels));
+  std::memcpy(mailbox.loss_weight->data(), &weight, sizeof(weight));
+  const double rate = learning_rate(config, step - missed.schedule);
+  const Optimizer::Scalars scalars = plan_.optimizer().scalars_for(step, step - missed.optimizer, rate);
+  std::memcpy(mailbox.scalars->data(), scalars.data(), sizeof(scalars));
+  for (int64_t round = 0; round < plan_.rounds(); ++round)
+    plan_.batch().arrange(samples.part(round * round_tokens, round_tokens),
+                          mailbox.batches->data() + round * plan_.batch().region().bytes);
+  const StepKind kind{!std::exchange(has_float8_history_, true), roomy_steps_left_ > 0};
+  if (kind.is_roomy) --roomy_steps_left_;
+  ++steps_enqueued_;
+  launch(in_flight_.emplace_back(InFlight{{.step = step, .learning_rate = rate}, &mailbox, kind}));
+}
+
+void Engine::launch(InFlight& step) {
+  const Mailbox& mailbox = *step.mailbox;
   const Optimizer& optimizer = plan_.optimizer();
   const Region& batch = plan_.batch().region();
   Stream& stream = executor_.stream();
-
-  executor_.begin_step(step);
-  if (std::exchange(uploaded_labels_, labels) != labels) {
-    const auto weight = static_cast<float>(1 / static_cast<double>(labels));
-    std::memcpy(mailbox.loss_weight->data(), &weight, sizeof(weight));
-    stream.copy_to_device(executor_.address(plan_.loss_weight().region), mailbox.loss_weight->data(),
-                          sizeof(weight));
-  }
-  const double rate = learning_rate(config, step - missed.schedule);
-  const Optimizer::Scalars scalars = optimizer.scalars_for(step, step - missed.optimizer, rate);
-  std::memcpy(mailbox.scalars->data(), scalars.data(), sizeof(scalars));
-  stream.copy_to_device(executor_.address(optimizer.scalars().region), mailbox.scalars->data(),
-                        sizeof(scalars));
+  const auto upload = [&](const Region& region, const std::byte* host) {
+    stream.copy_to_device(executor_.address(region), host, region.bytes);
+  };
+  const auto download = [&](const Array& array, Memory& host) {
+    stream.copy_to_host(host.data(), executor_.address(array.region), array.region.bytes);
+  };
+  executor_.begin_step(step.result.step);
+  if (const float weight = floats_in(*mailbox.loss_weight, plan_.loss_weight())[0];
+      std::exchange(uploaded_loss_weight_, weight) != weight)
+    upload(plan_.loss_weight().region, mailbox.loss_weight->data());
+  upload(optimizer.scalars().region, mailbox.scalars->data());
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
-    std::byte* host = mailbox.batches->data() + round * batch.bytes;
-    plan_.batch().arrange(samples.part(round * round_tokens, round_tokens), host);
-    stream.copy_to_device(executor_.address(batch), host, batch.bytes);
-    executor_.run(plan_.round_program(round, !has_float8_history_));
+    upload(batch, mailbox.batches->data() + round * batch.bytes);
+    executor_.run(plan_.round_program(round, step.kind.is_first, step.kind.is_roomy));
   }
   executor_.run(plan_.update_program());
-  stream.copy_to_host(mailbox.report->data(), executor_.address(optimizer.report().region),
-                      optimizer.report().region.bytes);
-  if (const std::optional<LossSums>& losses = plan_.corpus_losses()) {
-    const Region& total = losses->total().region;
-    stream.copy_to_host(mailbox.corpus_losses->data(), executor_.address(total), total.bytes);
-  }
+  download(optimizer.report(), *mailbox.report);
+  if (const std::optional<LossSums>& losses = plan_.corpus_losses())
+    download(losses->total(), *mailbox.corpus_losses);
+  if (const std::optional<RoutingSums>& routing = plan_.routing())
+    download(routing->total(), *mailbox.routing);
   step_clock_.mark(stream);
   stream.record(*mailbox.done);
-
-  has_float8_history_ = true;
-  ++steps_enqueued_;
-  in_flight_.push_back({.step = step, .learning_rate = rate, .traffic = executor_.take_traffic()});
+  step.result.traffic = executor_.take_traffic();
 }
 
 StepResult Engine::finish_step() {
   check(!in_flight_.empty(), "no step is in flight");
-  const Mailbox& mailbox = mailboxes_.at((steps_enqueued_ - in_flight_.size()) % kMaxStepsInFlight);
-  mailbox.done->synchronize();
-  StepResult result = std::move(in_flight_.front());
-  in_flight_.pop_front();
-  result.seconds = step_clock_.take_lap();
-  const Optimizer& optimizer = plan_.optimizer();
-  result.report = optimizer.parse_report(
-      std::span(reinterpret_cast<const float*>(mailbox.report->data()), optimizer.report().shape.elements()));
-  if (plan_.corpus_losses()) {
-    const auto* losses = reinterpret_cast<const float*>(mailbox.corpus_losses->data());
-    result.corpus_losses.assign(losses, losses + plan_.model().microbatch.groups);
+  await_oldest();
+  InFlight& oldest = in_flight_.front();
+  if (const std::optional<RoutingReport>& routing = oldest.result.routing;
+      routing && routing->overflowed && !has_diverged_) {
+    repeat_steps();
+    await_oldest();
+  } else if (!oldest.kind.is_roomy) {
+    roomy_stretch_ = 1;
   }
+  StepResult result = std::move(oldest.result);
+  in_flight_.pop_front();
+  has_diverged_ = result.report.halted;
   return result;
+}
+
+void Engine::await_oldest() {
+  const Mailbox& mailbox = *in_flight_.front().mailbox;
+  StepResult& result = in_flight_.front().result;
+  mailbox.done->synchronize();
+  result.seconds += step_clock_.take_lap();
+  result.report = plan_.optimizer().parse_report(floats_in(*mailbox.report, plan_.optimizer().report()));
+  if (const std::optional<LossSums>& sums = plan_.corpus_losses()) {
+    const std::span<const float> losses = floats_in(*mailbox.corpus_losses, sums->total());
+    result.corpus_losses.assign(losses.begin(), losses.end());
+  }
+  if (const std::optional<RoutingSums>& routing = plan_.routing())
+    result.routing = routing->parse(floats_in(*mailbox.routing, routing->total()));
+}
+
+// The overflow halted the optimizer, so neither the oldest step nor any after it has changed the state.
+void Engine::repeat_steps() {
+  constexpr int64_t kLongestStretch = 256;
+  InFlight& oldest = in_flight_.front();
+  executor_.stream().synchronize();
+  for (size_t later = 1; later < in_flight_.size(); ++later) oldest.result.seconds += step_clock_.take_lap();
+  executor_.write(plan_.optimizer().halted().region, std::array<std::byte, sizeof(float)>{});
+  executor_.run(plan_.refresh_program(oldest.kind.is_first));
+  executor_.take_traffic();
+  oldest.result.was_repeated = true;
+  roomy_steps_left_ = std::exchange(roomy_stretch_, std::min(2 * roomy_stretch_, kLongestStretch)) - 1;
+  for (InFlight& step : in_flight_) {
+    step.kind.is_roomy = true;
+    launch(step);
+  }
 }
 
 std::vector<float> Engine::sum_validation_losses(Samples samples) {

@@ -17,6 +17,8 @@ struct StepResult {
   double seconds = 0;  // since the step before it ended, or since start(), by the device's clock
   StepReport report;
   std::vector<float> corpus_losses;  // of a mixture: sums, not means
+  std::optional<RoutingReport> routing;
+  bool was_repeated = false;  // since the experts had too little room
   Traffic traffic;
 };
 
@@ -50,7 +52,7 @@ class Engine {
   void enqueue_step(int64_t step, Samples samples, int64_t labels, StepsMissed missed = {});
   size_t steps_in_flight() const { return in_flight_.size(); }
 
-  // Waits for the oldest step in flight.
+  // Waits for the oldest step in flight. If its experts had too little room, it runs again first. Collective.
   StepResult finish_step();
 
   // The sums of the losses of a held-out batch, over the tokens of all ranks, by group. `samples` is this
@@ -71,16 +73,31 @@ class Engine {
     std::unique_ptr<Memory> scalars;
     std::unique_ptr<Memory> report;
     std::unique_ptr<Memory> corpus_losses;
+    std::unique_ptr<Memory> routing;
     std::unique_ptr<Event> done;
   };
+
+  struct InFlight {
+    StepResult result;
+    const Mailbox* mailbox = nullptr;
+    StepKind kind;
+  };
+
+  void launch(InFlight& step);
+  void await_oldest();
+  void repeat_steps();
 
   const JobPlan& plan_;
   std::array<Mailbox, kMaxStepsInFlight> mailboxes_;
   std::unique_ptr<Memory> validation_batch_;  // on the host
-  std::deque<StepResult> in_flight_;
+  std::deque<InFlight> in_flight_;
   LapClock step_clock_;
   size_t steps_enqueued_ = 0;
-  int64_t uploaded_labels_ = 0;  // whose loss weight the device has
+  float uploaded_loss_weight_ = 0;
+  bool has_diverged_ = false;
+  // After an overflow some steps are roomy from the start: twice as many each time, until a usual step fits.
+  int64_t roomy_steps_left_ = 0;
+  int64_t roomy_stretch_ = 1;
   bool has_float8_history_ = false;
   Executor executor_;  // last, so that its streams stop before the mailboxes go
 };

@@ -34,7 +34,7 @@ int64_t rounds_of(const JobConfig& config, const ParallelDims& dims) {
 // What the job could keep for a whole step, the most first.
 std::vector<MemoryUse> ways_to_keep(const JobConfig& config, const ParallelDims& dims, int capability) {
   if (config.parallelism.fsdp_reshard_after_forward == "always") return {};
-  const bool regathers = dims.shards() > 1 && !fsdp_policy(config, dims).keep_weights;
+  const bool regathers = dims.gathers_weights() && !fsdp_policy(config, dims).keep_weights;
   const bool repeats = rounds_of(config, dims) > 1 || dims.pp > 1 || config.float8.include_output;
   std::vector<MemoryUse> ways;
   if (repeats && has_float8_shards(config, dims) && !takes_any_float8_layout(capability))
@@ -186,7 +186,7 @@ std::string describe_recomputation(const JobConfig& config, int64_t layers) {
 
 std::string describe_kept(const JobPlan& plan) {
   const FsdpPolicy policy = fsdp_policy(plan.config(), plan.dims());
-  const bool is_sharded = plan.dims().shards() > 1;
+  const bool is_sharded = plan.dims().gathers_weights();
   std::vector<std::string_view> parts;
   if (is_sharded && policy.keep_weights) parts.emplace_back("gathered weights");
   if (plan.config().memory_use.keep_transposes) parts.emplace_back("transposed weights");

@@ -12,8 +12,8 @@
 namespace titan {
 namespace {
 
-std::string program_name(const char* name, bool first_step) {
-  return fmt::format("{}{}", name, first_step ? "_of_first_step" : "");
+std::string program_name(const char* name, StepKind kind) {
+  return fmt::format("{}{}{}", kind.is_roomy ? "roomy_" : "", name, kind.is_first ? "_of_first_step" : "");
 }
 
 // Of the ranks that hold copies of a gradient, or of the loss, one counts it.
@@ -39,7 +39,8 @@ std::vector<OptimizedShard> optimized_shards(const RankModel& training, const Fl
         .first_row = parameter.is_vector() ? 0 : first_row,
         .first_col = parameter.is_vector() ? first_row : std::min(shard.first_col, parameter.cols),
         .weight = arrays.master,
-        .gradient = arrays.gradient});
+        .gradient = arrays.gradient,
+        .reduce = shard.reduce});
     if (arrays.has_plain_copy()) added.copy = arrays.compute;
     if (is_float8(arrays.compute.shape.dtype)) added.amax = float8.weight_amax(parameter.module);
   }
@@ -62,6 +63,8 @@ JobPlan::JobPlan(const JobConfig& config, const ModelArgs& args, const DeviceInf
       catalog_(mesh().channel_sizes()) {
   if (const int64_t corpora = model().microbatch.groups; model().trains() && corpora > 1)
     corpus_losses_.emplace("corpus_losses", corpora, training_, mesh(), state_);
+  if (model().trains() && !args.expert_layers().empty())
+    routing_.emplace(training_, config, global_batch_, state_);
   if (config.validation.enable) validation_.emplace(training_, setting_, state_);
   build_programs();
 }
@@ -86,45 +89,48 @@ void JobPlan::build_programs() {
   const std::vector<bool> variants =
       float8_scales_.is_delayed() ? std::vector{false, true} : std::vector{false};
   for (const bool first_step : variants) {
-    refresh_[first_step] = add_program(program_name("refresh", first_step), [&](ProgramBuilder& builder) {
+    refresh_[first_step] = add_program(program_name("refresh", {first_step}), [&](ProgramBuilder& builder) {
       emit_mixed_precision_casts(shards(), builder);
       float8_scales_.emit_weight_amaxes(builder, float8_weights(true), first_step);
       emit_float8_refresh(first_step, true, builder);
     });
-    if (model().trains()) build_rounds(first_step, binder);
+    if (model().trains()) build_rounds({first_step}, binder);
+    if (parallel().experts.may_overflow()) build_rounds({first_step, true}, binder);
   }
   if (model().trains()) {
     update_ = add_program("update", [&](ProgramBuilder& builder) {
       if (corpus_losses_) corpus_losses_->emit_total(builder);
+      if (routing_) routing_->emit_total(optimizer_.halted(), builder);
       optimizer_.emit_clip(builder);
-      float8_scales_.emit_sync_amax_history(builder);
+      float8_scales_.emit_sync_amax_history(builder, optimizer_.halted());
       optimizer_.emit_update(builder);
       emit_float8_refresh(false, false, builder);
     });
   }
   for (const bool first_step : variants) {
     if (!validation_) break;
-    validate_[first_step] = add_program(program_name("validation", first_step), [&](ProgramBuilder& builder) {
-      validation_->emit(rounds() > 1 ? &state_ : nullptr, first_step, binder, builder);
-    });
+    validate_[first_step] =
+        add_program(program_name("validation", {first_step}), [&](ProgramBuilder& builder) {
+          validation_->emit(rounds() > 1 ? &state_ : nullptr, first_step, binder, builder);
+        });
   }
   // Last, because the rounds may have added to the state.
   clear_ = add_program("clear", [&](ProgramBuilder& builder) { builder.zero(state_.whole()); });
 }
 
 // The rounds between the first and the last are all alike.
-void JobPlan::build_rounds(bool first_step, const StateBinder& binder) {
+void JobPlan::build_rounds(StepKind kind, const StateBinder& binder) {
   for (const int64_t index : {int64_t{0}, rounds() / 2, rounds() - 1}) {
     const Round round{index == 0, index == rounds() - 1, rounds() > 1 ? &state_ : nullptr};
-    const Program*& program = rounds_[{round.first, round.last, first_step}];
+    const Program*& program = rounds_[{round.first, round.last, kind}];
     if (program != nullptr) continue;
     const char* name = round.last ? "last_round" : "middle_round";
     if (round.first) name = round.last ? "round" : "first_round";
-    program = add_program(program_name(name, first_step), [&](ProgramBuilder& builder) {
+    program = add_program(program_name(name, kind), [&](ProgramBuilder& builder) {
       const auto take = [&](int shard, const Array& gradient) {
         optimizer_.take_gradient(parallel().shards[shard].index, gradient, builder);
       };
-      training_.emit(round, first_step, binder, builder, {take, config().optimizer.early_step_in_backward});
+      training_.emit(round, kind, binder, builder, {take, config().optimizer.early_step_in_backward});
       float8_scales_.emit_collect(builder);
     });
   }
@@ -141,6 +147,7 @@ Binding JobPlan::bind(Role role, const std::string& name, int microbatch) const 
   if (role == Role::kScale) return {float8_scales_.scale(name).region};
   if (role == Role::kAmax) return {float8_scales_.observation(name, microbatch).region};
   if (role == Role::kGroupLosses && corpus_losses_) return {corpus_losses_->own().region};
+  if ((role == Role::kAuxLoss || role == Role::kStatistic) && routing_) return routing_->bind(role, name);
   check(role == Role::kLoss, "training has no {}", name);
   return {optimizer_.loss_sum().region};
 }
@@ -167,8 +174,8 @@ const Program& JobPlan::refresh_program(bool first_step) const {
   return *refresh_.at(first_step && float8_scales_.is_delayed());
 }
 
-const Program& JobPlan::round_program(int64_t round, bool first_step) const {
-  return *rounds_.at({round == 0, round == rounds() - 1, first_step && float8_scales_.is_delayed()});
+const Program& JobPlan::round_program(int64_t round, bool first_step, bool roomy) const {
+  return *rounds_.at({round == 0, round == rounds() - 1, {first_step && float8_scales_.is_delayed(), roomy}});
 }
 
 const Program& JobPlan::validation_program(bool first_step) const {

@@ -9,6 +9,7 @@
 
 #include "float8/float8_scales.h"
 #include "torchtitan_cpp/optim/optimizer.h"
+#include "torchtitan_cpp/train/routing_sums.h"
 #include "torchtitan_cpp/train/validation_plan.h"
 
 namespace titan {
@@ -44,16 +45,19 @@ class JobPlan {
   // Of a mixture, after a step.
   const std::optional<LossSums>& corpus_losses() const { return corpus_losses_; }
 
+  // If the job trains a model with experts.
+  const std::optional<RoutingSums>& routing() const { return routing_; }
   // The constants to upload, by their names in the state.
   std::map<std::string, Table> tables() const;
 
   const BatchBuffer& batch() const { return training_.batch(); }
 
-  // In the order in which they run. `first_step` is the step that has no float8 history before it.
+  // In the order in which they run. `first_step` is the step that has no float8 history before it,
+  // and `roomy` is as in StepKind.
   const Program& clear_program() const { return *clear_; }
   const Program& refresh_program(bool first_step) const;  // once the weights have been initialised or loaded
   // A job that does not train has neither of these two.
-  const Program& round_program(int64_t round, bool first_step) const;
+  const Program& round_program(int64_t round, bool first_step, bool roomy = false) const;
   const Program& update_program() const { return *update_; }
 
   // Unless validation.enable is off. Its program runs between steps.
@@ -68,7 +72,7 @@ class JobPlan {
 
  private:
   void build_programs();
-  void build_rounds(bool first_step, const StateBinder& binder);
+  void build_rounds(StepKind kind, const StateBinder& binder);
   const Program* add_program(const std::string& name, const std::function<void(ProgramBuilder&)>& emit);
   Binding bind(Role role, const std::string& name, int microbatch) const;
   std::vector<std::vector<Float8Weight>> float8_weights(bool with_frozen) const;
@@ -83,16 +87,16 @@ class JobPlan {
   Float8Scales float8_scales_;
   Optimizer optimizer_;
   std::optional<LossSums> corpus_losses_;
+  std::optional<RoutingSums> routing_;
   std::optional<ValidationPlan> validation_;
 
   Catalog catalog_;
   std::deque<Program> programs_;
   const Program* clear_ = nullptr;
   const Program* update_ = nullptr;
-  std::map<bool, const Program*> validate_;  // by first_step
-  std::map<bool, const Program*> refresh_;   // by first_step
-  std::map<std::tuple<bool, bool, bool>, const Program*>
-      rounds_;  // by first round, last round and first_step
+  std::map<bool, const Program*> validate_;                            // by first_step
+  std::map<bool, const Program*> refresh_;                             // by first_step
+  std::map<std::tuple<bool, bool, StepKind>, const Program*> rounds_;  // by first round, last round and kind
 };
 
 }  // namespace titan

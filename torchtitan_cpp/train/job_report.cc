@@ -55,6 +55,11 @@ void log_plan(const JobPlan& plan, const DeviceInfo& device) {
   }
   log_info("Mesh: {} {} on {}; {}", dims.world_size(), dims.world_size() == 1 ? "rank" : "ranks", device.name,
            describe(dims));
+  if (args.n_experts > 0) {
+    log_info("Experts: {} of {} for each token, in {} layers{}", args.experts_per_token, args.n_experts,
+             args.expert_layers().size(),
+             dims.ep > 1 ? "; tokens reach them by " + describe(plan.parallel().experts) : "");
+  }
   log_info(
       "Batch: {} sequences of {} tokens per step = {} x {} data-parallel ranks x {} accumulated; computing "
       "in {}",

@@ -63,14 +63,14 @@ Array RankModel::add_table(const std::string& name, const Table& table) {
   return state_.add(key, table.shape);
 }
 
-void RankModel::emit(Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder,
+void RankModel::emit(Round round, StepKind kind, const StateBinder& bind, ProgramBuilder& builder,
                      const GradientSink& sink) {
   const StateBinder bind_all = [&](Role role, const std::string& name, int microbatch) -> Binding {
     if (role == Role::kBatch) return {batch_.input(name, microbatch)};
     if (role == Role::kTable) return {state_.at(prefix_ + "table." + name).region};
     return bind(role, name, microbatch);
   };
-  rounds_.emit(round, first_step, bind_all, sink, builder);
+  rounds_.emit(round, kind, bind_all, sink, builder);
 }
 
 }  // namespace titan

@@ -44,7 +44,7 @@ class RankModel {
 
   // One round of microbatches. `bind` gives the ports that are neither weights, activations, tables nor batch
   // inputs. All rounds go to programs of one catalog.
-  void emit(Round round, bool first_step, const StateBinder& bind, ProgramBuilder& builder,
+  void emit(Round round, StepKind kind, const StateBinder& bind, ProgramBuilder& builder,
             const GradientSink& sink = {});
 
  private:

@@ -348,6 +348,7 @@ void Trainer::finish_step() {
     corpora.push_back({content.by_corpus[i].inputs, content.by_corpus[i].labels, result.corpus_losses[i]});
   const double own_share = static_cast<double>(content.own_labels) /
                            static_cast<double>(content.total().labels) / plan_->dims().cp;
+  const RoutingReport routing = result.routing.value_or(RoutingReport());
   metrics_->record({.step = result.step,
                     .tokens = content.total().inputs,
                     .labels = content.total().labels,
@@ -357,7 +358,10 @@ void Trainer::finish_step() {
                     .grad_norm = result.report.gradient_norm,
                     .lr = result.learning_rate,
                     .seconds = result.seconds,
-                    .traffic = result.traffic});
+                    .traffic = result.traffic,
+                    .aux_loss = routing.aux_loss,
+                    .imbalance = routing.imbalance,
+                    .was_repeated = result.was_repeated});
   if (std::exchange(finished_a_step_, true)) return;
   world_.set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
   device_->set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));

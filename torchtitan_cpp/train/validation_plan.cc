@@ -20,7 +20,7 @@ void ValidationPlan::emit(StateLayout* carried, bool first_step, const StateBind
     return bind_training(role, name, microbatch);
   };
   // As a step's first round it gathers the weights; not being the last, it leaves the gradients alone.
-  model_.emit({.first = true, .last = false, .carried = carried}, first_step, bind, builder);
+  model_.emit({.first = true, .last = false, .carried = carried}, {first_step}, bind, builder);
   sums_.emit_total(builder);
 }
 

@@ -12,10 +12,12 @@ Trace trace_of(const JobPlan& plan) {
     append_trace(plan.refresh_program(first_step), plan.catalog(), trace);
     if (plan.validation()) append_trace(plan.validation_program(first_step), plan.catalog(), trace);
     if (!plan.model().trains()) continue;
-    for (const int64_t round : std::set<int64_t>{0, plan.rounds() / 2, plan.rounds() - 1}) {
-      append_trace(plan.round_program(round, first_step), plan.catalog(), trace);
+    for (const bool roomy : std::set{false, plan.parallel().experts.may_overflow()}) {
+      for (const int64_t round : std::set<int64_t>{0, plan.rounds() / 2, plan.rounds() - 1}) {
+        append_trace(plan.round_program(round, first_step, roomy), plan.catalog(), trace);
+      }
+      append_trace(plan.update_program(), plan.catalog(), trace);
     }
-    append_trace(plan.update_program(), plan.catalog(), trace);
   }
   return trace;
 }

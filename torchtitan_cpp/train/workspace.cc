@@ -19,6 +19,7 @@ constexpr int kRanksOfANode = 8;  // in an all-to-all, those further away share 
 int64_t own_cuda_bytes(const KernelSpec& spec) {
   if (const auto* program = std::get_if<RowProgram>(&spec))
     return generate_cuda_source(*program, "planned").workspace_bytes;
+  if (const auto* assign = std::get_if<AssignSpec>(&spec)) return estimate_workspace(*assign);
   const auto* scatter = std::get_if<ScatterAddSpec>(&spec);
   return scatter == nullptr ? 0 : 2 * scatter->rows.rows * size_of(DType::kInt32);
 }
@@ -33,6 +34,8 @@ Workspace cuda_workspace_of(const JobPlan& plan, const DeviceInfo& gpu) {
   for (const CatalogEntry& entry : plan.catalog().entries()) {
     if (const auto* matmul = kernel_as<MatmulSpec>(entry.work)) {
       library = std::max(library, estimate_workspace(*matmul, target));
+    } else if (const auto* grouped = kernel_as<GroupedMatmulSpec>(entry.work)) {
+      library = std::max(library, estimate_workspace(*grouped, target));
     } else if (const auto* attention = kernel_as<AttentionSpec>(entry.work)) {
       library = std::max(library, estimate_workspace(*attention, target));
     } else if (const auto* spec = std::get_if<KernelSpec>(&entry.work)) {

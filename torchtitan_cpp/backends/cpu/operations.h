@@ -11,6 +11,9 @@ std::unique_ptr<CpuKernel> make_kernel(const MatmulSpec& spec);
 std::unique_ptr<CpuKernel> make_kernel(const AttentionSpec& spec);
 std::unique_ptr<CpuKernel> make_kernel(const GatherSpec& spec);
 std::unique_ptr<CpuKernel> make_kernel(const ScatterAddSpec& spec);
+std::unique_ptr<CpuKernel> make_kernel(const GroupedMatmulSpec& spec);
+std::unique_ptr<CpuKernel> make_kernel(const AssignSpec& spec);
+std::unique_ptr<CpuKernel> make_kernel(const CollectSpec& spec);
 std::unique_ptr<CpuKernel> make_kernel(const ZeroSpec& spec);
 
 }  // namespace titan::cpu

@@ -3,7 +3,7 @@ if(NOT TITAN_CUDA_FOUND)
   return()
 endif()
 
-foreach(name kernels float_order)
+foreach(name kernels experts float_order)
   file(READ ${name}.cu ${name}_source)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name}.cu)
 endforeach()

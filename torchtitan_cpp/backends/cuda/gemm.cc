@@ -2,14 +2,24 @@
 // its A is our b, its B is our a, and the scales swap with them.
 #include "torchtitan_cpp/backends/cuda/gemm.h"
 
+#include <array>
 #include <numeric>
 
 #include "torchtitan_cpp/backends/cuda/cuda_stream.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/compile/cuda_choice.h"
 
+// From cuBLAS 13.2 on. The plug-in also builds and loads with older ones.
+// NOLINTNEXTLINE(readability-identifier-naming,readability-redundant-declaration)
+extern "C" [[gnu::weak]] cublasStatus_t cublasLtGroupedMatrixLayoutCreate(cublasLtMatrixLayout_t*,
+                                                                          cudaDataType, int, const void*,
+                                                                          const void*, const void*);
+
 namespace titan::cuda {
 namespace {
+
+// The first of three preferences that older headers lack: the groups' average k, and rows and columns of D.
+constexpr int kAverageDepthPreference = 13;
 
 void check_blas(cublasStatus_t status, std::string_view call) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasLtGetStatusString(status));
@@ -80,13 +90,15 @@ Blas::~Blas() {
   cublasLtDestroy(handle_);
 }
 
-Gemm::Gemm(const Blas& blas, const GemmShape& shape)
+Gemm::Gemm(const Blas& blas, const GemmShape& shape, const GemmGroups& groups)
     : handle_(blas.handle_),
       shape_(shape),
       operation_(create_operation(), &cublasLtMatmulDescDestroy),
-      a_(make_layout(shape.a, shape.m, shape.k)),
-      b_(make_layout(shape.b, shape.k, shape.n)),
-      out_(make_layout(shape.out, shape.m, shape.n)) {
+      a_(make_layout(shape.a, {shape.m, groups.m}, {shape.k, groups.k}, groups.a_stride)),
+      b_(make_layout(shape.b, {shape.k, groups.k}, {shape.n, groups.n}, groups.b_stride)),
+      out_(make_layout(shape.out, {shape.m, groups.m}, {shape.n, groups.n}, groups.n)) {
+  if (shape.groups)
+    set<int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE);
   set<int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSA, shape.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSB, shape.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (shape.fast_accumulation) set<int8_t>(operation_.get(), CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
@@ -98,10 +110,18 @@ Gemm::Gemm(const Blas& blas, const GemmShape& shape)
   set_scales(blas.placeholder_->data(), blas.placeholder_->data());
 }
 
-Gemm::Layout Gemm::make_layout(const GemmOperand& operand, int64_t rows, int64_t cols) const {
+Gemm::Layout Gemm::make_layout(const GemmOperand& operand, Side rows, Side cols, const void* strides) const {
   if (operand.transposed) std::swap(rows, cols);
   cublasLtMatrixLayout_t created = nullptr;
-  check_blas(cublasLtMatrixLayoutCreate(&created, data_type(operand.dtype), cols, rows, operand.row_stride),
+  if (shape_.groups) {
+    check_blas(
+        cublasLtGroupedMatrixLayoutCreate(&created, data_type(operand.dtype), static_cast<int>(shape_.batch),
+                                          cols.sizes, rows.sizes, strides),
+        "cublasLtGroupedMatrixLayoutCreate");
+    return {created, &cublasLtMatrixLayoutDestroy};
+  }
+  check_blas(cublasLtMatrixLayoutCreate(&created, data_type(operand.dtype), cols.size, rows.size,
+                                        operand.row_stride),
              "cublasLtMatrixLayoutCreate");
   Layout layout(created, &cublasLtMatrixLayoutDestroy);
   if (shape_.batch > 1) {
@@ -131,6 +151,11 @@ bool Gemm::choose_algorithm() {
                                      std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, shape_.out}}) {
     set<uint32_t>(preference, key, static_cast<uint32_t>(operand.alignment()));
   }
+  if (shape_.groups) {
+    for (int key = kAverageDepthPreference; const int64_t size : {shape_.k, shape_.n, shape_.m})
+      set<uint32_t>(preference, static_cast<cublasLtMatmulPreferenceAttributes_t>(key++),
+                    static_cast<uint32_t>(size));
+  }
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       handle_, operation_.get(), b_.get(), a_.get(), out_.get(), out_.get(), preference, 1, &choice_, &found);
@@ -140,7 +165,7 @@ bool Gemm::choose_algorithm() {
 }
 
 std::unique_ptr<Gemm> Gemm::try_plan(const Blas& blas, const GemmShape& shape) {
-  std::unique_ptr<Gemm> gemm(new Gemm(blas, shape));
+  std::unique_ptr<Gemm> gemm(new Gemm(blas, shape, shape.groups.value_or(GemmGroups())));
   if (!gemm->choose_algorithm()) return nullptr;
   return gemm;
 }
@@ -153,11 +178,12 @@ std::unique_ptr<Gemm> Gemm::plan(const Blas& blas, const GemmShape& shape) {
 
 void Gemm::launch(cudaStream_t stream, const GemmArguments& arguments) {
   set_scales(arguments.a_scale, arguments.b_scale);
-  const float alpha = 1;
-  const float beta = shape_.accumulate ? 1 : 0;
+  const std::array<float, 5> on_host = {1, 0, 0, 0, shape_.accumulate ? 1.0F : 0.0F};
+  const auto* alpha = shape_.groups ? static_cast<const float*>(shape_.groups->factors) : on_host.data();
+  const float* beta = alpha + 4;
   const void* addend = arguments.addend != nullptr ? arguments.addend : arguments.out;
   const cublasStatus_t status = cublasLtMatmul(
-      handle_, operation_.get(), &alpha, arguments.b, b_.get(), arguments.a, a_.get(), &beta, addend,
+      handle_, operation_.get(), alpha, arguments.b, b_.get(), arguments.a, a_.get(), beta, addend,
       out_.get(), arguments.out, out_.get(), &choice_.algo,
       choice_.workspaceSize > 0 ? arguments.workspace : nullptr, choice_.workspaceSize, stream);
   if (status != CUBLAS_STATUS_SUCCESS) check_blas(status, "cublasLtMatmul with " + describe(shape_));

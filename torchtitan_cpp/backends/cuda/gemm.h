@@ -4,6 +4,7 @@
 #include <cublasLt.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "torchtitan_cpp/backends/cuda/gpu.h"
@@ -20,6 +21,17 @@ struct GemmOperand {
   int64_t alignment() const;
 };
 
+// On the device, for products that each have their own sizes: an int32 for each of them.
+struct GemmGroups {
+  const void* m = nullptr;
+  const void* n = nullptr;
+  const void* k = nullptr;
+  const void* a_stride = nullptr;
+  const void* b_stride = nullptr;
+  const void* factors =
+      nullptr;  // but these are two floats for all: of the product, and 16 bytes on of the addend
+};
+
 // out[m,n] = a[m,k] b[k,n], `batch` times. The other fields mean what they do in MatmulSpec.
 struct GemmShape {
   int64_t m = 0;
@@ -32,6 +44,8 @@ struct GemmShape {
   MatmulScaling scaling = MatmulScaling::kNone;
   bool fast_accumulation = false;
   bool accumulate = false;
+  // With these, the sizes above are only the usual ones, and each matrix argument is an array of pointers.
+  std::optional<GemmGroups> groups;
 };
 
 std::string describe(const GemmShape& shape);
@@ -73,8 +87,13 @@ class Gemm {
   using Owned = std::unique_ptr<Descriptor, cublasStatus_t (*)(Descriptor*)>;
   using Layout = Owned<cublasLtMatrixLayoutOpaque_t>;
 
-  Gemm(const Blas& blas, const GemmShape& shape);
-  Layout make_layout(const GemmOperand& operand, int64_t rows, int64_t cols) const;
+  struct Side {
+    int64_t size;
+    const void* sizes;  // of a grouped product
+  };
+
+  Gemm(const Blas& blas, const GemmShape& shape, const GemmGroups& groups);
+  Layout make_layout(const GemmOperand& operand, Side rows, Side cols, const void* strides) const;
   void set_scales(const void* a_scale, const void* b_scale);
   bool choose_algorithm();
 

@@ -14,10 +14,15 @@ class Gather final : public Kernel {
   Gather(const Toolbox& tools, const GatherSpec& spec)
       : spec_(spec),
         by_vectors_(tools.handwritten.find("gather_vectors")),
+        by_words_(tools.handwritten.find("gather_words")),
         by_bytes_(tools.handwritten.find("gather_bytes")) {}
 
   void launch(Stream& stream, std::span<void* const> args, void* /*workspace*/) override {
     const int64_t row_bytes = spec_.table.cols * size_of(spec_.table.dtype);
+    if (const int64_t cols = spec_.table.cols;
+        cols <= kWarpThreads && row_bytes == cols * int64_t{sizeof(uint32_t)})
+      return by_words_(native(stream), blocks_for(spec_.count * cols), args[0], args[1], args[2],
+                       spec_.table.rows, cols, spec_.count);
     const bool vectors = row_bytes % kVectorBytes == 0 && is_aligned(args[0], kVectorBytes) &&
                          is_aligned(args[2], kVectorBytes);
     (vectors ? by_vectors_ : by_bytes_)(native(stream), spec_.count, args[0], args[1], args[2],
@@ -27,6 +32,7 @@ class Gather final : public Kernel {
  private:
   GatherSpec spec_;
   Function by_vectors_;
+  Function by_words_;
   Function by_bytes_;
 };
 

@@ -123,6 +123,15 @@ struct alignas(16) Vector {
   unsigned words[4];
 };
 
+// For rows too short to keep a block busy.
+extern "C" __global__ void gather_words(const unsigned* table, const int* ids, unsigned* out, i64 table_rows,
+                                        i64 cols, i64 count) {
+  FOR_EACH(i, count * cols) {
+    const i64 id = ids[i / cols];
+    out[i] = id >= 0 && id < table_rows ? table[id * cols + i % cols] : 0;
+  }
+}
+
 // A block per id.
 template <typename T>
 __device__ inline void gather(const T* table, const int* ids, T* out, i64 table_rows, i64 cols) {

@@ -19,7 +19,8 @@ struct Toolbox {
   const Module& handwritten;  // kernels.cu
 
   CudaTarget target() const {
-    return {gpu.capability(), gpu.options().deterministic, gpu.options().emulate_float8, cudnn.version()};
+    return {gpu.capability(), gpu.options().deterministic, gpu.options().emulate_float8, cudnn.version(),
+            cublasLtGetVersion()};
   }
 };
 
@@ -30,6 +31,9 @@ std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const MatmulSpec& spec
 std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const AttentionSpec& spec);
 std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const GatherSpec& spec);
 std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const ScatterAddSpec& spec);
+std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const GroupedMatmulSpec& spec);
+std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const AssignSpec& spec);
+std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const CollectSpec& spec);
 std::unique_ptr<Kernel> make_kernel(const Toolbox& tools, const ZeroSpec& spec);
 
 // Attention without cuDNN.

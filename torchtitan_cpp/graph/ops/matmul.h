@@ -10,7 +10,8 @@ struct MatmulOptions {
   DType out_dtype = DType::kFloat32;
   MatmulScaling scaling = MatmulScaling::kNone;  // if scaled, two more inputs, as in MatmulSpec
   bool fast_accumulation = false;
-  bool has_addend = false;  // a last input, placed like the product
+  bool has_addend = false;           // a last input, placed like the product
+  std::optional<Stacking> stacking;  // if it is grouped; it then takes offsets, as in GroupedMatmulSpec
 };
 
 // The three products of a linear layer, y = x w^T.
@@ -20,7 +21,7 @@ enum class LinearProduct : uint8_t {
   kWeightGradient,  // dy, x; always float32
 };
 
-MatmulOptions options_of(LinearProduct product, DType activations);
+MatmulOptions options_of(LinearProduct product, DType activations, bool is_grouped = false);
 
 class Matmul : public Op {
  public:
@@ -36,14 +37,25 @@ class Matmul : public Op {
   MatmulOptions options_;
 };
 
+// x, weight and, if it is grouped, the offsets of the groups' rows. The weight then has the groups' matrices
+// one below the other.
 class Linear : public Matmul {
  public:
-  explicit Linear(DType dtype) : Matmul(options_of(LinearProduct::kOutput, dtype), "linear") {}
+  explicit Linear(DType dtype, bool is_grouped = false)
+      : Matmul(options_of(LinearProduct::kOutput, dtype, is_grouped), "linear") {}
 
   Gradients backward(const BackwardCall& call) const override;
 };
 
 // x weight^T
 Tensor linear(Tensor x, Tensor weight);
+Tensor grouped_linear(Tensor x, Tensor weight, Tensor offsets);
+
+// The same with a float32 result. Float8 and LoRA leave it alone.
+Tensor float32_linear(Tensor x, Tensor weight);
+
+// The inputs of a backward product of a linear layer: the result's gradient, the other factor, and any
+// offsets.
+Tensors backward_inputs(const BackwardCall& call, LinearProduct product);
 
 }  // namespace titan

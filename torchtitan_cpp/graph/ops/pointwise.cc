@@ -9,15 +9,17 @@ namespace {
 
 Expr sigmoid(Expr x) { return 1 / (1 + exp(-x)); }
 
+// Of the first two inputs, which are the gate and what it lets through.
+void store_swiglu_gradients(RowBuilder& b, Expr gradient) {
+  const Expr gate = b.input(0);
+  const Expr up = b.input(1);
+  const Expr open = sigmoid(gate);
+  b.store(gradient * up * open * (1 + gate * (1 - open)), b.dtype(0));
+  b.store(gradient * (gate * open), b.dtype(1));
+}
+
 Gradients swiglu_backward(const BackwardCall& call) {
-  const auto body = [](RowBuilder& b) {
-    const Expr gate = b.input(0);
-    const Expr up = b.input(1);
-    const Expr gradient = b.input(2);
-    const Expr open = sigmoid(gate);
-    b.store(gradient * up * open * (1 + gate * (1 - open)), b.dtype(0));
-    b.store(gradient * (gate * open), b.dtype(1));
-  };
+  const auto body = [](RowBuilder& b) { store_swiglu_gradients(b, b.input(2)); };
   const Tensors results =
       apply_rows("swiglu_backward", {call.inputs[0], call.inputs[1], call.gradient()}, {body});
   return {results[0], results[1]};
@@ -124,6 +126,23 @@ Tensor relu(Tensor x) {
 Tensor swiglu(Tensor gate, Tensor up) {
   const auto body = [](RowBuilder& b) { b.store(b.input(0) * sigmoid(b.input(0)) * b.input(1), b.dtype(0)); };
   return apply_rows("swiglu", {gate, up}, {body, swiglu_backward})[0];
+}
+
+Tensor weighted_swiglu(Tensor gate, Tensor up, Tensor weights) {
+  const auto body = [](RowBuilder& b) {
+    b.store(b.input(0) * sigmoid(b.input(0)) * b.input(1) * b.input(2), b.dtype(0));
+  };
+  const auto backward = [](const BackwardCall& call) -> Gradients {
+    const auto chain = [](RowBuilder& b) {
+      store_swiglu_gradients(b, b.input(2) * b.input(3));
+      b.store(row_sum(b.input(0) * sigmoid(b.input(0)) * b.input(1) * b.input(2)), DType::kFloat32);
+    };
+    const Tensors results =
+        apply_rows("weighted_swiglu_backward",
+                   {call.inputs[0], call.inputs[1], call.gradient(), call.inputs[2]}, {chain});
+    return {results[0], results[1], results[2]};
+  };
+  return apply_rows("weighted_swiglu", {gate, up, weights}, {body, backward})[0];
 }
 
 Tensor rope(Tensor x, Tensor cos, Tensor sin) { return rotate({x, cos, sin}, false); }

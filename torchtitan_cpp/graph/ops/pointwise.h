@@ -33,6 +33,9 @@ Tensor relu(Tensor x);
 // silu(gate) * up
 Tensor swiglu(Tensor gate, Tensor up);
 
+// The same, with each row times its float32 weight.
+Tensor weighted_swiglu(Tensor gate, Tensor up, Tensor weights);
+
 // Turns each pair of adjacent columns. The tables are [positions, head_dim] and repeat over sequences and
 // heads: `cos` holds each cosine twice, `sin` each sine negated and then as it is.
 Tensor rope(Tensor x, Tensor cos, Tensor sin);

@@ -52,6 +52,43 @@ class RowExchange : public Op {
   int ranks_;
 };
 
+class AllToAll : public Op {
+ public:
+  AllToAll(Channel channel, int ranks) : Op("all_to_all"), channel_(channel), ranks_(ranks) {}
+
+  Resolution resolve(std::span<const Type> inputs) const override {
+    const Matrix& shape = inputs[0].shape;
+    check(shape.rows % ranks_ == 0, "cannot share {} among {} ranks", describe(shape), ranks_);
+    return {{inputs[0]},
+            Collective{channel_, {CollectiveKind::kAllToAll, {{shape.elements() / ranks_, shape.dtype}}}}};
+  }
+
+  Gradients backward(const BackwardCall& call) const override {
+    return {all_to_all_rows(call.gradient(), channel_, ranks_)};
+  }
+
+ private:
+  Channel channel_;
+  int ranks_;
+};
+
+class AllReduce : public Op {
+ public:
+  AllReduce(Channel channel, Reduction reduction)
+      : Op("all_reduce"), channel_(channel), reduction_(reduction) {}
+
+  Resolution resolve(std::span<const Type> inputs) const override {
+    const Matrix& shape = inputs[0].shape;
+    return {
+        {inputs[0]},
+        Collective{channel_, {CollectiveKind::kAllReduce, {{shape.elements(), shape.dtype}}, reduction_}}};
+  }
+
+ private:
+  Channel channel_;
+  Reduction reduction_;
+};
+
 const char* collective_name(Placement from, Placement to) {
   if (from == Placement::kShardRows) return "all_gather";
   return to == Placement::kShardRows ? "reduce_scatter" : "all_reduce";
@@ -97,6 +134,18 @@ Gradients Redistribute::backward(const BackwardCall& call) const {
 
 Tensor all_gather_rows(Tensor x, Channel channel, int ranks) {
   return apply_op<RowExchange>({x}, true, channel, ranks)[0];
+}
+
+Tensor reduce_scatter_rows(Tensor x, Channel channel, int ranks) {
+  return apply_op<RowExchange>({x}, false, channel, ranks)[0];
+}
+
+Tensor all_to_all_rows(Tensor x, Channel channel, int ranks) {
+  return apply_op<AllToAll>({x}, channel, ranks)[0];
+}
+
+Tensor all_reduce(Tensor x, Channel channel, Reduction reduction) {
+  return apply_op<AllReduce>({x}, channel, reduction)[0];
 }
 
 }  // namespace titan

@@ -34,7 +34,13 @@ class Redistribute : public Op {
   int degree_;
 };
 
-// Every rank's rows in rank order, on a mesh axis whose ranks hold different tokens.
+// On a mesh axis whose ranks hold different tokens: every rank's rows in rank order; this rank's share of the
+// rows of their sum; and from each rank, the share of its rows that is meant for this one.
 Tensor all_gather_rows(Tensor x, Channel channel, int ranks);
+Tensor reduce_scatter_rows(Tensor x, Channel channel, int ranks);
+Tensor all_to_all_rows(Tensor x, Channel channel, int ranks);
+
+// Likewise, of a value that needs no gradient.
+Tensor all_reduce(Tensor x, Channel channel, Reduction reduction);
 
 }  // namespace titan
