@@ -40,7 +40,9 @@ def main() -> None:
 
     dtype = torch.bfloat16 if on_gpu and job.rank > 0 else torch.float32
     options = {"experts_implementation": job.experts} if job.experts else {}
-    model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=dtype, **options).to(job.device)
+    model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=dtype, **options).to(
+        job.device
+    )
     if job.rank > 0:
         model = peft.get_peft_model(
             model, peft.LoraConfig(r=job.rank, lora_alpha=2 * job.rank, target_modules="all-linear")

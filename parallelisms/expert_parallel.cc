@@ -182,7 +182,7 @@ ExpertParallel choose_expert_parallel(const JobConfig& config, const Model& mode
   const JobConfig::Parallelism& asked = config.parallelism;
   const ModelArgs& args = model.args;
   ExpertParallel options{.degree = static_cast<int>(asked.expert_parallel_degree),
-                         .alignment = config.float8.enable_float8_linear && model.trains() ? kFloat8Rows : 1};
+                         .alignment = config.float8.enable_float8_linear ? kFloat8Rows : 1};
   if (options.degree == 1) return options;
   const int64_t worst = options.degree * std::min(args.experts_per_token, args.n_experts / options.degree);
   const bool saves_rows =

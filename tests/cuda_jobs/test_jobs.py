@@ -88,16 +88,30 @@ def test_muon_in_bfloat16_follows_the_cpu_and_offloading_changes_no_bit(host):
     assert offloaded.curve == actual.curve
 
 
-@pytest.mark.parametrize("cublas", [130400, 130100])
-def test_experts_follow_the_cpu_through_graphs_and_a_repeated_step(host, cublas):
-    experts = ("--model.name=mixtral", "--model.n_experts=4", "--parallelism.expert_parallel_degree=2")
-    job = (*FLOAT8_GRAPHS, *experts, "--parallelism.expert_capacity_factor=1", "--training.steps=4")
-    actual = host.train(*job, STAND_IN_CUBLAS_VERSION=cublas)
+EXPERTS = (
+    "--model.name=mixtral",
+    "--parallelism.expert_parallel_degree=2",
+    "--parallelism.expert_capacity_factor=1",
+)
+
+
+def test_experts_follow_the_cpu_through_graphs_and_a_repeated_step(host):
+    job = (2, *GRAPHS, *EXPERTS, "--training.steps=4")
+    actual = host.train(*job)
     expected = host.workspace.train(*job, "--compile.backend=aot_eager")
-    assert ("need cuBLAS 13.3" in actual.log) == (cublas < 130300)
     assert any(actual.column("repeated_steps"))
     for column in ("loss", "grad_norm", "aux_loss"):
-        assert actual.column(column) == pytest.approx(expected.column(column), rel=NARROW_ERROR)
+        assert actual.column(column) == pytest.approx(expected.column(column), rel=FLOAT32_ERROR)
+
+
+# In a narrow type the CPU's attention rounds differently, which sends a few tokens to other experts.
+def test_experts_in_float8_give_one_curve_with_cublas_and_without(host):
+    job = (*FLOAT8_GRAPHS, *EXPERTS, "--training.steps=3")
+    recent, old = (host.train(*job, STAND_IN_CUBLAS_VERSION=version) for version in (130400, 130100))
+    assert "without tensor cores" not in recent.log
+    assert "need cuBLAS 13.3" in old.log
+    for column in ("loss", "grad_norm", "aux_loss"):
+        assert recent.column(column) == pytest.approx(old.column(column), rel=NARROW_ERROR)
 
 
 def test_every_rank_recomputes_when_one_lacks_room_and_no_bit_changes(host):

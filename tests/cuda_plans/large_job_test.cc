@@ -8,7 +8,7 @@ namespace {
 class LargeJob : public CudaTest, public ::testing::WithParamInterface<const char*> {};
 
 // Qwen3 gets a window too.
-INSTANTIATE_TEST_SUITE_P(Of8B, LargeJob, ::testing::Values("llama3", "qwen3"));
+INSTANTIATE_TEST_SUITE_P(Families, LargeJob, ::testing::Values("llama3", "qwen3", "qwen3_moe"));
 
 // Preparing fails if the real NVRTC spills a register, and warns of any slow path.
 TEST_P(LargeJob, TheCompiledFloat8JobOnEightHoppersHasNoSpillAndNoSlowPath) {
@@ -18,9 +18,14 @@ TEST_P(LargeJob, TheCompiledFloat8JobOnEightHoppersHasNoSpillAndNoSlowPath) {
                                "--training.seq_len=8192", "--training.batch_size=1", "--training.compile",
                                "--float8.enable_float8_linear", "--training.global_batch_size=128"});
   if (config.model.name == "qwen3") config.model.sliding_window = 4096;
+  if (config.model.name == "qwen3_moe") {
+    config.model.flavor = "30B-A3B";
+    config.parallelism.expert_parallel_degree = 8;
+  }
   config.memory_use = {.keep_weights = true, .keep_transposes = true};
   const auto device = open();
-  const JobPlan plan(config, resolve_model_args(config, 128256), device->info(), 0, 8);
+  const JobPlan plan(config, resolve_model_args(config, config.model.name == "llama3" ? 128256 : 151936),
+                     device->info(), 0, 8);
   std::vector<KernelRequest> requests;
   for (const CatalogEntry& entry : plan.catalog().entries()) {
     if (const auto* spec = std::get_if<KernelSpec>(&entry.work)) requests.push_back({*spec, entry.name});

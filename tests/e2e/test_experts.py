@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.e2e.harness import read_metrics, titan
+from tests.e2e.harness import TITAN, read_metrics, titan
 from tests.e2e.test_families import prepare
 from tests.families.record import AUX_LOSS_WEIGHT, RATE
+from tests.processes import MPIRUN, ROOT, run
 
 EP = "--parallelism.expert_parallel_degree="
 CP = "--parallelism.context_parallel_degree="
@@ -19,14 +20,27 @@ CP = "--parallelism.context_parallel_degree="
     ("name", "ranks", "mesh"),
     [
         ("mixtral", 1, ()),
-        ("qwen3_moe", 4, (EP + "4", CP + "2", "--parallelism.tensor_parallel_degree=2", "--training.compile")),
+        (
+            "qwen3_moe",
+            4,
+            (EP + "4", CP + "2", "--parallelism.tensor_parallel_degree=2", "--training.compile"),
+        ),
         ("qwen3_moe_mixed", 4, (EP + "2", CP + "2", "--parallelism.data_parallel_replicate_degree=2")),
     ],
 )
 def test_balanced_training_follows_transformers(workspace, name, ranks, mesh):
     recording, _, flags = prepare(workspace, name)
-    flags += (f"--moe.aux_loss_weight={AUX_LOSS_WEIGHT}", f"--optimizer.lr={RATE}", "--optimizer.weight_decay=0")
-    flags += ("--training.steps=3", "--training.warmup_steps=0", "--lr_scheduler.min_lr_factor=1", "--training.max_norm=inf")
+    flags += (
+        f"--moe.aux_loss_weight={AUX_LOSS_WEIGHT}",
+        f"--optimizer.lr={RATE}",
+        "--optimizer.weight_decay=0",
+    )
+    flags += (
+        "--training.steps=3",
+        "--training.warmup_steps=0",
+        "--lr_scheduler.min_lr_factor=1",
+        "--training.max_norm=inf",
+    )
     job = workspace.train(ranks, *flags, *mesh)
     for key in ("loss", "aux_loss", "grad_norm"):
         assert job.column(key) == pytest.approx([step[key] for step in recording["steps"]], abs=2e-5), key
@@ -36,15 +50,31 @@ def test_a_collapsed_router_costs_repeated_steps_and_no_bit(workspace):
     _, tensors, flags = prepare(workspace, "qwen3_moe")
     tensors |= {name: 0 * tensor for name, tensor in tensors.items() if name.endswith("mlp.gate.weight")}
     save_file(tensors, workspace.folder / "model/model.safetensors")
-    flags += (EP + "4", "--training.dataset_path=corpus.jsonl", "--checkpoint.allow_changes=tokenizer", "--training.steps=12")
-    flags += ("--float8.enable_float8_linear", "--float8.scaling_type_input=delayed", "--float8.scaling_type_weight=delayed")
-    flags += ("--training.frozen_modules=mlp.gate", "--profiling.enable_profiling", "--profiling.profile_freq=2")
+    flags += (
+        EP + "4",
+        "--training.dataset_path=corpus.jsonl",
+        "--checkpoint.allow_changes=tokenizer",
+        "--training.steps=12",
+    )
+    flags += (
+        "--float8.enable_float8_linear",
+        "--float8.scaling_type_input=delayed",
+        "--float8.scaling_type_weight=delayed",
+    )
+    flags += (
+        "--training.frozen_modules=mlp.gate",
+        "--profiling.enable_profiling",
+        "--profiling.profile_freq=2",
+    )
     job = workspace.train(4, *flags)
-    roomy = workspace.train(4, *flags, "--parallelism.expert_dispatch=all_to_all", "--parallelism.expert_capacity_factor=inf")
+    roomy = workspace.train(
+        4, *flags, "--parallelism.expert_dispatch=all_to_all", "--parallelism.expert_capacity_factor=inf"
+    )
     assert job.curve == roomy.curve
     assert job.column("expert_imbalance") == [{"0": 4, "1": 4}] * 12
     assert [row["step"] for row in job.metrics if row["repeated_steps"]] == [1, 3, 6, 11]
-    assert not any(roomy.column("repeated_steps"))
+    assert all(job.column("roomy_steps"))
+    assert not any(roomy.column("roomy_steps"))
 
 
 def test_a_run_resumes_with_another_degree_and_reports_its_routing(workspace):
@@ -77,3 +107,32 @@ def test_lora_adapts_the_attention_and_leaves_the_experts(workspace):
     merged = load_file(workspace.folder / "merged/model.safetensors")
     changed = {name for name in tensors if not np.array_equal(merged[name], tensors[name])}
     assert changed == {name for name in tensors if "self_attn" in name}
+
+
+def test_a_score_does_not_depend_on_the_degree(workspace):
+    recording, _, _ = prepare(workspace, "qwen3_moe")
+    flags = (
+        "eval",
+        "model",
+        "--training.dataset_path=tokens.npy",
+        "--training.seq_len=72",
+        "--training.mixed_precision_param=float32",
+    )
+    for more in ((), (EP + "4",), (EP + "2", "--parallelism.expert_dispatch=all_to_all")):
+        result = run(
+            MPIRUN, 4, TITAN, *flags, "--job.device=cpu", *more, cwd=workspace.folder, **workspace.variables
+        )
+        assert result.returncode == 0, result.stderr
+        assert json.loads(result.stdout)["loss"] == pytest.approx(recording["loss"], abs=1e-5)
+
+
+def test_the_search_varies_the_degree(workspace):
+    job = (
+        "--job.config_file",
+        ROOT / "train_configs/qwen3_30b_a3b.toml",
+        "--model.n_layers=8",
+        "--job.device=cuda",
+    )
+    titan("plan", *job, "--ranks=4", "--search", "--job.dump_folder=.", cwd=workspace.folder)
+    layouts = json.loads((workspace.folder / "plan.json").read_text())["layouts"]
+    assert {layout["mesh"]["ep"] for layout in layouts} == {1, 2, 4}

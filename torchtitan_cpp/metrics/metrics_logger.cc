@@ -145,6 +145,7 @@ void MetricsLogger::record(const StepMetrics& metrics) {
     stretch_.corpora[i].loss_sum += metrics.corpora[i].loss_sum;
   }
   ++stretch_.steps;
+  stretch_.roomy_steps += metrics.was_roomy ? 1 : 0;
   stretch_.repeated_steps += metrics.was_repeated ? 1 : 0;
   stretch_.seconds += metrics.seconds;
   stretch_.loading_seconds += loading_seconds_[metrics.step];
@@ -188,8 +189,9 @@ std::string MetricsLogger::routing_json() const {
   for (const auto& [layer, imbalance] : latest_.imbalance)
     layers.push_back(fmt::format(R"("{}": {:.4f})", layer, imbalance));
   if (layers.empty()) return "";
-  return fmt::format(R"(, "aux_loss": {}, "expert_imbalance": {{{}}}, "repeated_steps": {})",
-                     json_number(latest_.aux_loss), fmt::join(layers, ", "), stretch_.repeated_steps);
+  return fmt::format(
+      R"(, "aux_loss": {}, "expert_imbalance": {{{}}}, "repeated_steps": {}, "roomy_steps": {})",
+      json_number(latest_.aux_loss), fmt::join(layers, ", "), stretch_.repeated_steps, stretch_.roomy_steps);
 }
 
 void MetricsLogger::write_scalars(int64_t step, const std::vector<TaggedValue>& values) {
@@ -270,7 +272,8 @@ void MetricsLogger::log_line() const {
     const double worst = std::ranges::max(latest_.imbalance | std::views::values);
     add(kGreen, fmt::format("aux_loss: {:6.4f}  imbalance: {:.2f}", latest_.aux_loss, worst));
   }
-  if (stretch_.repeated_steps > 0) add(kYellow, fmt::format("repeated: {}", stretch_.repeated_steps));
+  if (stretch_.roomy_steps > 0)
+    add(kYellow, fmt::format("roomy: {} of {} steps", stretch_.roomy_steps, stretch_.steps));
   add(kRed, fmt::format("grad_norm: {:7.4f}", latest_.grad_norm));
   add(kYellow, fmt::format("memory: {}", format_bytes(facts_.peak_memory_bytes)));
   add(kBlue, fmt::format("wps: {}", format_count(std::llround(tokens_per_second() / world_.size()))));

@@ -51,6 +51,7 @@ struct StepMetrics {
   double aux_loss = 0;
   std::map<int, double> imbalance;  // by layer
   bool was_repeated = false;
+  bool was_roomy = false;
 };
 
 // The steps since the last line.
@@ -95,6 +96,7 @@ class MetricsLogger {
     double loading_seconds = 0;
     double largest_own_loss = 0;
     int64_t repeated_steps = 0;
+    int64_t roomy_steps = 0;
   };
 
   double mean_loss() const { return window_.sum / static_cast<double>(window_.labels); }

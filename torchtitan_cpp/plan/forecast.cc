@@ -32,11 +32,11 @@ struct ProgramRuns {
 };
 
 // A step after the first. Every rank's list has the same length.
-std::vector<ProgramRuns> programs_of_a_step(const JobPlan& plan) {
+std::vector<ProgramRuns> programs_of_a_step(const JobPlan& plan, bool roomy = false) {
   const int64_t rounds = plan.rounds();
-  std::vector<ProgramRuns> runs = {{&plan.round_program(0, false), 1}, {&plan.update_program(), 1}};
-  if (rounds > 1) runs.push_back({&plan.round_program(rounds - 1, false), 1});
-  if (rounds > 2) runs.push_back({&plan.round_program(1, false), rounds - 2});
+  std::vector<ProgramRuns> runs = {{&plan.round_program(0, false, roomy), 1}, {&plan.update_program(), 1}};
+  if (rounds > 1) runs.push_back({&plan.round_program(rounds - 1, false, roomy), 1});
+  if (rounds > 2) runs.push_back({&plan.round_program(1, false, roomy), rounds - 2});
   return runs;
 }
 
@@ -119,20 +119,20 @@ std::string find_fault(const Plans& plans) {
 }
 
 // Each program is simulated from a common start, as if the ranks waited for each other between programs.
-void estimate_time(const Plans& plans, Forecast& forecast) {
+void estimate_time(const Plans& plans, Forecast& forecast, bool roomy) {
   Cluster cluster = forecast.cluster;
   if (forecast.config.float8.emulate && !cluster.is_cpu()) cluster.hardware.float8_flops = 0;
   const CostModel model(cluster, forecast.dims);
   std::vector<std::vector<Cost>> costs;
   for (const auto& plan : plans) costs.push_back(model.of(plan->catalog()));
-  const std::vector<ProgramRuns> runs = programs_of_a_step(*plans.front());
+  const std::vector<ProgramRuns> runs = programs_of_a_step(*plans.front(), roomy);
   std::vector<Timing> timings(runs.size());
   in_parallel(runs.size(), [&](size_t run) {
     std::vector<SimulatedRank> ranks;
     ranks.reserve(plans.size());
     for (int rank = 0; rank < std::ssize(plans); ++rank) {
-      ranks.push_back({*programs_of_a_step(*plans[rank])[run].program, plans[rank]->catalog(), costs[rank],
-                       model.processor_of(rank)});
+      ranks.push_back({*programs_of_a_step(*plans[rank], roomy)[run].program, plans[rank]->catalog(),
+                       costs[rank], model.processor_of(rank)});
     }
     timings[run] = simulate(ranks, !cluster.is_cpu());
   });
@@ -261,7 +261,15 @@ Forecast forecast_job(const JobConfig& config, const ModelArgs& model, const Clu
   if (dims.ep > 1)
     forecast.notes.push_back("Experts: tokens reach them by " + describe(first.parallel().experts));
   forecast.fault = find_fault(plans);
-  if (forecast.fault.empty()) estimate_time(plans, forecast);
+  if (!forecast.fault.empty()) return forecast;
+  if (first.parallel().experts.may_overflow() && cluster.why_no_estimate.empty()) {
+    Forecast roomy = forecast;
+    estimate_time(plans, roomy, true);
+    forecast.notes.push_back(fmt::format(
+        "Experts: the estimate is for an even load. A roomy step, after an overflow, takes at least {:.3g} s",
+        roomy.step_seconds));
+  }
+  estimate_time(plans, forecast, false);
   return forecast;
 }
 

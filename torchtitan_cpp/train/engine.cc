@@ -121,6 +121,7 @@ void Engine::launch(InFlight& step) {
     download(routing->total(), *mailbox.routing);
   step_clock_.mark(stream);
   stream.record(*mailbox.done);
+  step.result.was_roomy = step.kind.is_roomy;
   step.result.traffic = executor_.take_traffic();
 }
 

@@ -19,6 +19,7 @@ struct StepResult {
   std::vector<float> corpus_losses;  // of a mixture: sums, not means
   std::optional<RoutingReport> routing;
   bool was_repeated = false;  // since the experts had too little room
+  bool was_roomy = false;
   Traffic traffic;
 };
 

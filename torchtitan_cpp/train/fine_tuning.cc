@@ -46,8 +46,10 @@ void take_adapter(JobConfig& config, const ModelArgs& args) {
 void refuse_unknown_names(const JobConfig& config, const ModelArgs& args) {
   const std::vector<Parameter> parameters = build_model(args, {}).parameters;
   refuse_unknown_modules("training.frozen_modules", config.training.frozen_modules, parameters, "module");
-  refuse_unknown_modules("lora.target_modules", lora_of(config.lora).value_or(Lora()).targets,
-                         adaptable_weights(parameters), "linear layer of the blocks");
+  refuse_unknown_modules(
+      "lora.target_modules", lora_of(config.lora).value_or(Lora()).targets, adaptable_weights(parameters),
+      args.n_experts > 0 ? "linear layer of the blocks, outside the experts and their routers,"
+                         : "linear layer of the blocks");
   if (build_tuned_model(args, config).trainable_count() == 0)
     refuse("training.frozen_modules leaves nothing to train");
 }

@@ -361,7 +361,8 @@ void Trainer::finish_step() {
                     .traffic = result.traffic,
                     .aux_loss = routing.aux_loss,
                     .imbalance = routing.imbalance,
-                    .was_repeated = result.was_repeated});
+                    .was_repeated = result.was_repeated,
+                    .was_roomy = result.was_roomy});
   if (std::exchange(finished_a_step_, true)) return;
   world_.set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));
   device_->set_timeout(static_cast<double>(config_.comm.train_timeout_seconds));

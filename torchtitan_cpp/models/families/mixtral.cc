@@ -19,7 +19,7 @@ void config(ConfigKeys& c, ModelArgs& a) {
   c.size_or_null("sliding_window", a.sliding_window);
   c.alias("num_local_experts", "num_experts");
   c.experts("num_local_experts", 8, 2);
-  c.dropout("router_jitter_noise", 0);
+  c.only("router_jitter_noise", {0.0});
   c.only("hidden_act", {"silu", "swish"});
   c.only("attention_dropout", {0.0});
 }
