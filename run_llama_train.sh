@@ -27,10 +27,10 @@ config_file() { "$root/scripts/default_config.sh" "$build/bin/titan" "$root/trai
 export LOG_RANK=${LOG_RANK:-0}
 
 for argument in "$@"; do
-  if [[ $argument == --help || $argument == -h ]]; then
+  if [[ $argument == --help || $argument == --help=* || $argument == -h ]]; then
     usage
     with_build_lock prepare_product
-    exec "$build/bin/titan" train --help
+    exec "$build/bin/titan" train "$@"
   fi
 done
 

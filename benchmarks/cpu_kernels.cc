@@ -66,9 +66,9 @@ void add(const std::string& label, const KernelRequest& request) {
 void add(const KernelSpec& spec) { add(describe(spec), {spec}); }
 
 void add_rows(const char* name, const RowProgram& program) {
-  for (const bool generate : {false, true}) {
-    add(fmt::format("{} {}x{}, {}", name, program.rows, program.cols, generate ? "compiled" : "eager"),
-        {program, name, generate});
+  for (const bool jit : {false, true}) {
+    add(fmt::format("{} {}x{}, {}", name, program.rows, program.cols, jit ? "compiled" : "eager"),
+        {program, name, jit});
   }
 }
 

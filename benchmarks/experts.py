@@ -55,9 +55,9 @@ def main() -> None:
             transformers.AutoModelForCausalLM.from_config(config).save_pretrained(f"{folder}/model")
             write_examples(Path(folder, "examples.jsonl"), arguments.seq_len)
             flags = (
-                f"--checkpoint.initial_load_path={folder}/model --job.device={arguments.device} --lora.rank=0 "
+                f"--checkpoint.initial_load_path={folder}/model --job.device={arguments.device} "
                 f"--training.dataset_path={folder}/examples.jsonl --training.seq_len={arguments.seq_len} "
-                "--optimizer.lr=1e-6"
+                "--optimizer.lr=1e-6 --lora.rank=0"
             )
             precision = "float32" if arguments.device == "cpu" else "bfloat16"
             ours_only = (

@@ -80,6 +80,13 @@ Sites find_sites(const Graph& graph) {
   return {site, static_cast<int>(overlapped.size())};
 }
 
+// The new nodes run in the order of their priorities. Position p of the old graph owns the pieces + 2 from
+// p * (pieces + 2) on. With 2 pieces, an all-gather at position 5 that feeds a matmul, and a reduce-scatter
+// at 9 that a matmul feeds, give:
+//
+//   20  both all-gathers       37  matmul 0, then reduce-scatter 0
+//   21  matmul 0               38  matmul 1, then reduce-scatter 1
+//   22  matmul 1               39  a weight gradient, which hides reduce-scatter 1
 class Splitter {
  public:
   Splitter(const Graph& graph, int pieces) : graph_(graph), pieces_(pieces), sites_(find_sites(graph)) {}
@@ -89,7 +96,7 @@ class Splitter {
   Graph run() {
     Graph result = rewrite(
         graph_, {.node = [this](const Node& node, const Tensors& inputs) { return split(node, inputs); }});
-    hurry_operands(result);
+    schedule_operands_first(result);
     sort_nodes(result, priorities_);
     remove_dead_nodes(result);
     return result;
@@ -130,7 +137,7 @@ class Splitter {
   }
 
   // What a piece needs besides its rows, such as a cast of the weight, must not come later than the piece.
-  void hurry_operands(const Graph& result) {
+  void schedule_operands_first(const Graph& result) {
     const std::vector<int> producers = producer_indices(result);
     for (size_t i = result.nodes.size(); i-- > 0;) {
       for (const int value : result.nodes[i].inputs) {

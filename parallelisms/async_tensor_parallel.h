@@ -4,6 +4,9 @@
 // A ring would give each rank a different program. Instead the tokens are dealt to the ranks piece by piece:
 // rank r holds the r-th run of every piece. Then each piece is a whole, smaller collective on contiguous
 // rows. All units between which tokens pass must use the same number of pieces.
+//
+// With 8 tokens, 2 ranks and 2 pieces, rank 0 holds tokens 0, 1, 4 and 5, and rank 1 holds 2, 3, 6 and 7. The
+// first all-gather gives both tokens 0 to 3, which they multiply while the second brings 4 to 7.
 #pragma once
 
 #include <cstdint>

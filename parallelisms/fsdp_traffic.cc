@@ -43,16 +43,16 @@ Array find_or_add(StateLayout& state, const std::string& key, const Matrix& shap
   return state.arrays().contains(key) ? state.at(key) : state.add(key, shape, kind);
 }
 
-// Room for all `shards` shards of a weight or its gradient: in `carried`, or else a temporary.
+// Room for all `shards` shards of a weight or its gradient: in `persistent`, or else a temporary.
 Array whole_array(const Residency& residency, int shard, MemoryKind kind, const Matrix& own, int shards,
-                  StateLayout* carried, ProgramBuilder& builder) {
+                  StateLayout* persistent, ProgramBuilder& builder) {
   const Matrix shape{1, own.elements() * shards, own.dtype};
   const ParallelUnit& unit = *residency.unit;
   const std::string& name =
       std::ranges::find_if(unit.shards, [&](const auto& entry) { return entry.second == shard; })->first;
   const bool is_gradient = kind == MemoryKind::kGradients;
-  if (carried != nullptr)
-    return find_or_add(*carried, fmt::format("fsdp.{}.{}{}", unit.name, name, is_gradient ? ".grad" : ""),
+  if (persistent != nullptr)
+    return find_or_add(*persistent, fmt::format("fsdp.{}.{}{}", unit.name, name, is_gradient ? ".grad" : ""),
                        shape, kind);
   const Array whole = builder.temporary(shape, kind);
   builder.set_name(whole.region, unit.prefix + name + (is_gradient ? ", whole gradient" : ", gathered"));
@@ -116,18 +116,18 @@ void WeightGatherer::before_call(size_t call) {
 
 void WeightGatherer::gather(Residency& residency) {
   builder_.set_label(residency.unit->name + " weights");
-  StateLayout* carried = policy_.keep_weights ? round_.carried : nullptr;
+  StateLayout* persistent = policy_.keep_weights ? round_.persistent : nullptr;
   SegmentList list;
   for (const auto& [name, shard] : residency.unit->shards) {
     const int count = count_shards(shards_[shard], builder_);
     if (count == 1) continue;
     const Array& own = shards_[shard].compute;
     const Array whole =
-        whole_array(residency, shard, MemoryKind::kGatheredWeights, own.shape, count, carried, builder_);
+        whole_array(residency, shard, MemoryKind::kGatheredWeights, own.shape, count, persistent, builder_);
     residency.arrays[shard] = whole;
     list.add(shards_[shard].gather, own, own.region, whole.region);
   }
-  if (round_.first || carried == nullptr) std::move(list).emit(builder_, CollectiveKind::kAllGather);
+  if (round_.first || persistent == nullptr) std::move(list).emit(builder_, CollectiveKind::kAllGather);
 }
 
 Region WeightGatherer::weight(int shard, const Matrix& shape) const {
@@ -137,9 +137,9 @@ Region WeightGatherer::weight(int shard, const Matrix& shape) const {
 
 Region WeightGatherer::transposed_weight(int shard, const Matrix& shape) {
   if (const auto known = transposes_.find(shard); known != transposes_.end()) return known->second;
-  const Array transposed = round_.carried != nullptr
-                               ? find_or_add(*round_.carried, fmt::format("fsdp.transposed.{}", shard), shape,
-                                             MemoryKind::kGatheredWeights)
+  const Array transposed = round_.persistent != nullptr
+                               ? find_or_add(*round_.persistent, fmt::format("fsdp.transposed.{}", shard),
+                                             shape, MemoryKind::kGatheredWeights)
                                : builder_.temporary(shape, MemoryKind::kGatheredWeights);
   if (round_.first) {
     const Matrix stored{shape.cols, shape.rows, shape.dtype};
@@ -165,15 +165,16 @@ GradientReducer::GradientReducer(std::span<const UnitCall> calls, const std::vec
   for (const Residency& residency : residencies_) {
     for (const auto& [name, shard] : residency.unit->shards) {
       final_call_[shard] = std::max(final_call_[shard], residency.last_call);
-      if (!round.first && (carrier_of(residency) == nullptr || count_shards(shards[shard], builder) == 1))
+      if (!round.first &&
+          (persistent_state_of(residency) == nullptr || count_shards(shards[shard], builder) == 1))
         store.resume(shard);
     }
   }
 }
 
 // Null unless its whole gradients pass from round to round.
-StateLayout* GradientReducer::carrier_of(const Residency& residency) const {
-  return sharded_ && policy_.keeps_gradients_of(*residency.unit) ? round_.carried : nullptr;
+StateLayout* GradientReducer::persistent_state_of(const Residency& residency) const {
+  return sharded_ && policy_.keeps_gradients_of(*residency.unit) ? round_.persistent : nullptr;
 }
 
 void GradientReducer::before_call(size_t call) { current_ = residency_of_[call]; }
@@ -186,14 +187,14 @@ Binding GradientReducer::gradient(int shard, const Matrix& shape) {
   }
   const Array& own = shards_[shard].master;
   Residency& residency = residencies_.at(current_);
-  StateLayout* carried = carrier_of(residency);
+  StateLayout* persistent = persistent_state_of(residency);
   const auto [found, is_new] = residency.arrays.try_emplace(shard);
   Array& whole = found->second;
   if (is_new) {
     whole = whole_array(residency, shard, MemoryKind::kGradients,
-                        {own.shape.rows, own.shape.cols, shape.dtype}, count, carried, builder_);
+                        {own.shape.rows, own.shape.cols, shape.dtype}, count, persistent, builder_);
   }
-  const bool starts = is_new && (round_.first || carried == nullptr);
+  const bool starts = is_new && (round_.first || persistent == nullptr);
   if (starts) builder_.zero(whole.elements(shape.elements(), whole.shape.elements() - shape.elements()));
   return {whole.region.part(0, shape.bytes()), !starts};
 }
@@ -203,7 +204,7 @@ void GradientReducer::after_call(size_t call) {
   complete();
   const Residency& residency = residencies_[residency_of_[call]];
   if (call != residency.last_call) return;
-  if (carrier_of(residency) != nullptr && !round_.last) {
+  if (persistent_state_of(residency) != nullptr && !round_.last) {
     release(residency);  // those that are not sharded
   } else if (sharded_) {
     reduce_scatter(residency);

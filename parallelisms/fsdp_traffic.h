@@ -1,4 +1,19 @@
 // When FSDP2 gathers weights and reduces gradients, for any order in which units run.
+//
+// An example, with the embedding E, the blocks A and B and the head H, prefetching and keep_last_block. A row
+// is a call, with what is issued around it:
+//
+//   before           call         after
+//   gather E, A      E forward
+//   gather B         A forward
+//   gather H         B forward
+//   gather A         H both       reduce-scatter H
+//                    B backward   take H's result, reduce-scatter B
+//                    A backward   take B's result, reduce-scatter A
+//                    E backward   take A's result, reduce-scatter E
+//
+// The weights have five residencies: E, A, B, H and A again. B's lasts across the head, and E's backward pass
+// reads no weights. Each gather runs beside the call in its row, and each reduce-scatter beside the next one.
 #pragma once
 
 #include <map>
@@ -41,7 +56,7 @@ struct Round {
   bool first = true;  // the gradients start here
   bool last = true;   // and replicas add theirs up here
   // Where what is kept passes from round to round. Null if a step has one round.
-  StateLayout* carried = nullptr;
+  StateLayout* persistent = nullptr;
 };
 
 // The calls over which a unit keeps whole weights, or whole gradients, in one buffer.
@@ -106,7 +121,7 @@ class GradientReducer {
     std::vector<Term> terms;
   };
 
-  StateLayout* carrier_of(const Residency& residency) const;
+  StateLayout* persistent_state_of(const Residency& residency) const;
   Array to_send(const Array& gradient);
   void reduce_scatter(const Residency& residency);
   void complete();

@@ -50,7 +50,7 @@ struct StepKind {
 struct UnitGraphs {
   Graph steady;
   std::map<StepKind, Graph> variants;  // where they may differ
-  bool generate = false;               // its row programs are to be compiled
+  bool jit = false;                    // its row programs are to be compiled
 
   const Graph& of(StepKind kind) const { return variants.contains(kind) ? variants.at(kind) : steady; }
 };

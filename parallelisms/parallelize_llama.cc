@@ -135,7 +135,7 @@ class Parallelizer {
 
     const Graph usual = differentiated(unit, tokens, unwanted, result_.experts);
     UnitGraphs made{.steady = finish(usual, unit, recomputation, false, result_.report),
-                    .generate = compiles(unit) && generates_kernels(config_, dims_)};
+                    .jit = compiles(unit) && generates_kernels(config_, dims_)};
     PassReport uncounted;
     const bool has_history = recipe_.any_delayed() && unit.kind == UnitKind::kBlock;
     if (has_history) made.variants[{.is_first = true}] = finish(usual, unit, recomputation, true, uncounted);

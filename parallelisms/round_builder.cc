@@ -54,7 +54,7 @@ class RoundBuilder::Emitter {
   const UnitTemplate& template_of(const UnitChunk& chunk) {
     const UnitGraphs& graphs = *chunk.graphs;
     const Graph& graph = graphs.of(kind_);
-    return owner_.templates_.try_emplace(&graph, graph, builder_.catalog(), graphs.generate).first->second;
+    return owner_.templates_.try_emplace(&graph, graph, builder_.catalog(), graphs.jit).first->second;
   }
 
   std::vector<UnitCall> list_calls() {

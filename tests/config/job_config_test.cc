@@ -158,7 +158,7 @@ TEST(Dialects, ValuesAreTranslated) {
   EXPECT_EQ(config.model.norm_type, "rmsnorm");
   EXPECT_TRUE(config.training.document_masking);
   EXPECT_EQ(config.checkpoint.initial_load_path, "assets");
-  EXPECT_TRUE(config.optimizer.fused);
+  EXPECT_THAT(to_toml(config), ::testing::HasSubstr("\nfused = true\n"));
   EXPECT_EQ(config.parallelism.pipeline_parallel_schedule, "zbv_zero_bubble");
   EXPECT_EQ(config.compile.backend, "kernels");
   EXPECT_EQ(config.comm.init_timeout_seconds, 7);

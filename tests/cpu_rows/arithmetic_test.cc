@@ -13,7 +13,7 @@ namespace {
 class CpuRows : public ::testing::TestWithParam<bool> {
  protected:
   Device& device() { return *device_; }
-  RunOptions options() const { return {.generate = GetParam(), .compile = {.cache_dir = cache_.path()}}; }
+  RunOptions options() const { return {.jit = GetParam(), .compile = {.cache_dir = cache_.path()}}; }
 
   // The interpreter has code for each instruction set.
   template <typename Body>
@@ -65,8 +65,8 @@ class SameBits : public ::testing::Test {
     for (uint32_t i = 0; i < count; ++i) add(random_row_program(first_seed + i, Arithmetic::kAny));
   }
 
-  void expect_same(int threads, bool generate) {
-    const RunOptions options{.generate = generate, .compile = {.cache_dir = cache_.path()}};
+  void expect_same(int threads, bool jit) {
+    const RunOptions options{.jit = jit, .compile = {.cache_dir = cache_.path()}};
     const auto device = cpu_with_threads(threads);
     for (const auto& [program, arguments, outputs] : cases_) {
       EXPECT_TRUE(same_bits(run_kernel(*device, program, arguments, options), outputs)) << describe(program);

@@ -20,10 +20,10 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-KernelRequest times(float factor, bool generate = true) {
+KernelRequest times(float factor, bool jit = true) {
   RowBuilder b({{1, 2}});
   b.store(b.input(0) * factor, DType::kFloat32);
-  return {b.finish(), "times", generate};
+  return {b.finish(), "times", jit};
 }
 
 std::vector<std::string> files_in(const std::string& folder, const char* extension) {

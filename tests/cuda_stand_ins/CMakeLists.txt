@@ -17,7 +17,6 @@ set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LI
 # refers to but does not make here.
 add_library(titan_cuda_stand_ins OBJECT cublas.cc cudnn.cc kernels.cc machine.cc nccl.cc nvrtc.cc streams.cc)
 target_sources(titan_cuda_stand_ins INTERFACE $<TARGET_OBJECTS:titan_cuda_objects>)
-find_package(nlohmann_json REQUIRED)
 target_link_libraries(titan_cuda_stand_ins PRIVATE titan_warnings nlohmann_json::nlohmann_json
                       PUBLIC titan_cuda_objects -Wl,--no-as-needed stand_in_driver ${TITAN_CUDA_cudart}
                              ${TITAN_CUDA_nvrtc} ${TITAN_CUDA_cudnn} ${CMAKE_DL_LIBS})

@@ -39,31 +39,31 @@ class Doctor : public ::testing::TestWithParam<std::string> {
     MatmulSpec transposed = plain;
     transposed.transpose_a = true;
     report_operations(device_, world(), {{"plain", plain}, {"transposed", transposed}},
-                      {.cache_dir = KERNEL_CACHE}, report_);
+                      {.cache_dir = KERNEL_CACHE}, findings_);
   }
 
   FaultyDevice device_{open_backend(GetParam())};
-  Report report_{nullptr};
+  Findings findings_{nullptr};
 };
 
 TEST_P(Doctor, FindsNoFaultInASoundDevice) {
   check_matmuls();
   Connection connection(device_, world());
-  report_collectives(connection, report_);
-  EXPECT_THAT(report_.faults(), IsEmpty());
+  report_collectives(connection, findings_);
+  EXPECT_THAT(findings_.faults(), IsEmpty());
 }
 
 TEST_P(Doctor, NamesAWrongOperationAndItsRank) {
   if (world().rank() == 1)
     device_.on_prepare = [](KernelSpec& spec) { std::get<MatmulSpec>(spec).transpose_a = false; };
   check_matmuls();
-  EXPECT_THAT(report_.faults(), ElementsAre(StartsWith("on rank 1: transposed: output 0 at [0,0] is ")));
+  EXPECT_THAT(findings_.faults(), ElementsAre(StartsWith("on rank 1: transposed: output 0 at [0,0] is ")));
 }
 
 TEST_P(Doctor, CarriesOnAfterAnOperationThatThrows) {
   device_.on_launch = [] { fail("no launch"); };
   check_matmuls();
-  EXPECT_THAT(report_.faults(),
+  EXPECT_THAT(findings_.faults(),
               ElementsAre("on ranks 0-2: plain: no launch", "on ranks 0-2: transposed: no launch"));
 }
 
@@ -76,14 +76,14 @@ TEST_P(Doctor, NamesAWrongCollective) {
     }
   };
   Connection connection(device_, world());
-  report_collectives(connection, report_);
-  EXPECT_THAT(report_.faults(), ElementsAre(StartsWith("on ranks 0-2: all_reduce_f32: output 0 at ")));
+  report_collectives(connection, findings_);
+  EXPECT_THAT(findings_.faults(), ElementsAre(StartsWith("on ranks 0-2: all_reduce_f32: output 0 at ")));
 }
 
 TEST_P(Doctor, NamesARankThatMultipliesSlowly) {
   if (world().rank() == 2) device_.on_launch = stall;
-  report_matmul_rates(device_, world(), report_);
-  EXPECT_THAT(report_.warnings(), Contains(StartsWith("rank 2 is slow: it multiplies")));
+  report_matmul_rates(device_, world(), findings_);
+  EXPECT_THAT(findings_.warnings(), Contains(StartsWith("rank 2 is slow: it multiplies")));
 }
 
 TEST_P(Doctor, NamesARankWithASlowLink) {
@@ -91,8 +91,8 @@ TEST_P(Doctor, NamesARankWithASlowLink) {
     if (world().rank() == 0 && spec.kind == CollectiveKind::kExchange) stall();
   };
   Connection connection(device_, world());
-  report_collective_rates(connection, report_);
-  EXPECT_THAT(report_.warnings(), Contains(StartsWith("rank 0 is slow: it exchanges")));
+  report_collective_rates(connection, findings_);
+  EXPECT_THAT(findings_.warnings(), Contains(StartsWith("rank 0 is slow: it exchanges")));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Doctor, ::testing::Values("cpu"));

@@ -90,7 +90,7 @@ def test_a_run_resumes_with_another_degree_and_reports_its_routing(workspace):
 
     titan("report", "run-0", "--output=report.html", cwd=workspace.folder)
     page = (workspace.folder / "report.html").read_text()
-    assert '"aux_loss": {' in page
+    assert '"aux_loss":{' in page
     assert '"imbalance layer 1"' in page
     assert '"imbalance layer 0"' not in page  # it is dense
 

@@ -103,13 +103,13 @@ class RandomGraph {
 };
 
 // Returns how many kernels were saved.
-int expect_same_bits_when_fused(uint32_t seed, bool generate) {
+int expect_same_bits_when_fused(uint32_t seed, bool jit) {
   std::mt19937 random(seed);
   const Graph eager = RandomGraph(random).graph;
   Graph fused = eager;
   fuse(fused);
   const PortValues inputs = with_random_inputs(eager, random);
-  const PortValues actual = run_graph(fused, inputs, generate);
+  const PortValues actual = run_graph(fused, inputs, jit);
   for (const auto& [name, values] : run_graph(eager, inputs)) {
     EXPECT_EQ(std::memcmp(actual.at(name).data(), values.data(), values.size() * sizeof(float)), 0)
         << "seed " << seed << ", v" << name << "\n"
@@ -160,8 +160,7 @@ TEST(Fusion, JoinsABiasANormOfEachHeadAndRope) {
   EXPECT_EQ(fused.nodes.size(), 1);
   std::mt19937 random(1);
   const PortValues inputs = with_random_inputs(eager, random);
-  for (const bool generate : {false, true})
-    EXPECT_EQ(run_graph(fused, inputs, generate), run_graph(eager, inputs));
+  for (const bool jit : {false, true}) EXPECT_EQ(run_graph(fused, inputs, jit), run_graph(eager, inputs));
 }
 
 TEST(Fusion, ACastNormalisesAgainRatherThanReadAStoredNorm) {

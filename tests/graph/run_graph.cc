@@ -18,15 +18,15 @@ std::string state_name(Role role, const std::string& name, bool is_output) {
 
 }  // namespace
 
-PortValues run_graph(const Graph& graph, const PortValues& inputs, bool generate) {
+PortValues run_graph(const Graph& graph, const PortValues& inputs, bool jit) {
   StateLayout state;
   for (const Port& port : graph.inputs)
     state.add(state_name(port.role, port.name, false), graph.types[port.value].shape);
   for (const Port& port : graph.outputs)
     state.add(state_name(port.role, port.name, true), graph.types[port.value].shape);
   Catalog catalog({});
-  ProgramBuilder builder("test", catalog, generate);
-  const UnitTemplate tasks(graph, catalog, generate);
+  ProgramBuilder builder("test", catalog, jit);
+  const UnitTemplate tasks(graph, catalog, jit);
   UnitMemory memory;
   const Binder bind = [&](const TemplatePort& port) {
     return Binding{state.at(state_name(port.role, port.name, port.is_output)).region};

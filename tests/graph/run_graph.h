@@ -14,7 +14,7 @@ namespace titan::testing {
 using PortValues = std::map<std::string, std::vector<float>>;
 
 // Runs every phase. The inputs are rounded to their ports' types.
-PortValues run_graph(const Graph& graph, const PortValues& inputs, bool generate = false);
+PortValues run_graph(const Graph& graph, const PortValues& inputs, bool jit = false);
 
 // Normal values for the float inputs that `values` lacks.
 PortValues with_random_inputs(const Graph& graph, std::mt19937& random, PortValues values = {});

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/message.h"
 #include "torchtitan_cpp/runtime/program_builder.h"
 #include "torchtitan_cpp/runtime/verifier.h"
 
@@ -122,7 +123,7 @@ TracedCall everyone(int64_t count) {
 }
 
 void verify_sent(std::vector<Trace> traces) {
-  for (Trace& trace : traces) trace = parse_trace(serialize(trace));
+  for (Trace& trace : traces) trace = unpack_message<Trace>(pack_message(trace));
   verify_communication(traces);
 }
 

@@ -220,7 +220,7 @@ void check_row_outputs_in_place(Device& device, const RunOptions& options) {
     const RowProgram program = b.finish();
     const KernelArguments arguments = random_arguments(program, 1);
     CompileReport report;
-    const std::array requests = {KernelRequest{program, "in_place", options.generate}};
+    const std::array requests = {KernelRequest{program, "in_place", options.jit}};
     const auto kernel = std::move(device.prepare(requests, options.compile, report).at(0));
 
     const auto workspace = device.allocate(std::max<int64_t>(kernel->workspace_bytes(), 1));

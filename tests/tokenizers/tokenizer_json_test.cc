@@ -1,8 +1,8 @@
 // What needs no other library to judge. tests/e2e/test_tokenizer_json.py compares ids with the tokenizers
 // library.
 #include "tests/tokenizers/texts.h"
+#include "torchtitan_cpp/tokenizers/byte_tokens.h"
 #include "torchtitan_cpp/tokenizers/pattern.h"
-#include "torchtitan_cpp/tokenizers/spelling.h"
 #include "torchtitan_cpp/tokenizers/word_splitter.h"
 
 namespace titan::testing {

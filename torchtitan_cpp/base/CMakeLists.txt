@@ -1,2 +1,4 @@
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-titan_library(base LINKS fmt::fmt Threads::Threads PkgConfig::XXHASH)
+find_package(nlohmann_json REQUIRED)
+set_target_properties(nlohmann_json::nlohmann_json PROPERTIES IMPORTED_GLOBAL ON)
+titan_library(base LINKS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PkgConfig::XXHASH)

@@ -11,6 +11,7 @@
 #include <random>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/file_descriptor.h"
 #include "torchtitan_cpp/base/numbers.h"
 
 namespace titan {
@@ -18,32 +19,23 @@ namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-class Descriptor {
- public:
-  Descriptor(const std::string& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
-    if (number_ < 0) refuse("cannot open {}: {}", path, last_error());
-  }
-  ~Descriptor() { close(number_); }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
+FileDescriptor open_or_refuse(const std::string& path, int flags) {
+  FileDescriptor file(open(path.c_str(), flags | O_CLOEXEC, 0666));
+  if (!file) refuse("cannot open {}: {}", path, last_error());
+  return file;
+}
 
 void write_and_sync(const std::string& path, std::string_view content) {
-  const Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL);
+  const FileDescriptor file = open_or_refuse(path, O_WRONLY | O_CREAT | O_EXCL);
   while (!content.empty()) {
-    const ssize_t written = write(file.number(), content.data(), content.size());
+    const ssize_t written = write(file.get(), content.data(), content.size());
     if (written >= 0) {
       content.remove_prefix(written);
     } else if (errno != EINTR) {
       fail("cannot write {}: {}", path, last_error());
     }
   }
-  if (fsync(file.number()) != 0) fail("cannot sync {}: {}", path, last_error());
+  if (fsync(file.get()) != 0) fail("cannot sync {}: {}", path, last_error());
 }
 
 }  // namespace
@@ -51,10 +43,10 @@ void write_and_sync(const std::string& path, std::string_view content) {
 std::string read_file(const std::string& path) { return read_small_file(path, SIZE_MAX); }
 
 std::string read_small_file(const std::string& path, size_t most_bytes) {
-  const Descriptor file(path, O_RDONLY);
+  const FileDescriptor file = open_or_refuse(path, O_RDONLY);
   std::string content;
   std::array<char, 1 << 16> block{};
-  while (const ssize_t count = read(file.number(), block.data(), block.size())) {
+  while (const ssize_t count = read(file.get(), block.data(), block.size())) {
     if (count > 0) {
       if (content.append(block.data(), count).size() > most_bytes)
         refuse("{} is larger than the limit of {}; is it the right file?", path, format_bytes(most_bytes));
@@ -101,11 +93,11 @@ void write_file_unless_present(const std::string& path, std::string_view content
 }
 
 MappedFile::MappedFile(const std::string& path) {
-  const Descriptor file(path, O_RDONLY);
+  const FileDescriptor file = open_or_refuse(path, O_RDONLY);
   struct stat status{};
-  if (fstat(file.number(), &status) != 0 || !S_ISREG(status.st_mode)) refuse("{} is not a file", path);
+  if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) refuse("{} is not a file", path);
   if (status.st_size == 0) return;
-  void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (address == MAP_FAILED) refuse("cannot map {}: {}", path, last_error());
   address_ = address;
   size_ = status.st_size;

@@ -12,7 +12,7 @@
 #include <system_error>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 
 namespace titan {
 

@@ -1,4 +1,4 @@
-// Parsing the JSON files that describe models. Only sources that link nlohmann_json include this.
+// Reading and writing JSON.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -11,6 +11,7 @@
 namespace titan {
 
 using Json = nlohmann::json;
+using OrderedJson = nlohmann::ordered_json;  // keeps the order in which members were added
 
 // The library parses any depth, but copies and prints by recursion.
 inline void refuse_deep_json(std::string_view text, std::string_view path) {
@@ -45,8 +46,22 @@ inline Json parse_json_object(std::string_view content, std::string_view path) {
 }
 
 // Bytes that are not UTF-8, as in some paths, become U+FFFD. An indent of -1 gives one line.
-inline std::string format_json(const Json& json, int indent = 2) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+template <typename Value = Json>
+std::string format_json(const Value& json, int indent = 2) {
+  return json.dump(indent, ' ', false, Value::error_handler_t::replace);
+}
+
+// One line, without its end, and spaced as Python does it.
+inline std::string format_json_line(const OrderedJson& json) {
+  std::string line;
+  for (const char c : format_json(json, 0)) {
+    if (c != '\n') {
+      line += c;
+    } else if (line.ends_with(',')) {
+      line += ' ';
+    }
+  }
+  return line;
 }
 
 }  // namespace titan

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstdlib>
 
 namespace titan {
 
@@ -19,6 +20,10 @@ std::string format_count(int64_t count) {
   const int64_t first_digit = count < 0 ? 1 : 0;
   for (int64_t at = std::ssize(digits) - 3; at > first_digit; at -= 3) digits.insert(at, 1, ',');
   return digits;
+}
+
+double significant_digits(double value, int digits) {
+  return std::strtod(fmt::format("{:.{}g}", value, digits).c_str(), nullptr);
 }
 
 }  // namespace titan

@@ -15,4 +15,7 @@ std::string format_bytes(int64_t bytes);
 // "8,030,261,248"
 std::string format_count(int64_t count);
 
+// Rounded, so that it prints briefly.
+double significant_digits(double value, int digits);
+
 }  // namespace titan

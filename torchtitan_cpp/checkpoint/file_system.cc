@@ -22,15 +22,12 @@ class DiskFile final : public OutputFile {
  public:
   DiskFile(std::string path, int flags)
       : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
-    if (descriptor_ < 0) fail("cannot open {}: {}", path_, reason());
-  }
-  ~DiskFile() override {
-    if (descriptor_ >= 0) close(descriptor_);
+    if (!descriptor_) fail("cannot open {}: {}", path_, reason());
   }
 
   void append(std::string_view bytes) override {
     while (!bytes.empty()) {
-      const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+      const ssize_t written = write(descriptor_.get(), bytes.data(), bytes.size());
       if (written >= 0) {
         bytes.remove_prefix(written);
       } else if (errno != EINTR) {
@@ -41,13 +38,13 @@ class DiskFile final : public OutputFile {
 
   // EINVAL comes from a file system that has no such thing as syncing a folder.
   void sync_and_close() override {
-    if (fsync(descriptor_) != 0 && errno != EINVAL) fail("cannot sync {}: {}", path_, reason());
-    if (close(std::exchange(descriptor_, -1)) != 0) fail("cannot close {}: {}", path_, reason());
+    if (fsync(descriptor_.get()) != 0 && errno != EINVAL) fail("cannot sync {}: {}", path_, reason());
+    if (!descriptor_.close()) fail("cannot close {}: {}", path_, reason());
   }
 
  private:
   std::string path_;
-  int descriptor_;
+  FileDescriptor descriptor_;
 };
 
 class Disk final : public FileSystem {
@@ -82,15 +79,12 @@ FileSystem& disk() {
 
 FolderLock::FolderLock(const std::string& folder, const std::string& name, std::string_view option)
     : descriptor_(open((folder + "/" + name).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) refuse("{}: cannot write to {}: {}", option, folder, reason());
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
+  if (!descriptor_) refuse("{}: cannot write to {}: {}", option, folder, reason());
+  if (flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0) return;
   if (errno == EWOULDBLOCK) {
-    close(descriptor_);
     refuse("another job is writing to {}; stop it, or choose another {}", folder, option);
   }
   log_warning("cannot lock {} ({}), so nothing keeps a second job from saving there", folder, reason());
 }
-
-FolderLock::~FolderLock() { close(descriptor_); }
 
 }  // namespace titan

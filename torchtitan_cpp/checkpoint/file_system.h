@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "torchtitan_cpp/base/file_descriptor.h"
 #include "torchtitan_cpp/device/stream.h"
 
 namespace titan {
@@ -39,10 +40,9 @@ class FolderLock : public Handle {
   // Refuses a folder that another process has locked. Warns where the file system has no locks. `name` is the
   // lock's file, and `option` what set the folder.
   FolderLock(const std::string& folder, const std::string& name, std::string_view option);
-  ~FolderLock() override;
 
  private:
-  int descriptor_;
+  FileDescriptor descriptor_;
 };
 
 }  // namespace titan

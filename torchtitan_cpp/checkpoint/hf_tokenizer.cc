@@ -9,8 +9,8 @@
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/tokenizers/byte_tokens.h"
 #include "torchtitan_cpp/tokenizers/sentencepiece_model.h"
-#include "torchtitan_cpp/tokenizers/spelling.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_json.h"
 

@@ -270,10 +270,9 @@ std::vector<std::string> CheckpointIndex::files() const {
 // A line for each key: the layouts of a large job would take a million lines if they were indented.
 std::string format_index(const CheckpointIndex& index) {
   CheckpointIndex copy = index;
-  const Json json = Writer::write(copy);
-  std::string text = fmt::format("{{\n\"format\": \"{}\",\n\"version\": {}", kFormat, kCheckpointVersion);
-  for (const auto& [key, value] : json.items()) text += fmt::format(",\n\"{}\": {}", key, text_of(value));
-  return text + "\n}\n";
+  Json json = Writer::write(copy);
+  json.update({{"format", kFormat}, {"version", kCheckpointVersion}});
+  return format_json(json, 0) + '\n';
 }
 
 CheckpointIndex parse_index(const std::string& text, const std::string& path) {

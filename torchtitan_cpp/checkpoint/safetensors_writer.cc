@@ -12,6 +12,7 @@
 #include "torchtitan_cpp/base/dtype.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/float16.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/checkpoint/checksums.h"
 
@@ -45,17 +46,18 @@ const Encoding& encoding_of(std::string_view dtype) {
   fail("tensors cannot be stored as {}", dtype);
 }
 
-// Padded, so that the tensors are aligned. Our tensors' names need no escaping.
+// Padded, so that the tensors are aligned.
 std::string header_for(std::span<const OutputTensor> tensors) {
-  std::string json = R"({"__metadata__":{"format":"pt"})";
+  Json entries;
+  entries["__metadata__"]["format"] = "pt";
   int64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
     const int64_t end = offset + stored_bytes(tensor.shape, tensor.dtype);
-    json += fmt::format(R"(,"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", tensor.name,
-                        encoding_of(tensor.dtype).tag, fmt::join(tensor.shape, ","), offset, end);
+    entries[tensor.name] = {
+        {"dtype", encoding_of(tensor.dtype).tag}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }
-  json += '}';
+  std::string json = format_json(entries, -1);
   const int64_t length = round_up(std::ssize(json), sizeof(length));
   json.resize(length, ' ');
   std::string header(sizeof(length), '\0');

@@ -7,3 +7,4 @@ target_link_libraries(titan_cli PRIVATE titan_report)
 
 add_executable(titan main.cc)
 target_link_libraries(titan PRIVATE titan_cli titan_backends titan_warnings)
+target_compile_definitions(titan_cli PRIVATE TITAN_VERSION="${PROJECT_VERSION}")

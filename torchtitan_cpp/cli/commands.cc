@@ -4,73 +4,61 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/cli/help.h"
 
 namespace titan {
 namespace {
 
-constexpr const char* kUsage = R"(Usage: titan COMMAND [--section.option=value ...]
+std::vector<Command> all_commands();
 
-  train      Train a model. ./run_llama_train.sh runs this on NGPU ranks.
-  eval       With MODEL: print its loss on training.dataset_path, or its accuracy on multiple-choice questions.
-  plan       Show a job's memory and estimated speed on --ranks=N GPUs; with --search, find its best layouts.
-  doctor     Check devices and collectives (--all: more cases), time a job's kernels (--kernels), or measure
-             this hardware for the planner (--profile=FILE).
-  report     With RUN... [--output=FILE.html]: draw the runs in these dump folders on one HTML page.
-  config     Print the resolved config as TOML; with --needs, what a launcher must set up for the job.
-  tokenize   Tokenize the data ahead of training. --show prints a few examples, with the counted tokens marked.
-             --print gives the ids of all (with --labels, the labels too), and --list only the files.
-             --verify also reads what is cached already, and replaces what is damaged.
-  download   With REPO: fetch a model from the Hugging Face hub, or with --tokenizer only its tokenizer.
-  generate   With FOLDER: continue a --prompt with a checkpoint or a Hugging Face model. It has its own --help.
-  export     With STEP_DIR OUT_DIR: write a checkpoint as a Hugging Face model, or with --adapter for PEFT.
-)";
+Command completion_command() {
+  return {.name = "completion",
+          .operands = "SHELL",
+          .summary = "Print the script that completes titan's arguments in bash or zsh.",
+          .example = "source <(titan completion bash)",
+          .run = [](const CommandLine& line, const DeviceOpener&) {
+            fmt::print("{}", completion_script(all_commands(), line.operands()[0]));
+            return 0;
+          }};
+}
 
-int dispatch(Arguments arguments, const DeviceOpener& open_device) {
-  if (!arguments.empty() && arguments.front() == "generate")
-    return generate_command(arguments.subspan(1), open_device);
-  if (asks_for_help(arguments)) {
-    fmt::print("{}\n{}", kUsage, options_help());
+std::vector<Command> all_commands() {
+  return {train_command(),  eval_command(),   generate_command(),  plan_command(),
+          report_command(), export_command(), download_command(),  tokenize_command(),
+          config_command(), doctor_command(), completion_command()};
+}
+
+// What the help is to be about, if the words ask for help: "help X", "--help X", "--help=X", or else the
+// first word.
+std::optional<std::string> help_topic(std::span<const std::string> words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i].starts_with("--help=")) return words[i].substr(words[i].find('=') + 1);
+    if (words[i] != "--help" && words[i] != "-h" && (i > 0 || words[i] != "help")) continue;
+    if (i + 1 < words.size() && !words[i + 1].starts_with('-')) return words[i + 1];
+    return i == 0 ? "" : words[0];
+  }
+  return std::nullopt;
+}
+
+int dispatch(std::span<const std::string> words, const DeviceOpener& open_device) {
+  const std::vector<Command> commands = all_commands();
+  if (words.empty()) refuse("name a command.\n{}", help_on(commands, ""));
+  if (const std::optional<std::string> topic = help_topic(words)) {
+    fmt::print("{}", help_on(commands, *topic));
     return 0;
   }
-  if (arguments.empty()) refuse("name a command.\n{}", kUsage);
-  const std::string& command = arguments.front();
-  const Arguments rest = arguments.subspan(1);
-  if (command == "train") return train_command(rest, open_device);
-  if (command == "eval") return eval_command(rest, open_device);
-  if (command == "plan") return plan_command(rest, open_device);
-  if (command == "doctor") return doctor_command(rest, open_device);
-  if (command == "report") return report_command(rest);
-  if (command == "config") return config_command(rest);
-  if (command == "tokenize") return tokenize_command(rest);
-  if (command == "download") return download_command(rest);
-  if (command == "export") return export_command(rest);
-  refuse("there is no command \"{}\".\n{}", command, kUsage);
+  if (words[0] == "--version") {
+    fmt::print("titan {}\n", TITAN_VERSION);
+    return 0;
+  }
+  const auto command = std::ranges::find(commands, words[0], &Command::name);
+  if (command == commands.end()) refuse("there is no command \"{}\".\n{}", words[0], help_on(commands, ""));
+  return command->run(CommandLine(*command, words.subspan(1)), open_device);
 }
 
 }  // namespace
 
-bool asks_for_help(Arguments arguments) {
-  return std::ranges::any_of(arguments,
-                             [](const std::string& word) { return word == "--help" || word == "-h"; });
-}
-
-std::optional<std::string> take_flag(std::vector<std::string>& flags, std::string_view name) {
-  std::optional<std::string> value;
-  for (auto flag = flags.begin(); flag != flags.end();) {
-    const size_t equals = flag->find('=');
-    if (flag->substr(0, equals) != name) {
-      ++flag;
-      continue;
-    }
-    const bool follows = equals == std::string::npos && flag + 1 != flags.end() && !flag[1].starts_with("--");
-    value = follows ? flag[1] : flag->substr(std::min(name.size() + 1, flag->size()));
-    if (value->empty()) refuse("{} needs a value", name);
-    flag = flags.erase(flag, flag + (follows ? 2 : 1));
-  }
-  return value;
-}
-
-int run_titan(Arguments arguments, const DeviceOpener& open_device) {
+int run_titan(std::span<const std::string> arguments, const DeviceOpener& open_device) {
   try {
     return dispatch(arguments, open_device);
   } catch (const Refusal& cause) {

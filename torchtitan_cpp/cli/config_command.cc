@@ -2,7 +2,9 @@
 #include <set>
 
 #include "torchtitan_cpp/cli/commands.h"
+#include "torchtitan_cpp/data/dataset.h"
 #include "torchtitan_cpp/models/family.h"
+#include "torchtitan_cpp/train/fine_tuning.h"
 
 namespace titan {
 namespace {
@@ -28,13 +30,9 @@ std::set<std::string_view> needs_of(JobConfig config) {
   return needs;
 }
 
-}  // namespace
-
-int config_command(Arguments arguments) {
-  std::vector<std::string> flags(arguments.begin(), arguments.end());
-  const bool lists_needs = std::erase(flags, "--needs") > 0;
-  const JobConfig config = load_job_config(flags);
-  if (lists_needs) {
+int run_config(const CommandLine& line, const DeviceOpener& /*open_device*/) {
+  const JobConfig config = load_job_config(line.job_flags());
+  if (line.is_on("--needs")) {
     for (const std::string_view need : needs_of(config)) fmt::print("{}\n", need);
     return 0;
   }
@@ -42,6 +40,19 @@ int config_command(Arguments arguments) {
     refuse_unknown_series(config.model.name);
   fmt::print("{}", to_toml(config));
   return 0;
+}
+
+}  // namespace
+
+Command config_command() {
+  return {
+      .name = "config",
+      .summary = "Print a job's options as TOML, after the file and the flags are applied.",
+      .details = "The result loads back unchanged.",
+      .example = "titan config --job.config_file=train_configs/llama3_8b.toml --optimizer.lr=1e-4",
+      .flags = {{"--needs", "", "Print instead what a launcher must set up for the job, such as parquet."}},
+      .takes_job_options = true,
+      .run = run_config};
 }
 
 }  // namespace titan

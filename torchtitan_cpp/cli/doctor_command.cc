@@ -6,7 +6,7 @@
 #include "torchtitan_cpp/backends/mpi/world.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/doctor/doctor.h"
 #include "torchtitan_cpp/doctor/kernel_times.h"
@@ -30,20 +30,19 @@ std::string writable_path(const std::string& given) {
 }
 
 // Both calls are collective, and throw as Trainer's do.
-class Examination {
+class Doctor {
  public:
-  Examination(Arguments arguments, ProcessGroup& world, const DeviceOpener& open_device)
-      : world_(world), report_(world.rank() == 0 ? stdout : nullptr) {
+  Doctor(const CommandLine& line, ProcessGroup& world, const DeviceOpener& open_device)
+      : world_(world), findings_(world.rank() == 0 ? stdout : nullptr) {
     agree(world_, [&] {
-      std::vector<std::string> flags(arguments.begin(), arguments.end());
-      all_operations_ = std::erase(flags, "--all") > 0;
-      kernels_only_ = std::erase(flags, "--kernels") > 0;
-      profile_path_ = take_flag(flags, "--profile");
+      all_operations_ = line.is_on("--all");
+      kernels_only_ = line.is_on("--kernels");
+      profile_path_ = line.nonempty_text("--profile");
       if (profile_path_ && (kernels_only_ || all_operations_))
         refuse("--profile only measures; run it without --kernels and --all");
       if (profile_path_ && world_.rank() == 0) profile_path_ = writable_path(*profile_path_);
       if (kernels_only_ && all_operations_) refuse("--kernels only measures; run it without --all");
-      config_ = load_job_config(flags);
+      config_ = load_job_config(line.job_flags());
       const auto timeout = static_cast<double>(config_.comm.init_timeout_seconds);
       world_.set_timeout(timeout);
       device_ = open_device(config_.job.device, {.local_rank = world_.local_rank(),
@@ -64,21 +63,21 @@ class Examination {
       write_profile();
       return true;
     }
-    report_setup(*device_, world_, report_);
+    report_setup(*device_, world_, findings_);
     report_operations(*device_, world_, all_operations_ ? operation_cases() : quick_operation_cases(),
-                      compile_options(), report_);
+                      compile_options(), findings_);
     // After a crash in a kernel a GPU answers no call, and the other ranks must not wait for it.
     DeviceInfo info;
     agree(world_, [&] { info = device_->info(); });
     if (world_.size() > 1) {
-      report_collectives(connection_.emplace(*device_, world_), report_);
-      if (info.kind == DeviceKind::kCuda) report_transports(nccl_log, world_, report_);
+      report_collectives(connection_.emplace(*device_, world_), findings_);
+      if (info.kind == DeviceKind::kCuda) report_transports(nccl_log, world_, findings_);
     }
-    report_.heading("Rates");
-    report_matmul_rates(*device_, world_, report_);
-    if (connection_) report_collective_rates(*connection_, report_);
-    report_.conclude();
-    return report_.faults().empty();
+    findings_.heading("Rates");
+    report_matmul_rates(*device_, world_, findings_);
+    if (connection_) report_collective_rates(*connection_, findings_);
+    findings_.conclude();
+    return findings_.faults().empty();
   }
 
  private:
@@ -99,11 +98,11 @@ class Examination {
     const ModelArgs model = planned_model_args(config_);
     const JobPlan plan(with_settled_options(config_, model), model, device_->info(), world_.rank(),
                        world_.size());
-    report_kernel_times(time_kernels(plan, *device_, compile_options()), report_);
+    report_kernel_times(time_kernels(plan, *device_, compile_options()), findings_);
   }
 
   ProcessGroup& world_;
-  Report report_;
+  Findings findings_;
   JobConfig config_;
   bool all_operations_ = false;
   bool kernels_only_ = false;
@@ -112,16 +111,14 @@ class Examination {
   std::optional<Connection> connection_;
 };
 
-}  // namespace
-
-int doctor_command(Arguments arguments, const DeviceOpener& open_device) {
+int run_doctor(const CommandLine& line, const DeviceOpener& open_device) {
   const std::unique_ptr<ProcessGroup> world = mpi::join_world();
   configure_log(world->rank(), world->rank() != 0);
   // Outside the try block, because after a failure its streams may wait for other ranks.
-  std::optional<Examination> examination;
+  std::optional<Doctor> doctor;
   try {
     const NcclLog nccl_log;
-    return examination.emplace(arguments, *world, open_device).run(nccl_log) ? 0 : kExitFailed;
+    return doctor.emplace(line, *world, open_device).run(nccl_log) ? 0 : kExitFailed;
   } catch (const SharedFailure& cause) {
     if (world->rank() == 0) write_log(Severity::kError, cause.what());
     return cause.is_refusal() ? kExitRefused : kExitFailed;
@@ -130,6 +127,20 @@ int doctor_command(Arguments arguments, const DeviceOpener& open_device) {
     world->abort(kExitFailed);
   }
   return kExitFailed;
+}
+
+}  // namespace
+
+Command doctor_command() {
+  return {.name = "doctor",
+          .summary = "Check this machine's devices and collectives, or measure them.",
+          .details = "Run it on several ranks to check the traffic between them.",
+          .example = "mpirun -n 8 titan doctor",
+          .flags = {{"--all", "", "Check many more cases of each operation."},
+                    {"--kernels", "", "Only time the kernels of the job that the options describe."},
+                    {"--profile", "FILE", "Only measure this hardware, for memory_estimation.hardware."}},
+          .takes_job_options = true,
+          .run = run_doctor};
 }
 
 }  // namespace titan

@@ -10,7 +10,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // The run's, unless a flag says otherwise.
-JobConfig::Checkpoint export_options(const std::string& checkpoint, Arguments flags) {
+JobConfig::Checkpoint export_options(const std::string& checkpoint, std::span<const std::string> flags) {
   std::vector<std::string> all = {fmt::format("--job.config_file={}/{}", checkpoint, kConfigFile),
                                   "--checkpoint.base_path="};
   all.insert(all.end(), flags.begin(), flags.end());
@@ -26,25 +26,17 @@ JobConfig::Checkpoint export_options(const std::string& checkpoint, Arguments fl
   return config.checkpoint;
 }
 
-}  // namespace
-
-int export_command(Arguments arguments) {
-  std::vector<std::string> words(arguments.begin(), arguments.end());
-  const bool adapter = std::erase(words, "--adapter") > 0;
-  if (words.size() < 2 || words[0].starts_with("--") || words[1].starts_with("--")) {
-    refuse(
-        "usage: titan export STEP_DIR OUT_DIR [--adapter] [--checkpoint.export_dtype=TYPE] "
-        "[--checkpoint.base_path=MODEL]");
-  }
-  const std::string& from = words[0];
-  const std::string& to = words[1];
+int run_export(const CommandLine& line, const DeviceOpener& /*open_device*/) {
+  const bool adapter = line.is_on("--adapter");
+  const std::string& from = line.operands()[0];
+  const std::string& to = line.operands()[1];
   if (!is_checkpoint(from)) refuse("{} is not a checkpoint; name a folder such as checkpoint/step-500", from);
   if (fs::exists(to) && !(fs::is_directory(to) && fs::is_empty(to))) {
     refuse("{} exists; name a new or an empty folder", to);
   }
   Checkpoint checkpoint(from);
   checkpoint.verify();
-  const JobConfig::Checkpoint options = export_options(from, std::span(words).subspan(2));
+  const JobConfig::Checkpoint options = export_options(from, line.job_flags());
   if (!adapter) verify_base(checkpoint, options.base_path);
   HfExport exported(std::move(checkpoint), to,
                     {.dtype = options.export_dtype, .adapter = adapter, .base_path = options.base_path});
@@ -58,6 +50,21 @@ int export_command(Arguments arguments) {
   exported.finish();
   log_info("Exported {} to {}, in {}", from, to, options.export_dtype);
   return 0;
+}
+
+}  // namespace
+
+Command export_command() {
+  return {.name = "export",
+          .operands = "STEP_DIR OUT_DIR",
+          .summary = "Write a checkpoint as a Hugging Face model.",
+          .details =
+              "OUT_DIR must be new or empty. Of the options, checkpoint.export_dtype and "
+              "checkpoint.base_path apply.",
+          .example = "titan export outputs/checkpoint/step-500 my-model --checkpoint.export_dtype=bfloat16",
+          .flags = {{"--adapter", "", "Write only the LoRA adapter, for PEFT, instead of merging it in."}},
+          .takes_job_options = true,
+          .run = run_export};
 }
 
 }  // namespace titan

@@ -1,47 +1,24 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <filesystem>
-#include <limits>
-#include <map>
 #include <optional>
 #include <set>
 
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/generate/decoder.h"
 #include "torchtitan_cpp/generate/sampler.h"
-#include "torchtitan_cpp/metrics/json_text.h"
 #include "torchtitan_cpp/train/weights.h"
 
 namespace titan {
 namespace {
-
-constexpr const char* kGenerateUsage = R"(Usage: titan generate FOLDER [flags]
-
-Continues a prompt with the model of a checkpoint (checkpoint/step-N), a Hugging Face folder or a hub id.
-
-  --prompt=TEXT      The text to continue; by default none.
-  --chat             The prompt is a user's message, for the chat template. Only the answer is printed.
-  --system=TEXT      With --chat, a system message.
-  --max_tokens=128   The most tokens to add. Any of the model's stop ids ends it sooner.
-  --temperature=1    Divides the logits. 0 always takes the likeliest token.
-  --top_k=0          Samples among this many of the likeliest tokens. 0 is all.
-  --top_p=1          Then among the fewest that have this share of the probability.
-  --seed=0           The same seed gives the same text.
-  --bos=BOOL         Whether the prompt begins with BOS. By default, as documents did in training.
-  --print_ids        Prints the new tokens as a JSON array of ids, instead of the text.
-  --tokenizer=PATH   Instead of the folder's own. Empty: the built-in byte tokenizer.
-  --base=MODEL       Where the base model of a checkpoint with frozen weights now is.
-  --dtype=float32    Or bfloat16, which halves the weights' memory.
-  --device=auto      Or cuda, or cpu.
-)";
 
 struct GenerateRequest {
   std::string folder;
@@ -49,87 +26,32 @@ struct GenerateRequest {
   bool chat = false;
   std::optional<std::string> system;
   std::string base;
-  int64_t max_tokens = 128;
+  int64_t max_tokens = 0;
   SamplingOptions sampling;
   std::optional<bool> bos;
   bool print_ids = false;
   std::optional<std::string> tokenizer;
-  std::string dtype = "float32";
-  std::string device = "auto";
+  std::string dtype;
+  std::string device;
 };
 
-// A flag as it was given.
-struct GenerateFlag {
-  std::string name;
-  std::optional<std::string> value;
-
-  const std::string& text() const {
-    if (!value) refuse("{} needs a value", name);
-    return *value;
-  }
-
-  const std::string& one_of(std::initializer_list<std::string_view> choices) const {
-    if (std::ranges::count(choices, text()) == 0)
-      refuse("{} must be one of {}, not \"{}\"", name, fmt::join(choices.begin(), choices.end(), ", "),
-             text());
-    return text();
-  }
-
-  bool is_on() const { return !value || one_of({"true", "false"}) == "true"; }
-
-  template <typename Number>
-  Number number(Number least, Number most) const {
-    Number result{};
-    const char* end = text().data() + text().size();
-    const auto [parsed_to, error] = std::from_chars(text().data(), end, result);
-    if (error != std::errc() || parsed_to != end || !(result >= least && result <= most)) {
-      refuse("{} must be {} from {} to {}, not \"{}\"", name,
-             std::is_integral_v<Number> ? "an integer" : "a number", least, most, text());
-    }
-    return result;
-  }
-};
-
-void apply_flag(const GenerateFlag& flag, GenerateRequest& request) {
-  std::string key = flag.name.substr(2);
-  std::ranges::replace(key, '-', '_');
+GenerateRequest read_generate_request(const CommandLine& line) {
+  GenerateRequest request{.folder = line.operands()[0],
+                          .prompt = line.text("--prompt").value_or(""),
+                          .chat = line.is_on("--chat"),
+                          .system = line.text("--system"),
+                          .base = expand_home(line.text("--base").value_or("")),
+                          .max_tokens = line.number<int64_t>("--max_tokens", 1, 1'000'000).value_or(128),
+                          .print_ids = line.is_on("--print_ids"),
+                          .dtype = line.one_of("--dtype", {"float32", "bfloat16"}),
+                          .device = line.one_of("--device", {"auto", "cuda", "cpu"})};
   SamplingOptions& sampling = request.sampling;
-  const std::map<std::string_view, std::function<void()>> setters = {
-      {"prompt", [&] { request.prompt = flag.text(); }},
-      {"chat", [&] { request.chat = flag.is_on(); }},
-      {"system", [&] { request.system = flag.text(); }},
-      {"base", [&] { request.base = expand_home(flag.text()); }},
-      {"max_tokens", [&] { request.max_tokens = flag.number<int64_t>(1, 1'000'000); }},
-      {"temperature", [&] { sampling.temperature = flag.number<double>(0, 1000); }},
-      {"top_k", [&] { sampling.top_k = flag.number<int32_t>(0, std::numeric_limits<int32_t>::max()); }},
-      {"top_p", [&] { sampling.top_p = flag.number<double>(0, 1); }},
-      {"seed", [&] { sampling.seed = flag.number<uint64_t>(0, std::numeric_limits<uint64_t>::max()); }},
-      {"bos", [&] { request.bos = flag.is_on(); }},
-      {"print_ids", [&] { request.print_ids = flag.is_on(); }},
-      {"tokenizer", [&] { request.tokenizer = expand_home(flag.text()); }},
-      {"dtype", [&] { request.dtype = flag.one_of({"float32", "bfloat16"}); }},
-      {"device", [&] { request.device = flag.one_of({"auto", "cuda", "cpu"}); }}};
-  const auto found = setters.find(key);
-  if (found == setters.end()) refuse("{} is not a flag of this command.\n{}", flag.name, kGenerateUsage);
-  found->second();
-}
-
-GenerateRequest read_generate_request(Arguments arguments) {
-  const auto is_flag = [](const std::string& word) { return word.starts_with("--"); };
-  if (arguments.empty() || is_flag(arguments[0])) refuse("name a model's folder.\n{}", kGenerateUsage);
-  GenerateRequest request{.folder = arguments[0]};
-  for (auto next = arguments.begin() + 1; next != arguments.end();) {
-    const std::string& word = *next++;
-    if (!is_flag(word)) refuse("\"{}\" is not a flag; put a prompt in quotes, after --prompt", word);
-    const size_t equals = word.find('=');
-    GenerateFlag flag{word.substr(0, equals)};
-    if (equals != std::string::npos) {
-      flag.value = word.substr(equals + 1);
-    } else if (next != arguments.end() && !is_flag(*next)) {
-      flag.value = *next++;
-    }
-    apply_flag(flag, request);
-  }
+  sampling.temperature = line.number<double>("--temperature", 0, 1000).value_or(sampling.temperature);
+  sampling.top_k = line.number<int32_t>("--top_k", 0, INT32_MAX).value_or(sampling.top_k);
+  sampling.top_p = line.number<double>("--top_p", 0, 1).value_or(sampling.top_p);
+  sampling.seed = line.number<uint64_t>("--seed", 0, UINT64_MAX).value_or(sampling.seed);
+  if (line.has("--bos")) request.bos = line.is_on("--bos");
+  if (const auto tokenizer = line.text("--tokenizer")) request.tokenizer = expand_home(*tokenizer);
   if (request.chat && (request.prompt.empty() || request.bos))
     refuse("--chat needs a --prompt, and leaves BOS to the template");
   if (request.system && !request.chat) refuse("--system needs --chat");
@@ -178,14 +100,12 @@ std::vector<int32_t> encode_prompt(const GenerateRequest& request, const JobMode
 std::vector<int32_t> encode_chat(const GenerateRequest& request, const JobModel& model,
                                  std::set<int32_t>& stops) {
   if (model.chat_template.sources.empty()) refuse("--chat: {} has no chat_template", request.folder);
-  const auto message = [](const char* role, const std::string& text) {
-    return fmt::format(R"({{"role": "{}", "content": {}}})", role, json_string(text));
-  };
-  const std::string messages =
-      (request.system ? message("system", *request.system) + ", " : "") + message("user", request.prompt);
+  Json messages = Json::array();
+  if (request.system) messages.push_back({{"role", "system"}, {"content", *request.system}});
+  messages.push_back({{"role", "user"}, {"content", request.prompt}});
   const Tokenizer& tokenizer = *model.tokenizer;
   const RenderedChat chat = ChatRenderer(model.chat_template, tokenizer)
-                                .render(fmt::format(R"({{"messages": [{}], "prompts": true}})", messages));
+                                .render(format_json({{"messages", messages}, {"prompts", true}}, -1));
   const std::vector<int32_t> markers = all_markers(tokenizer);
   const std::vector<int32_t> ending = tokenizer.encode_marked(chat.ending, markers);
   if (const auto marker = std::ranges::find_first_of(ending, markers); marker != ending.end())
@@ -248,14 +168,8 @@ void generate(const GenerateRequest& request, const JobModel& model, std::vector
            stops.contains(ids.back()) ? "the end of a document" : "--max_tokens");
 }
 
-}  // namespace
-
-int generate_command(Arguments arguments, const DeviceOpener& open_device) {
-  if (asks_for_help(arguments)) {
-    fmt::print("{}", kGenerateUsage);
-    return 0;
-  }
-  const GenerateRequest request = read_generate_request(arguments);
+int run_generate(const CommandLine& line, const DeviceOpener& open_device) {
+  const GenerateRequest request = read_generate_request(line);
   const std::string folder = locate_model(request.folder, ModelPart::kAll, "the model");
   const JobModel model = model_for(request, folder);
   std::set<int32_t> stops = stop_ids(model.source_files);
@@ -288,6 +202,33 @@ int generate_command(Arguments arguments, const DeviceOpener& open_device) {
            device->info().name);
   generate(request, model, prompt, stops, decoder);
   return 0;
+}
+
+}  // namespace
+
+Command generate_command() {
+  return {
+      .name = "generate",
+      .operands = "MODEL",
+      .summary = "Continue a prompt with a model.",
+      .details = "MODEL is a checkpoint, a Hugging Face folder or a hub id.",
+      .example = "titan generate outputs/checkpoint/step-500 --prompt=\"Once upon a time\" --temperature=0.8",
+      .flags = {{"--prompt", "TEXT", "The text to continue; by default none."},
+                {"--chat", "", "The prompt is a user's message. Only the answer is printed."},
+                {"--system", "TEXT", "With --chat, a system message."},
+                {"--max_tokens", "128",
+                 "The most tokens to add. Any of the model's stop ids ends it sooner."},
+                {"--temperature", "1", "Divides the logits. 0 always takes the likeliest token."},
+                {"--top_k", "0", "Samples among this many of the likeliest tokens. 0 is all."},
+                {"--top_p", "1", "Then among the fewest that have this share of the probability."},
+                {"--seed", "0", "The same seed gives the same text."},
+                {"--bos", "", "Begin with BOS, or with =false do not. By default, as in training."},
+                {"--print_ids", "", "Print the new tokens as a JSON array of ids, instead of the text."},
+                {"--tokenizer", "PATH", "Instead of the model's own. Empty: the built-in byte tokenizer."},
+                {"--base", "MODEL", "Where the base model of a checkpoint with frozen weights now is."},
+                {"--dtype", "float32", "Or bfloat16, which halves the weights' memory."},
+                {"--device", "auto", "Or cuda, or cpu."}},
+      .run = run_generate};
 }
 
 }  // namespace titan

@@ -9,9 +9,9 @@
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/plan/advice.h"
+#include "torchtitan_cpp/plan/dry_run.h"
 #include "torchtitan_cpp/plan/plan_json.h"
 #include "torchtitan_cpp/plan/plan_text.h"
-#include "torchtitan_cpp/plan/rehearsal.h"
 
 namespace titan {
 namespace {
@@ -49,7 +49,7 @@ void write_plan(const Forecast& forecast, const PlanExtras& extras) {
 }
 
 // Runs the fullest rank's step, unless this device is too small for it.
-std::optional<int64_t> rehearse(const Forecast& forecast, const ModelArgs& model, Device& device) {
+std::optional<int64_t> dry_run(const Forecast& forecast, const ModelArgs& model, Device& device) {
   const RankForecast& fullest = forecast.fullest();
   const DeviceInfo info = device.info();
   if (fullest.memory.total() > info.available_bytes) {
@@ -83,6 +83,18 @@ int search_job(JobConfig config, int ranks, int ranks_per_node) {
   return 0;
 }
 
+int run_plan(const CommandLine& line, const DeviceOpener& open_device) {
+  const std::optional<std::string> given = line.nonempty_text("--ranks");
+  const int ranks_per_node = ranks_from_variable("NGPU", 8);
+  const int ranks = parse_ranks(
+      given ? "--ranks" : "NGPU x NNODES",
+      given ? *given : std::to_string(int64_t{ranks_per_node} * ranks_from_variable("NNODES", 1)));
+  JobConfig config = load_job_config(line.job_flags());
+  config.memory_estimation.enabled = true;
+  return line.is_on("--search") ? search_job(config, ranks, ranks_per_node)
+                                : plan_job(std::move(config), ranks, ranks_per_node, open_device);
+}
+
 }  // namespace
 
 int plan_job(JobConfig config, int ranks, int ranks_per_node, const DeviceOpener& open_device) {
@@ -102,23 +114,20 @@ int plan_job(JobConfig config, int ranks, int ranks_per_node, const DeviceOpener
   for (const std::string& note : forecast.notes) log_info("{}", note);
   show(describe(forecast));
   PlanExtras extras;
-  if (device && forecast.fault.empty()) extras.measured_memory_bytes = rehearse(forecast, model, *device);
+  if (device && forecast.fault.empty()) extras.measured_memory_bytes = dry_run(forecast, model, *device);
   write_plan(forecast, extras);
   return forecast.fault.empty() ? 0 : kExitFailed;
 }
 
-int plan_command(Arguments arguments, const DeviceOpener& open_device) {
-  std::vector<std::string> flags(arguments.begin(), arguments.end());
-  const bool search = std::erase(flags, "--search") > 0;
-  const std::optional<std::string> given = take_flag(flags, "--ranks");
-  const int ranks_per_node = ranks_from_variable("NGPU", 8);
-  const int ranks = parse_ranks(
-      given ? "--ranks" : "NGPU x NNODES",
-      given ? *given : std::to_string(int64_t{ranks_per_node} * ranks_from_variable("NNODES", 1)));
-  JobConfig config = load_job_config(flags);
-  config.memory_estimation.enabled = true;
-  return search ? search_job(config, ranks, ranks_per_node)
-                : plan_job(std::move(config), ranks, ranks_per_node, open_device);
+Command plan_command() {
+  return {.name = "plan",
+          .summary = "Show a job's memory and estimated speed, without a GPU.",
+          .details = "It also writes plan.json into the dump folder.",
+          .example = "titan plan --job.config_file=train_configs/llama3_8b.toml --ranks=16 --search",
+          .flags = {{"--ranks", "N", "How many GPUs; by default NGPU x NNODES, which are 8 and 1."},
+                    {"--search", "", "List the fastest layouts that fit."}},
+          .takes_job_options = true,
+          .run = run_plan};
 }
 
 void log_layout_that_fits(const JobConfig& config, const DeviceInfo& device, int ranks, int ranks_per_node) {

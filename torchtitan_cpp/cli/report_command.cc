@@ -4,29 +4,16 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 #include "torchtitan_cpp/cli/commands.h"
 #include "torchtitan_cpp/report/report.h"
 
 namespace titan {
+namespace {
 
-int report_command(Arguments arguments) {
-  constexpr std::string_view kReportUsage = "usage: titan report RUN... [--output=FILE.html]";
-  std::vector<std::string> runs;
-  std::string output = "report.html";
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::string& word = arguments[i];
-    if (word.starts_with("--output=")) {
-      output = expand_home(word.substr(word.find('=') + 1));
-    } else if (word == "--output") {
-      output = ++i < arguments.size() ? arguments[i] : "";
-    } else if (word.starts_with("--")) {
-      refuse("a report has no option {}; {}", word, kReportUsage);
-    } else {
-      runs.push_back(word);
-    }
-  }
-  if (runs.empty()) refuse("name a job's dump folder; {}", kReportUsage);
+int run_report(const CommandLine& line, const DeviceOpener& /*open_device*/) {
+  const std::vector<std::string>& runs = line.operands();
+  const std::string output = expand_home(line.nonempty_text("--output").value_or("report.html"));
   // A slip such as "--output run/metrics.jsonl" must not cost a run its metrics.
   if (!output.ends_with(".html")) refuse("--output is \"{}\", but must end in .html", output);
   const std::string page = report_page(runs);
@@ -34,6 +21,20 @@ int report_command(Arguments arguments) {
   write_file_atomically(output, page);
   log_info("Wrote {}", output);
   return 0;
+}
+
+}  // namespace
+
+Command report_command() {
+  return {.name = "report",
+          .operands = "RUN...",
+          .summary = "Draw finished or running jobs on one HTML page.",
+          .details =
+              "A RUN is a job's dump folder, a folder with those in its subfolders, or a "
+              "metrics.jsonl.",
+          .example = "titan report outputs/sweep --output=sweep.html",
+          .flags = {{"--output", "FILE.html", "The page to write; by default report.html."}},
+          .run = run_report};
 }
 
 }  // namespace titan

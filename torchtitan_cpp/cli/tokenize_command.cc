@@ -53,17 +53,14 @@ void tokenize_documents(const Dataset& corpus, const TokenOptions& options, cons
            totals.nulls > 0 ? fmt::format("; skipped {} null texts", format_count(totals.nulls)) : "");
 }
 
-}  // namespace
-
-int tokenize_command(Arguments arguments) {
-  std::vector<std::string> flags(arguments.begin(), arguments.end());
-  const bool print = std::erase(flags, "--print") > 0;
-  const bool shows = std::erase(flags, "--show") > 0;
-  const bool with_labels = std::erase(flags, "--labels") > 0;
-  const bool list = std::erase(flags, "--list") > 0;
-  const bool verify = std::erase(flags, "--verify") > 0;
+int run_tokenize(const CommandLine& line, const DeviceOpener& /*open_device*/) {
+  const bool print = line.is_on("--print");
+  const bool shows = line.is_on("--show");
+  const bool with_labels = line.is_on("--labels");
+  const bool list = line.is_on("--list");
+  const bool verify = line.is_on("--verify");
   if (with_labels && !print) refuse("--labels needs --print");
-  const JobConfig config = load_job_config(flags);
+  const JobConfig config = load_job_config(line.job_flags());
   const std::vector<Dataset> corpora = corpora_of(config, !print && !shows);
   for (const Dataset& corpus : corpora) {
     for (const std::string& note : corpus.notes) log_warning("{}", note);
@@ -97,6 +94,23 @@ int tokenize_command(Arguments arguments) {
     }
   }
   return 0;
+}
+
+}  // namespace
+
+Command tokenize_command() {
+  return {
+      .name = "tokenize",
+      .summary = "Tokenize a job's data ahead of training, or show what it holds.",
+      .details = "Give it the job's own options, so that the job finds the tokens in the cache.",
+      .example = "titan tokenize --training.dataset_path=corpus --model.tokenizer_path=openai-community/gpt2",
+      .flags = {{"--show", "", "Print a few examples, with the tokens that count marked."},
+                {"--print", "", "Print the ids of every document or example."},
+                {"--labels", "", "With --print, print the labels too."},
+                {"--list", "", "Only list the files, with their formats."},
+                {"--verify", "", "Also read what is cached already, and replace what is damaged."}},
+      .takes_job_options = true,
+      .run = run_tokenize};
 }
 
 }  // namespace titan

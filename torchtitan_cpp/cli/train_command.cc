@@ -11,6 +11,7 @@
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/evaluator.h"
 #include "torchtitan_cpp/train/stop_signals.h"
+#include "torchtitan_cpp/train/trainer.h"
 #include "torchtitan_cpp/train/watchdog.h"
 
 namespace titan {
@@ -76,11 +77,9 @@ int plan_instead(const JobConfig& config, ProcessGroup& world, const DeviceOpene
   return static_cast<int>(largest_over_ranks(world, status));
 }
 
-JobConfig evaluation_config(Arguments arguments) {
-  if (arguments.empty() || arguments[0].starts_with("--"))
-    refuse("usage: titan eval MODEL --training.dataset_path=DATA [flags]");
-  std::vector<std::string> flags(arguments.begin() + 1, arguments.end());
-  flags.push_back("--checkpoint.initial_load_path=" + arguments[0]);
+JobConfig evaluation_config(const CommandLine& line) {
+  std::vector<std::string> flags = line.job_flags();
+  flags.push_back("--checkpoint.initial_load_path=" + line.operands()[0]);
   JobConfig config = load_job_config(flags);
   config.workload.trains = false;
   return config;
@@ -141,14 +140,40 @@ int run_on_ranks(const std::function<JobConfig()>& load_config, const DeviceOpen
   return kExitFailed;
 }
 
-}  // namespace
-
-int train_command(Arguments arguments, const DeviceOpener& open_device) {
-  return run_on_ranks([&] { return load_job_config(arguments); }, open_device);
+int run_train(const CommandLine& line, const DeviceOpener& open_device) {
+  return run_on_ranks([&] { return load_job_config(line.job_flags()); }, open_device);
 }
 
-int eval_command(Arguments arguments, const DeviceOpener& open_device) {
-  return run_on_ranks([&] { return evaluation_config(arguments); }, open_device);
+int run_eval(const CommandLine& line, const DeviceOpener& open_device) {
+  return run_on_ranks([&] { return evaluation_config(line); }, open_device);
+}
+
+}  // namespace
+
+Command train_command() {
+  return {.name = "train",
+          .summary = "Pretrain or fine-tune a model.",
+          .details =
+              "This is one rank: titan-train and run_llama_train.sh start NGPU of them. The same "
+              "command again resumes the run in --job.dump_folder. Most jobs set "
+              "--training.dataset_path, --training.seq_len, --training.batch_size, --training.steps "
+              "and --optimizer.lr, and --checkpoint.initial_load_path to start from a pretrained "
+              "model.",
+          .example = "titan train --job.config_file=train_configs/debug_model.toml --training.steps=100",
+          .takes_job_options = true,
+          .run = run_train};
+}
+
+Command eval_command() {
+  return {.name = "eval",
+          .operands = "MODEL",
+          .summary = "Score a model by its loss on data, or its accuracy on multiple-choice questions.",
+          .details =
+              "MODEL is a checkpoint, a Hugging Face folder or a hub id. It prints the scores as "
+              "JSON.",
+          .example = "titan eval outputs/checkpoint/step-500 --training.dataset_path=held_out.jsonl",
+          .takes_job_options = true,
+          .run = run_eval};
 }
 
 }  // namespace titan

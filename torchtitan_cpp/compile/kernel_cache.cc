@@ -9,29 +9,20 @@
 
 #include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/file_descriptor.h"
 #include "torchtitan_cpp/base/files.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 
 namespace titan {
 namespace {
 
 // Only saves duplicate work: entries appear whole, so a file system without locks is still safe.
-class BestEffortLock {
- public:
-  explicit BestEffortLock(const std::string& path)
-      : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    while (file_ >= 0 && flock(file_, LOCK_EX) != 0 && errno == EINTR) {
-    }
+FileDescriptor lock_if_possible(const std::string& path) {
+  FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  while (file && flock(file.get(), LOCK_EX) != 0 && errno == EINTR) {
   }
-  ~BestEffortLock() {
-    if (file_ >= 0) close(file_);
-  }
-  BestEffortLock(const BestEffortLock&) = delete;
-  BestEffortLock& operator=(const BestEffortLock&) = delete;
-
- private:
-  int file_;
-};
+  return file;
+}
 
 // The index file holds the digest of the content, which is also in the entry's name. Builders that race
 // without a lock therefore never replace an entry with different bytes.
@@ -65,7 +56,7 @@ std::string KernelCache::find_or_build(std::string_view key, std::string_view ex
   std::string path = find_intact(stem, extension);
   ++(path.empty() ? report.cache_misses : report.cache_hits);
   if (!path.empty()) return path;
-  const BestEffortLock lock(stem + ".lock");
+  const FileDescriptor lock = lock_if_possible(stem + ".lock");
   path = find_intact(stem, extension);
   if (!path.empty()) return path;
   const std::string content = build();

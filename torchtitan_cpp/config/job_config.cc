@@ -7,6 +7,7 @@
 #include "torchtitan_cpp/config/dialect.h"
 #include "torchtitan_cpp/config/settings.h"
 #include "torchtitan_cpp/config/spellings.h"
+#include "torchtitan_cpp/config/suggestions.h"
 
 namespace titan {
 namespace options {
@@ -149,8 +150,9 @@ List name_unknown_keys(const Settings& file, const Settings& flags) {
   List lines;
   for (const Settings* settings : {&file, &flags}) {
     for (const Setting& setting : settings->unknown) {
-      lines.push_back(fmt::format("{} is not an option; the nearest is {}{}", setting.origin,
-                                  settings == &flags ? "--" : "", nearest_key(setting.key)));
+      const std::string suggestion = suggestion_for(setting.key, settings == &flags ? "--" : "");
+      lines.push_back(
+          fmt::format("{} is not an option{}{}", setting.origin, suggestion.empty() ? "" : "; ", suggestion));
     }
   }
   return lines;

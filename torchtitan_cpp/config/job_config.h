@@ -5,11 +5,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace titan {
@@ -23,8 +25,6 @@ struct JobConfig {
     bool ignore_unknown_keys = false;
     bool print_config = false;
     std::string save_config_file;
-    bool use_for_integration_test = false;
-    std::string custom_config_module;
   } job;
 
   struct Model {
@@ -50,8 +50,6 @@ struct JobConfig {
     std::optional<int64_t> n_experts;
     std::optional<int64_t> experts_per_token;
     std::optional<int64_t> expert_dim;
-    bool use_flex_attn = false;
-    bool print_after_conversion = false;
   } model;
 
   struct Optimizer {
@@ -64,7 +62,6 @@ struct JobConfig {
     double weight_decay = 0.1;
     std::vector<std::string> no_weight_decay;  // of norms, embeddings, biases
     std::optional<std::string> state_dtype;    // float32, bfloat16
-    bool fused = false;
     bool early_step_in_backward = false;
   } optimizer;
 
@@ -75,13 +72,6 @@ struct JobConfig {
     std::string decay_type = "linear";  // linear, sqrt, cosine
     double min_lr_factor = 0.0;
   } lr_scheduler;
-
-  struct DataloaderWorkers {
-    int64_t num_workers = 0;
-    bool persistent_workers = false;
-    bool pin_memory = false;
-    std::optional<int64_t> prefetch_factor;
-  };
 
   struct Training {
     std::string dataset = "builtin";
@@ -111,9 +101,6 @@ struct JobConfig {
     bool document_masking = false;
     int64_t max_documents_per_sequence = 0;  // 0: automatic
     bool enable_cpu_offload = false;
-    int64_t gc_freq = 50;
-    bool gc_debug = false;
-    DataloaderWorkers dataloader;
   } training;
 
   struct Lora {
@@ -137,12 +124,10 @@ struct JobConfig {
     bool enable_loss_parallel = true;
     bool enable_async_tensor_parallel = false;
     int64_t context_parallel_degree = 1;
-    std::string context_parallel_rotate_method = "allgather";  // allgather, alltoall
-    std::string context_parallel_load_balancer = "headtail";   // headtail, ptrr, none
+    std::string context_parallel_load_balancer = "headtail";  // headtail, ptrr, none
     int64_t expert_parallel_degree = 1;
     std::string expert_dispatch = "auto";  // auto, all_gather, all_to_all
     double expert_capacity_factor = 2;
-    int64_t expert_tensor_parallel_degree = 1;
     int64_t pipeline_parallel_degree = 1;
     // 1f1b, gpipe, interleaved_1f1b, flexible_interleaved_1f1b, interleaved_zero_bubble, zbv_zero_bubble,
     // looped_bfs, dual_pipe_v
@@ -151,12 +136,10 @@ struct JobConfig {
     std::optional<int64_t> pipeline_parallel_microbatches;
     std::optional<int64_t> pipeline_parallel_microbatch_size;
     std::vector<std::string> pipeline_parallel_split_points;
-    std::string pipeline_parallel_split_mode = "manual";  // manual, tracer
     std::vector<std::vector<std::string>> module_fqns_per_model_part;
     std::optional<int64_t> pipeline_parallel_layers_per_stage;
     std::optional<int64_t> pipeline_parallel_first_stage_less_layers;
     std::optional<int64_t> pipeline_parallel_last_stage_less_layers;
-    bool enable_compiled_autograd = false;
   } parallelism;
 
   struct ActivationCheckpoint {
@@ -164,12 +147,7 @@ struct JobConfig {
     std::string selective_ac_option = "2";  // "op", or a positive number in decimal
     std::vector<std::string> per_op_sac_force_recompute_mm_shapes_by_fqns = {"moe.router.gate"};
     bool offload = false;
-    bool early_stop = false;
     double memory_budget = 0.5;
-    bool visualize_memory_budget_pareto = false;
-    bool preserve_rng_state = true;
-    std::string determinism_check = "default";
-    bool debug = false;
 
     bool is_fitted() const { return mode == "auto" || mode == "memory_budget"; }
   } activation_checkpoint;
@@ -194,25 +172,16 @@ struct JobConfig {
     std::string scaling_type_grad_output = "dynamic";
     std::vector<std::string> filter_fqns;
     bool emulate = false;
-    bool force_recompute_fp8_weight_in_bwd = false;
 
     bool gathers_bytes() const { return enable_fsdp_float8_all_gather.value_or(recipe_name == "tensorwise"); }
     bool precomputes_scales() const { return precompute_float8_dynamic_scale_for_fsdp.value_or(true); }
   } float8;
-
-  struct Mx {
-    bool enable = false;
-    std::string recipe_name = "mxfp8_cublas";
-    std::vector<std::string> filter_fqns = {"output"};
-    std::string mxfp8_dim1_cast_kernel_choice = "triton";  // triton, cuda, torch
-  } mx;
 
   struct Checkpoint {
     std::string initial_load_path;
     std::string base_path;
     bool initial_load_model_only = true;
     bool initial_load_in_hf = false;
-    bool initial_load_in_hf_quantized = false;
     std::optional<bool> enable_checkpoint;
     std::vector<std::string> allow_changes;  // of tokenizer, seed, data, load_step, exclude_from_loading
     std::string folder = "checkpoint";
@@ -244,7 +213,6 @@ struct JobConfig {
     int64_t seq_len = 2048;
     int64_t freq = 10;
     int64_t steps = -1;
-    DataloaderWorkers dataloader;
   } validation;
 
   struct Metrics {
@@ -254,7 +222,6 @@ struct JobConfig {
     std::string save_tb_folder = "tb";
     bool rank_0_only = true;
     bool enable_wandb = false;
-    bool disable_logging_from_checkpoint = false;
   } metrics;
 
   struct Profiling {
@@ -262,7 +229,6 @@ struct JobConfig {
     std::string save_traces_folder = "profile_traces";
     int64_t profile_freq = 10;
     int64_t profiler_active = 1;
-    int64_t profiler_warmup = 3;
     bool enable_memory_snapshot = false;
     std::string save_memory_snapshot_folder = "memory_snapshot";
   } profiling;
@@ -273,7 +239,6 @@ struct JobConfig {
     int64_t trace_buf_size = 20000;
     std::string save_traces_folder = "comm_traces";
     std::string save_traces_file_prefix = "rank_";
-    std::string mode = "default";  // default, fake_backend, local_tensor
   } comm;
 
   struct MemoryEstimation {
@@ -285,17 +250,17 @@ struct JobConfig {
   struct Debug {
     int64_t seed = 0;
     bool deterministic = false;
-    bool deterministic_warn_only = false;
     bool dump_programs = false;
     bool check_kernel_access = false;
 
     bool is_deterministic() const { return deterministic || check_kernel_access; }
   } debug;
 
-  struct Experimental {
-    std::string custom_import;
-    bool torch_spmd = false;
-  } experimental;
+  // The options that have no effect here, or that must keep their default, by name. Only the table reads
+  // them.
+  std::map<std::string,
+           std::variant<bool, int64_t, std::optional<int64_t>, std::string, std::vector<std::string>>>
+      unused;
 
   // Not options: how fit_to_memory() spends the devices' memory, where the options leave that open.
   struct MemoryUse {
@@ -345,8 +310,9 @@ JobConfig parse_saved_config(const std::string& text, const std::string& path);
 // Every option under its canonical name. Loads back unchanged.
 std::string to_toml(const JobConfig& config);
 
-// The options, for --help.
-std::string options_help();
+// For --help: the options of one section or of all, and a paragraph in indented lines.
+std::string options_help(std::string_view only_section = "");
+std::string wrap_text(std::string_view text, size_t indent);
 
 // The text of docs/configuration.md.
 std::string options_reference();

@@ -11,7 +11,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/overloaded.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 
 namespace titan::options {
 namespace {

@@ -46,6 +46,13 @@ class Table {
 // An option's name is the path of its member, so the two cannot drift apart.
 #define MEMBER(path) #path, &c.path  // NOLINT(bugprone-macro-parentheses)
 
+// An option that no code reads has no member. Its row gives the name and the default.
+template <typename T>
+T* unused_option(JobConfig& config, const char* name, T default_value) {
+  return &std::get<T>(config.unused.try_emplace(name, std::move(default_value)).first->second);
+}
+#define UNUSED(name, default_value) name, unused_option(c, name, default_value)
+
 // Each row: member, status, help, then optionally the rule and the aliases.
 // clang-format off
 
@@ -61,8 +68,10 @@ void add_job(Table& table, JobConfig& c) {
     {MEMBER(job.print_config), kWorks, "Log the resolved config.", kAny, "job.print_args"},
     {MEMBER(job.save_config_file), kWorks, "Write the resolved config as JSON to this file, under the dump folder.",
      kPath, "job.save_config_folder"},
-    {MEMBER(job.use_for_integration_test), kNoEffect, "It marks a file for torchtitan's own test runner."},
-    {MEMBER(job.custom_config_module), kNoEffect, "It names a Python module, and no Python runs.", kAny,
+    {UNUSED("job.use_for_integration_test", false), kNoEffect,
+     "It marks a file for torchtitan's own test runner."},
+    {UNUSED("job.custom_config_module", std::string()), kNoEffect,
+     "It names a Python module, and no Python runs.", kAny,
      "experimental.custom_args_module"},
   });
 }
@@ -97,8 +106,10 @@ void add_model(Table& table, JobConfig& c) {
     {MEMBER(model.n_experts), kWorks, "Overrides the number of experts in a layer, in a family that has them.", kCount},
     {MEMBER(model.experts_per_token), kWorks, "Overrides how many of them each token goes to.", kCount},
     {MEMBER(model.expert_dim), kWorks, "Overrides an expert's hidden width, in a family where that is not ffn_dim.", kCount},
-    {MEMBER(model.use_flex_attn), kNoEffect, "The backend chooses the attention kernel."},
-    {MEMBER(model.print_after_conversion), kNoEffect, "There are no modules to print; see debug.dump_programs."},
+    {UNUSED("model.use_flex_attn", false), kNoEffect,
+     "The backend chooses the attention kernel."},
+    {UNUSED("model.print_after_conversion", false), kNoEffect,
+     "There are no modules to print; see debug.dump_programs."},
   });
 }
 
@@ -117,7 +128,8 @@ void add_optimizer(Table& table, JobConfig& c) {
      one_of("norms embeddings biases")},
     {MEMBER(optimizer.state_dtype), kWorks, "The type of the moments, otherwise training.dtype. bfloat16 is rounded "
      "stochastically.", one_of("float32 bfloat16")},
-    {MEMBER(optimizer.fused), kNoEffect, "The optimizer is always one fused pass."},
+    {UNUSED("optimizer.fused", false), kNoEffect,
+     "The optimizer is always one fused pass."},
     {MEMBER(optimizer.early_step_in_backward), kWorks, "Update each block as soon as its gradient is complete, so "
      "that gradients need not be kept. Needs training.max_norm = inf."},
 
@@ -178,12 +190,18 @@ void add_training(Table& table, JobConfig& c) {
     {MEMBER(training.document_masking), kWorks, "Keep attention inside each document."},
     {MEMBER(training.enable_cpu_offload), kWorks, "Keep master weights, gradients and optimizer state in pinned "
      "host memory. It changes no bit."},
-    {MEMBER(training.gc_freq), kNoEffect, "There is no garbage collector."},
-    {MEMBER(training.gc_debug), kNoEffect, "There is no garbage collector."},
-    {MEMBER(training.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
-    {MEMBER(training.dataloader.persistent_workers), kNoEffect, "The loader has no worker processes."},
-    {MEMBER(training.dataloader.pin_memory), kNoEffect, "The backend manages transfers to the device."},
-    {MEMBER(training.dataloader.prefetch_factor), kNoEffect, "The loader always reads ahead.", kCount},
+    {UNUSED("training.gc_freq", int64_t{50}), kNoEffect,
+     "There is no garbage collector."},
+    {UNUSED("training.gc_debug", false), kNoEffect,
+     "There is no garbage collector."},
+    {UNUSED("training.dataloader.num_workers", int64_t{0}), kNoEffect,
+     "The loader sizes its own threads.", kCountOrZero},
+    {UNUSED("training.dataloader.persistent_workers", false), kNoEffect,
+     "The loader has no worker processes."},
+    {UNUSED("training.dataloader.pin_memory", false), kNoEffect,
+     "The backend manages transfers to the device."},
+    {UNUSED("training.dataloader.prefetch_factor", std::optional<int64_t>()), kNoEffect,
+     "The loader always reads ahead.", kCount},
   });
   table.add_under("training.document_masking", {
     {MEMBER(training.max_documents_per_sequence), kWorks, "Room for documents in one sequence. 0 chooses.",
@@ -228,10 +246,12 @@ void add_parallelism(Table& table, JobConfig& c) {
      "experimental.context_parallel_degree"},
     {MEMBER(parallelism.expert_parallel_degree), kWorks, "Ranks that split the experts. They are among those of "
      "dp_shard, cp and tp, so the job needs no more.", kCount, "experimental.expert_parallel_degree"},
-    {MEMBER(parallelism.expert_tensor_parallel_degree), kRefused, "Each expert is multiplied whole, on one rank.", kCount},
+    {UNUSED("parallelism.expert_tensor_parallel_degree", int64_t{1}), kRefused,
+     "Each expert is multiplied whole, on one rank.", kCount},
     {MEMBER(parallelism.pipeline_parallel_degree), kWorks, "Ranks that split the layers into stages.", kCount,
      "experimental.pipeline_parallel_degree training.pipeline_parallel_degree"},
-    {MEMBER(parallelism.enable_compiled_autograd), kNoEffect, "The backward pass is always built ahead of time.",
+    {UNUSED("parallelism.enable_compiled_autograd", false), kNoEffect,
+     "The backward pass is always built ahead of time.",
      kAny, "experimental.enable_compiled_autograd"},
   });
   table.add_under("parallelism.tensor_parallel_degree", {
@@ -242,7 +262,8 @@ void add_parallelism(Table& table, JobConfig& c) {
      "experimental.enable_async_tensor_parallel"},
   });
   table.add_under("parallelism.context_parallel_degree", {
-    {MEMBER(parallelism.context_parallel_rotate_method), kNoEffect, "Keys and values are always all-gathered.",
+    {UNUSED("parallelism.context_parallel_rotate_method", std::string("allgather")), kNoEffect,
+     "Keys and values are always all-gathered.",
      one_of("allgather alltoall"), "experimental.context_parallel_rotate_method"},
     {MEMBER(parallelism.context_parallel_load_balancer), kWorks,
      "headtail evens out the causal work, and stands in for ptrr; none gives each rank one run of positions.",
@@ -268,7 +289,8 @@ void add_parallelism(Table& table, JobConfig& c) {
     {MEMBER(parallelism.pipeline_parallel_split_points), kWorks,
      "The first layer of each stage after the first, such as layers.4.", kAny,
      "experimental.pipeline_parallel_split_points"},
-    {MEMBER(parallelism.pipeline_parallel_split_mode), kNoEffect, "Stages are always cut between blocks.",
+    {UNUSED("parallelism.pipeline_parallel_split_mode", std::string("manual")), kNoEffect,
+     "Stages are always cut between blocks.",
      one_of("manual tracer"), "experimental.pipeline_parallel_split_mode"},
     {MEMBER(parallelism.module_fqns_per_model_part), kWorks, "The modules of each stage."},
     {MEMBER(parallelism.pipeline_parallel_layers_per_stage), kWorks, "Layers per stage, from which the number of stages follows.", kCount},
@@ -292,12 +314,16 @@ void add_activation_checkpoint(Table& table, JobConfig& c) {
      "bit."},
     {MEMBER(activation_checkpoint.memory_budget), kWorks, "In memory_budget mode: the activation memory to use, from "
      "0, that of full, to 1, that of none.", kFraction},
-    {MEMBER(activation_checkpoint.visualize_memory_budget_pareto), kNoEffect,
+    {UNUSED("activation_checkpoint.visualize_memory_budget_pareto", false), kNoEffect,
      "titan plan shows the memory and time of any budget."},
-    {MEMBER(activation_checkpoint.early_stop), kNoEffect, "Only what the backward pass needs is recomputed."},
-    {MEMBER(activation_checkpoint.preserve_rng_state), kNoEffect, "A forward pass draws no random numbers."},
-    {MEMBER(activation_checkpoint.determinism_check), kNoEffect, "Recomputed values are always bit-identical."},
-    {MEMBER(activation_checkpoint.debug), kNoEffect, "debug.dump_programs shows what is recomputed."},
+    {UNUSED("activation_checkpoint.early_stop", false), kNoEffect,
+     "Only what the backward pass needs is recomputed."},
+    {UNUSED("activation_checkpoint.preserve_rng_state", true), kNoEffect,
+     "A forward pass draws no random numbers."},
+    {UNUSED("activation_checkpoint.determinism_check", std::string("default")), kNoEffect,
+     "Recomputed values are always bit-identical."},
+    {UNUSED("activation_checkpoint.debug", false), kNoEffect,
+     "debug.dump_programs shows what is recomputed."},
   });
 }
 
@@ -341,15 +367,20 @@ void add_float8(Table& table, JobConfig& c) {
      "training.float8_scaling_type_grad_output"},
     {MEMBER(float8.filter_fqns), kWorks, "Leave out the linear layers whose names contain one of these."},
     {MEMBER(float8.emulate), kWorks, "Allow float8 arithmetic on a GPU that has no float8 hardware."},
-    {MEMBER(float8.force_recompute_fp8_weight_in_bwd), kNoEffect, "It steers PyTorch's compiler."},
+    {UNUSED("float8.force_recompute_fp8_weight_in_bwd", false), kNoEffect,
+     "It steers PyTorch's compiler."},
   });
   table.add({
-    {MEMBER(mx.enable), kRefused, "There is no MXFP8, the mx entry of model.converters; [float8] has the other recipes."},
+    {UNUSED("mx.enable", false), kRefused,
+     "There is no MXFP8, the mx entry of model.converters; [float8] has the other recipes."},
   });
   table.add_under("mx.enable", {
-    {MEMBER(mx.recipe_name), kRefused, "The MXFP8 recipe."},
-    {MEMBER(mx.filter_fqns), kRefused, "Linear layers to leave out."},
-    {MEMBER(mx.mxfp8_dim1_cast_kernel_choice), kNoEffect, "It names one of PyTorch's kernels.",
+    {UNUSED("mx.recipe_name", std::string("mxfp8_cublas")), kRefused,
+     "The MXFP8 recipe."},
+    {UNUSED("mx.filter_fqns", List{"output"}), kRefused,
+     "Linear layers to leave out."},
+    {UNUSED("mx.mxfp8_dim1_cast_kernel_choice", std::string("triton")), kNoEffect,
+     "It names one of PyTorch's kernels.",
      one_of("triton cuda torch")},
   });
 }
@@ -374,7 +405,8 @@ void add_checkpoint(Table& table, JobConfig& c) {
   table.add_under("checkpoint.initial_load_path", {
     {MEMBER(checkpoint.initial_load_model_only), kWorks, "Take only the weights from the initial checkpoint.",
      kAny, "checkpoint.initial_load_model_weights_only"},
-    {MEMBER(checkpoint.initial_load_in_hf_quantized), kRefused, "Quantized weights cannot be loaded."},
+    {UNUSED("checkpoint.initial_load_in_hf_quantized", false), kRefused,
+     "Quantized weights cannot be loaded."},
   });
   table.add_under("checkpoint.enable_checkpoint", {
     {MEMBER(checkpoint.folder), kWorks, "Where checkpoints go, under the dump folder.", kPath,
@@ -419,10 +451,14 @@ void add_validation(Table& table, JobConfig& c) {
     {MEMBER(validation.steps), kWorks, "A validation reads at most this many times local_batch_size sequences, on any number of ranks. "
      "-1 reads the data once.",
      kCountOrAuto},
-    {MEMBER(validation.dataloader.num_workers), kNoEffect, "The loader sizes its own threads.", kCountOrZero},
-    {MEMBER(validation.dataloader.persistent_workers), kNoEffect, "The loader has no worker processes."},
-    {MEMBER(validation.dataloader.pin_memory), kNoEffect, "The backend manages transfers to the device."},
-    {MEMBER(validation.dataloader.prefetch_factor), kNoEffect, "The loader always reads ahead.", kCount},
+    {UNUSED("validation.dataloader.num_workers", int64_t{0}), kNoEffect,
+     "The loader sizes its own threads.", kCountOrZero},
+    {UNUSED("validation.dataloader.persistent_workers", false), kNoEffect,
+     "The loader has no worker processes."},
+    {UNUSED("validation.dataloader.pin_memory", false), kNoEffect,
+     "The backend manages transfers to the device."},
+    {UNUSED("validation.dataloader.prefetch_factor", std::optional<int64_t>()), kNoEffect,
+     "The loader always reads ahead.", kCount},
   });
 }
 
@@ -432,7 +468,8 @@ void add_metrics(Table& table, JobConfig& c) {
     {MEMBER(metrics.enable_color_printing), kWorks, "Color the log, on a terminal and unless NO_COLOR is set.", kAny,
      "!metrics.disable_color_printing"},
     {MEMBER(metrics.enable_wandb), kWorks, "Log the config and the metrics to Weights & Biases, which the WANDB_ variables set up."},
-    {MEMBER(metrics.disable_logging_from_checkpoint), kNoEffect, "Nothing but the trainer writes metrics."},
+    {UNUSED("metrics.disable_logging_from_checkpoint", false), kNoEffect,
+     "Nothing but the trainer writes metrics."},
     {MEMBER(metrics.enable_tensorboard), kWorks, "Write TensorBoard files."},
   });
   table.add_under("metrics.enable_tensorboard", {
@@ -450,7 +487,8 @@ void add_profiling(Table& table, JobConfig& c) {
     {MEMBER(profiling.save_traces_folder), kWorks, "Where traces go, under the dump folder.", kPath},
     {MEMBER(profiling.profile_freq), kWorks, "Steps between traces.", kCount, "profiling.profile_every_x_iter"},
     {MEMBER(profiling.profiler_active), kWorks, "Steps in each trace.", kCount},
-    {MEMBER(profiling.profiler_warmup), kNoEffect, "A trace needs no warm-up.", kCountOrZero},
+    {UNUSED("profiling.profiler_warmup", int64_t{3}), kNoEffect,
+     "A trace needs no warm-up.", kCountOrZero},
   });
   table.add_under("profiling.enable_memory_snapshot", {
     {MEMBER(profiling.save_memory_snapshot_folder), kWorks, "Where snapshots go, under the dump folder.", kPath},
@@ -464,7 +502,8 @@ void add_comm(Table& table, JobConfig& c) {
     {MEMBER(comm.trace_buf_size), kWorks, "Finished collectives that the flight recorder keeps; 0 turns it off.", kCountOrZero},
     {MEMBER(comm.save_traces_folder), kWorks, "Where a failed job writes them, under job.dump_folder.", kPath},
     {MEMBER(comm.save_traces_file_prefix), kWorks, "The start of each rank's file name there."},
-    {MEMBER(comm.mode), kRefused, "Collectives are always real; titan plan checks a job without running it.",
+    {UNUSED("comm.mode", std::string("default")), kRefused,
+     "Collectives are always real; titan plan checks a job without running it.",
      one_of("default fake_backend local_tensor")},
   });
 }
@@ -484,18 +523,22 @@ void add_debugging(Table& table, JobConfig& c) {
     {MEMBER(debug.seed), kWorks, "Seeds the initial weights and the shuffle.", kNotNegative, "training.seed"},
     {MEMBER(debug.deterministic), kWorks, "On CUDA, use only kernels that repeat bit for bit. CPU runs always do.",
      kAny, "training.deterministic"},
-    {MEMBER(debug.deterministic_warn_only), kNoEffect, "Every operation has a deterministic kernel."},
+    {UNUSED("debug.deterministic_warn_only", false), kNoEffect,
+     "Every operation has a deterministic kernel."},
     {MEMBER(debug.dump_programs), kWorks, "Write each step program as text under the dump folder."},
     {MEMBER(debug.check_kernel_access), kWorks, "Check that kernels touch only the memory that they declare. Slow."},
 
-    {MEMBER(experimental.custom_import), kRefused, "A Python module can change the model, and no Python runs.", kAny,
+    {UNUSED("experimental.custom_import", std::string()), kRefused,
+     "A Python module can change the model, and no Python runs.", kAny,
      "experimental.custom_model_path"},
-    {MEMBER(experimental.torch_spmd), kNoEffect, "It selects a code path of PyTorch."},
+    {UNUSED("experimental.torch_spmd", false), kNoEffect,
+     "It selects a code path of PyTorch."},
   });
 }
 
 // clang-format on
 #undef MEMBER
+#undef UNUSED
 
 }  // namespace
 

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/json.h"
+#include "torchtitan_cpp/base/overloaded.h"
 #include "torchtitan_cpp/config/job_config.h"
 #include "torchtitan_cpp/config/json.h"
 #include "torchtitan_cpp/config/spellings.h"
@@ -84,21 +86,6 @@ std::string values_of(options::Type type, const options::Rule& rule) {
   return fmt::format("{}: {}", describe(type), allowed);
 }
 
-std::string indent_and_wrap(const std::string& text) {
-  constexpr size_t kWidth = 100;
-  constexpr std::string_view kIndent = "     ";
-  std::string wrapped;
-  std::string line(kIndent);
-  for (const std::string& word : options::split(text, ' ')) {
-    if (line.size() + word.size() >= kWidth) {
-      wrapped += line + '\n';
-      line = kIndent;
-    }
-    line += ' ' + word;
-  }
-  return wrapped + line + '\n';
-}
-
 std::string reference_row(const Option& option) {
   std::string meaning = option.status == options::kWorks ? "" : fmt::format("**{}** ", mark_of(option));
   meaning += option.help;
@@ -112,36 +99,26 @@ std::string reference_row(const Option& option) {
                      options::format_value(option.get()), meaning);
 }
 
-// TOML's form is JSON's, but for two values. JSON has no infinity, and its readers take an overflow for one.
-std::string json_of(const options::Value& value) {
-  if (std::holds_alternative<options::Unset>(value)) return "null";
-  const auto* number = std::get_if<double>(&value);
-  return number != nullptr && std::isinf(*number) ? "1e999" : options::format_value(value);
-}
-
-// The options whose names begin with `prefix`. Those of a nested section are next to one another.
-std::string json_object(const std::vector<Option>& table, const std::string& prefix,
-                        const std::string& indent) {
-  List members;
-  std::string_view previous;
-  for (const Option& option : table) {
-    if (!option.name.starts_with(prefix)) continue;
-    const std::string_view rest = option.name.substr(prefix.size());
-    const std::string_view key = rest.substr(0, rest.find('.'));
-    if (std::exchange(previous, key) == key) continue;
-    members.push_back(
-        fmt::format("{}  \"{}\": {}", indent, key,
-                    key == rest ? json_of(option.get())
-                                : json_object(table, fmt::format("{}{}.", prefix, key), indent + "  ")));
-  }
-  return fmt::format("{{\n{}\n{}}}", absl::StrJoin(members, ",\n"), indent);
+// JSON has no infinity.
+OrderedJson json_of(const options::Value& value) {
+  return std::visit(
+      Overloaded{[](options::Unset) { return OrderedJson(); },
+                 [](double number) { return std::isinf(number) ? OrderedJson("inf") : OrderedJson(number); },
+                 [](const auto& other) { return OrderedJson(other); }},
+      value);
 }
 
 }  // namespace
 
 std::string to_json(const JobConfig& config) {
   JobConfig copy = config;
-  return json_object(options::options_of(copy), "", "") + '\n';
+  OrderedJson json;
+  for (const Option& option : options::options_of(copy)) {
+    OrderedJson* member = &json;
+    for (const std::string& key : options::split(option.name, '.')) member = &(*member)[key];
+    *member = json_of(option.get());
+  }
+  return format_json(json) + '\n';
 }
 
 std::string to_toml(const JobConfig& config) {
@@ -161,18 +138,30 @@ std::string to_toml(const JobConfig& config) {
   return absl::StrJoin(blocks, "\n");
 }
 
-std::string options_help() {
+std::string wrap_text(std::string_view text, size_t indent) {
+  constexpr size_t kWidth = 100;
+  std::string wrapped;
+  std::string line(indent, ' ');
+  for (const std::string& word : options::split(text, ' ')) {
+    if (line.size() + word.size() >= kWidth) wrapped += std::exchange(line, std::string(indent, ' ')) + '\n';
+    line += line.size() > indent ? ' ' + word : word;
+  }
+  return wrapped + line + '\n';
+}
+
+std::string options_help(std::string_view only_section) {
   std::string help =
       "Options, with their defaults. --a.b=v is the key b under [a] in the TOML file, and beats it.\n"
       "docs/configuration.md also lists torchtitan's other spellings, and the options that do nothing "
       "here.\n";
   for (const Section& section : sections_of(options::default_options())) {
+    if (!only_section.empty() && section.name != only_section) continue;
     std::string block;
     for (const Option* option : section.rows) {
       if (option->status != options::kWorks) continue;
       block += fmt::format("  --{}={}  ({})\n", option->name, options::format_value(option->get()),
                            values_of(option->type(), option->rule));
-      block += indent_and_wrap(std::string(option->help));
+      block += wrap_text(option->help, 6);
     }
     if (!block.empty()) help += '\n' + block;
   }

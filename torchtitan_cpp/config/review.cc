@@ -67,7 +67,7 @@ void review_combinations(const JobConfig& config, List& notes, List& refusals) {
         "no effect unless activation_checkpoint.mode = \"selective\" with \"op\": "
         "activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns");
   }
-  if (!config.optimizer.fused && was_given(config, "optimizer.implementation")) {
+  if (was_given(config, "optimizer.implementation") && !std::get<bool>(config.unused.at("optimizer.fused"))) {
     notes.emplace_back(
         "optimizer.implementation has no effect here. The optimizer is always one fused pass.");
   }

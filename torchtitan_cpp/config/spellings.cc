@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
-#include <numeric>
 #include <utility>
 
 #include "torchtitan_cpp/base/error.h"
@@ -116,21 +114,6 @@ void add_translations(Spellings& all) {
        "mx.mxfp8_dim1_cast_kernel_choice is triton, or torch."});
 }
 
-size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
-std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
-
 }  // namespace
 
 const Spellings& spellings() {
@@ -146,27 +129,6 @@ const Spellings& spellings() {
 const Spelling* find_spelling(std::string_view key) {
   const auto found = spellings().find(key);
   return found == spellings().end() ? nullptr : &found->second;
-}
-
-std::string_view nearest_key(std::string_view key) {
-  // torchtitan's early parser took any unambiguous beginning of a name.
-  const auto longer = spellings().lower_bound(key);
-  const bool has_section = key.find('.') != std::string_view::npos;
-  if (has_section && longer != spellings().end() && longer->first.starts_with(key)) return longer->first;
-
-  // A right name in the wrong section is as common as a slip of the finger, so the last part weighs most.
-  constexpr size_t kLastPartWeight = 3;
-  std::string_view nearest;
-  size_t least = std::numeric_limits<size_t>::max();
-  for (const auto& [valid, spelling] : spellings()) {
-    const size_t distance =
-        edit_distance(key, valid) + (kLastPartWeight * edit_distance(last_part(key), last_part(valid)));
-    if (distance < least) {
-      least = distance;
-      nearest = valid;
-    }
-  }
-  return nearest;
 }
 
 }  // namespace titan::options

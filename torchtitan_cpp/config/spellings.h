@@ -38,7 +38,4 @@ const std::map<std::string, Spelling, std::less<>>& spellings();
 // Null for an unknown key.
 const Spelling* find_spelling(std::string_view key);
 
-// The valid key that `key` was most likely meant to be.
-std::string_view nearest_key(std::string_view key);
-
 }  // namespace titan::options

@@ -10,7 +10,7 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 #include "torchtitan_cpp/data/c4.h"
 #include "torchtitan_cpp/data/file_listing.h"
 #include "torchtitan_cpp/data/file_selection.h"

@@ -43,16 +43,16 @@ class JsonReader final : public TextReader {
   using TextReader::TextReader;
 
  private:
-  enum class Layout : uint8_t { kLines, kArray, kObjects };
+  enum class Framing : uint8_t { kLines, kArray, kObjects };
 
   // Lines are found several times faster than objects, and one that is broken cannot swallow the next.
   void start() override {
     const char first = skip_space();
     if (first == '[') {
-      layout_ = Layout::kArray;
+      framing_ = Framing::kArray;
       consume("[");
     } else if (first == '{' && !starts_with_whole_line()) {
-      layout_ = Layout::kObjects;
+      framing_ = Framing::kObjects;
     }
   }
 
@@ -99,8 +99,8 @@ class JsonReader final : public TextReader {
 
   Record next_value() {
     const char first = skip_space();
-    if (layout_ == Layout::kArray && peek(4) == "null") return take(peek(4));
-    if (first != '{' && (first != '"' || layout_ != Layout::kArray)) {
+    if (framing_ == Framing::kArray && peek(4) == "null") return take(peek(4));
+    if (first != '{' && (first != '"' || framing_ != Framing::kArray)) {
       if (at_end_) refuse("the file ends inside its array; is it cut short?");
       refuse(R"(each record must be a JSON object, such as {{"text": "..."}}, but here is `{:.20}`)",
              peek(20).substr(0, peek(20).find_first_of("\r\n")));
@@ -120,7 +120,7 @@ class JsonReader final : public TextReader {
       skip_space();
       if (!at_end_)
         refuse("there is more after the array's end; a file holds one array, or an object per line");
-      layout_ = Layout::kLines;  // of which there are none
+      framing_ = Framing::kLines;  // of which there are none
       return std::nullopt;
     }
     if (std::exchange(has_elements_, true) && !at_end_) {
@@ -132,13 +132,13 @@ class JsonReader final : public TextReader {
   }
 
   std::optional<Record> next_record() override {
-    if (layout_ == Layout::kArray) return next_in_array();
+    if (framing_ == Framing::kArray) return next_in_array();
     skip_space();
     if (at_end_) return std::nullopt;
-    return layout_ == Layout::kLines ? next_line() : next_value();
+    return framing_ == Framing::kLines ? next_line() : next_value();
   }
 
-  Layout layout_ = Layout::kLines;
+  Framing framing_ = Framing::kLines;
   bool at_end_ = false;
   bool has_elements_ = false;
 };

@@ -26,21 +26,19 @@ std::string system_error_text() { return std::generic_category().message(errno);
 
 OpenFile::OpenFile(std::string path, int flags)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) throw_system_error("open", path_);
+  if (!descriptor_) throw_system_error("open", path_);
 }
-
-OpenFile::~OpenFile() { close(descriptor_); }
 
 int64_t OpenFile::size() const {
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0) throw_system_error("read", path_);
+  if (fstat(descriptor_.get(), &status) != 0) throw_system_error("read", path_);
   return status.st_size;
 }
 
 size_t OpenFile::read_at(int64_t offset, std::span<char> out) const {
   size_t done = 0;
   while (done < out.size()) {
-    const ssize_t count = pread(descriptor_, &out[done], out.size() - done, offset + done);
+    const ssize_t count = pread(descriptor_.get(), &out[done], out.size() - done, offset + done);
     if (count == 0) break;
     if (count < 0 && errno != EINTR) throw_system_error("read", path_);
     if (count > 0) done += count;
@@ -56,14 +54,14 @@ std::string OpenFile::read_at(int64_t offset, size_t bytes) const {
 
 void OpenFile::write_at(int64_t offset, std::string_view bytes) const {
   for (size_t done = 0; done < bytes.size();) {
-    const ssize_t count = pwrite(descriptor_, &bytes[done], bytes.size() - done, offset + done);
+    const ssize_t count = pwrite(descriptor_.get(), &bytes[done], bytes.size() - done, offset + done);
     if (count < 0 && errno != EINTR) throw_system_error("write", path_);
     if (count > 0) done += count;
   }
 }
 
 void OpenFile::sync() const {
-  if (fsync(descriptor_) != 0) throw_system_error("write", path_);
+  if (fsync(descriptor_.get()) != 0) throw_system_error("write", path_);
 }
 
 }  // namespace titan

@@ -1,10 +1,11 @@
-// A file descriptor that closes itself.
+// Reads and writes at given offsets of a file.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
+#include "torchtitan_cpp/base/file_descriptor.h"
 
 namespace titan {
 
@@ -12,12 +13,9 @@ namespace titan {
 class OpenFile {
  public:
   OpenFile(std::string path, int flags);  // open(2)'s
-  ~OpenFile();
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
 
   const std::string& path() const { return path_; }
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
   int64_t size() const;
 
   // Returns the count, which is short only at the end of the file.
@@ -29,7 +27,7 @@ class OpenFile {
 
  private:
   std::string path_;
-  int descriptor_;
+  FileDescriptor descriptor_;
 };
 
 // What errno says.

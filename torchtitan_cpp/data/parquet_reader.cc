@@ -5,7 +5,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/helper_process.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 #include "torchtitan_cpp/data/json_record.h"
 #include "torchtitan_cpp/data/open_file.h"
 #include "torchtitan_cpp/data/parquet/protocol.h"

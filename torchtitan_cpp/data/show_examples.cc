@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/sample.h"
 #include "torchtitan_cpp/data/example_file.h"
 
@@ -98,8 +99,7 @@ std::string example_json(std::span<const int32_t> example, bool with_labels) {
     ids.push_back(id_of(token));
     labels.push_back(is_counted(token) ? id_of(token) : -100);
   }
-  if (!with_labels) return fmt::format("[{}]", fmt::join(ids, ","));
-  return fmt::format(R"({{"input_ids": [{}], "labels": [{}]}})", fmt::join(ids, ","), fmt::join(labels, ","));
+  return format_json(with_labels ? Json{{"input_ids", ids}, {"labels", labels}} : Json(ids), -1);
 }
 
 }  // namespace titan

@@ -21,7 +21,7 @@
 #include "torchtitan_cpp/base/checksum.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/data/checked_blocks.h"
 #include "torchtitan_cpp/data/example_file.h"

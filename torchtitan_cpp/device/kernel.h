@@ -27,7 +27,7 @@ struct KernelRequest {
   std::string name;  // an identifier, for generated source and profilers
   // Asks for code generated for a RowProgram. Without it the CPU interprets, and needs no compiler. CUDA
   // always generates, since NVRTC is a library.
-  bool generate = false;
+  bool jit = false;
 };
 
 struct CompileOptions {

@@ -54,7 +54,7 @@ std::optional<std::string> check_operation(Device& device, Device& cpu, const Ke
     const std::vector<HostMatrix> expected = run_operation(cpu, spec, arguments);
     // A CPU can differ from itself only by its generated code and by the alignment of its arguments.
     const RunOptions options{
-        .generate = true, .compile = compile, .misalign = device.info().kind == DeviceKind::kCpu};
+        .jit = true, .compile = compile, .misalign = device.info().kind == DeviceKind::kCpu};
     const std::vector<HostMatrix> actual = run_operation(device, spec, arguments, options);
     for (size_t i = 0; i < expected.size(); ++i) {
       if (const auto difference = first_difference(actual[i], expected[i], tolerance_of(spec)))

@@ -10,6 +10,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/compile/cuda_choice.h"
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/doctor/check_operations.h"
 
 namespace titan {
@@ -25,11 +26,11 @@ bool is_float8_matmul(const OperationCase& operation) {
   return matmul != nullptr && is_float8(matmul->a_dtype);
 }
 
-// Adds every rank's faults to the report, and says whether there were none.
-bool share_faults(ProcessGroup& world, const std::vector<std::string>& faults, Report& report) {
+// Adds every rank's faults to the findings, and says whether there were none.
+bool share_faults(ProcessGroup& world, const std::vector<std::string>& faults, Findings& findings) {
   const std::vector<Remark> remarks = gather_remarks(world, faults);
   for (const Remark& remark : remarks)
-    report.fault(fmt::format("on {}: {}", describe_ranks(remark.ranks), remark.text));
+    findings.fault(fmt::format("on {}: {}", describe_ranks(remark.ranks), remark.text));
   return remarks.empty();
 }
 
@@ -54,34 +55,34 @@ std::vector<OperationCase> quick_operation_cases() {
   return cases;
 }
 
-void report_setup(const Device& device, ProcessGroup& world, Report& report) {
-  report.heading("Versions");
+void report_setup(const Device& device, ProcessGroup& world, Findings& findings) {
+  findings.heading("Versions");
   std::vector<std::string> libraries;
   for (const LoadedLibrary& library : loaded_libraries())
     libraries.push_back(fmt::format("{:<9} {:<16} {}", library.name, library.version, library.path));
   bool all_agree = true;
   for (const Remark& remark : gather_remarks(world, libraries)) {
     const bool everywhere = std::ssize(remark.ranks) == world.size();
-    report.note(everywhere ? remark.text
-                           : fmt::format("{} (on {})", remark.text, describe_ranks(remark.ranks)));
+    findings.note(everywhere ? remark.text
+                             : fmt::format("{} (on {})", remark.text, describe_ranks(remark.ranks)));
     all_agree = all_agree && everywhere;
   }
-  if (!all_agree) report.warn("the ranks have loaded different libraries");
+  if (!all_agree) findings.warn("the ranks have loaded different libraries");
 
-  report.heading("Devices");
+  findings.heading("Devices");
   const DeviceInfo info = device.info();
-  const std::vector<std::string> free = world.all_gather(std::to_string(info.available_bytes));
+  const std::vector<int64_t> free = gather_values(world, info.available_bytes);
   for (const Remark& remark : gather_remarks(world, {fmt::format("{} on {}", info.name, host_name())})) {
-    int64_t least = std::stoll(free[remark.ranks.front()]);
-    for (const int rank : remark.ranks) least = std::min<int64_t>(least, std::stoll(free[rank]));
-    report.note(fmt::format("{}: {}, with at least {} to use", describe_ranks(remark.ranks), remark.text,
-                            format_bytes(least)));
+    int64_t least = free[remark.ranks.front()];
+    for (const int rank : remark.ranks) least = std::min(least, free[rank]);
+    findings.note(fmt::format("{}: {}, with at least {} to use", describe_ranks(remark.ranks), remark.text,
+                              format_bytes(least)));
   }
 }
 
 void report_operations(Device& device, ProcessGroup& world, std::vector<OperationCase> cases,
-                       const CompileOptions& compile, Report& report) {
-  report.heading("Operations");
+                       const CompileOptions& compile, Findings& findings) {
+  findings.heading("Operations");
   const DeviceInfo info = device.info();
   const bool on_cpu = info.kind == DeviceKind::kCpu;
   const size_t skipped = on_cpu || info.has_float8 ? 0 : std::erase_if(cases, is_float8_matmul);
@@ -92,17 +93,17 @@ void report_operations(Device& device, ProcessGroup& world, std::vector<Operatio
     if (const auto fault = check_operation(device, *cpu, operation.spec, compile))
       faults.push_back(fmt::format("{}: {}", operation.name, *fault));
   }
-  if (share_faults(world, faults, report)) {
-    report.note(fmt::format("all {} cases {}", cases.size(),
-                            on_cpu ? "give the same result with generated code and misaligned arguments"
-                                   : "match the CPU's result"));
+  if (share_faults(world, faults, findings)) {
+    findings.note(fmt::format("all {} cases {}", cases.size(),
+                              on_cpu ? "give the same result with generated code and misaligned arguments"
+                                     : "match the CPU's result"));
   }
   if (skipped > 0)
-    report.note(fmt::format("skipped {} float8 matmuls, for which this GPU has no hardware", skipped));
+    findings.note(fmt::format("skipped {} float8 matmuls, for which this GPU has no hardware", skipped));
 }
 
-void report_collectives(Connection& connection, Report& report) {
-  report.heading("Collectives");
+void report_collectives(Connection& connection, Findings& findings) {
+  findings.heading("Collectives");
   ProcessGroup& world = connection.world;
   const std::vector<CollectiveCase> cases = collective_cases(world.rank(), world.size());
   std::vector<std::string> faults;
@@ -110,26 +111,26 @@ void report_collectives(Connection& connection, Report& report) {
     if (const auto fault = check_collective(connection, collective.spec))
       faults.push_back(fmt::format("{}: {}", collective.name, *fault));
   }
-  if (share_faults(world, faults, report))
-    report.note(fmt::format("all {} cases are exact on {} ranks", cases.size(), world.size()));
+  if (share_faults(world, faults, findings))
+    findings.note(fmt::format("all {} cases are exact on {} ranks", cases.size(), world.size()));
 }
 
-void report_transports(const NcclLog& log, ProcessGroup& world, Report& report) {
+void report_transports(const NcclLog& log, ProcessGroup& world, Findings& findings) {
   const std::set<std::string> own = log.transports();
   const std::vector<Remark> transports = gather_remarks(world, {own.begin(), own.end()});
   if (transports.empty())
-    report.warn("NCCL's log names no transport, so a fallback to sockets would go unnoticed");
+    findings.warn("NCCL's log names no transport, so a fallback to sockets would go unnoticed");
   for (const Remark& transport : transports) {
     const std::string ranks = describe_ranks(transport.ranks);
-    report.note(fmt::format("NCCL connects {} by {}", ranks, transport.text));
+    findings.note(fmt::format("NCCL connects {} by {}", ranks, transport.text));
     if (transport.text == "SHM") {
-      report.warn(fmt::format(
+      findings.warn(fmt::format(
           "NCCL goes through host memory on {}. If these GPUs have NVLink, it is not in use; each rank must "
           "see all the GPUs of its host",
           ranks));
     }
     if (transport.text != "NET/Socket") continue;
-    report.warn(
+    findings.warn(
         fmt::format("NCCL has fallen back to TCP sockets on {}, which is many times slower than NVLink or "
                     "InfiniBand; run again with NCCL_DEBUG=INFO to see why",
                     ranks));

@@ -3,8 +3,8 @@
 
 #include "torchtitan_cpp/backends/loader/nccl_log.h"
 #include "torchtitan_cpp/doctor/check_collectives.h"
+#include "torchtitan_cpp/doctor/findings.h"
 #include "torchtitan_cpp/doctor/operation_cases.h"
-#include "torchtitan_cpp/doctor/report.h"
 
 namespace titan {
 
@@ -21,14 +21,14 @@ std::vector<OperationCase> quick_operation_cases();
 // Each of these adds a section to the report, and is collective.
 
 // The libraries' versions, and the ranks' hosts and devices.
-void report_setup(const Device& device, ProcessGroup& world, Report& report);
+void report_setup(const Device& device, ProcessGroup& world, Findings& findings);
 
 void report_operations(Device& device, ProcessGroup& world, std::vector<OperationCase> cases,
-                       const CompileOptions& compile, Report& report);
+                       const CompileOptions& compile, Findings& findings);
 
-void report_collectives(Connection& connection, Report& report);
+void report_collectives(Connection& connection, Findings& findings);
 
 // Adds to the section on collectives, whose connections it describes.
-void report_transports(const NcclLog& log, ProcessGroup& world, Report& report);
+void report_transports(const NcclLog& log, ProcessGroup& world, Findings& findings);
 
 }  // namespace titan

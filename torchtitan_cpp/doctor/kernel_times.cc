@@ -53,7 +53,7 @@ std::vector<KernelTime> time_kernels(const JobPlan& plan, Device& device, const 
   std::vector<KernelRequest> requests;
   for (const auto& [index, counts] : launches) {
     const CatalogEntry& entry = plan.catalog().at(index);
-    requests.push_back({std::get<KernelSpec>(entry.work), entry.name, entry.generate});
+    requests.push_back({std::get<KernelSpec>(entry.work), entry.name, entry.jit});
   }
   CompileReport compiled;
   const std::vector<std::unique_ptr<Kernel>> kernels = device.prepare(requests, compile, compiled);
@@ -77,7 +77,7 @@ std::vector<KernelTime> time_kernels(const JobPlan& plan, Device& device, const 
   return times;
 }
 
-void report_kernel_times(const std::vector<KernelTime>& times, Report& report) {
+void report_kernel_times(const std::vector<KernelTime>& times, Findings& findings) {
   KernelTime total;
   std::map<std::string, KernelTime> by_kind;
   for (const KernelTime& time : times) {
@@ -86,15 +86,15 @@ void report_kernel_times(const std::vector<KernelTime>& times, Report& report) {
   }
   const auto row = [&](const KernelTime& time, std::string_view label) {
     const std::string rate = time.flops > 0 ? fmt::format("{:.4g}", time.flops / time.seconds / 1e12) : "";
-    report.note(fmt::format("{:10.2f} {:5.1f}% {:9} {:>10}  {}", 1e3 * time.seconds,
-                            100 * time.seconds / total.seconds, time.launches, rate, label));
+    findings.note(fmt::format("{:10.2f} {:5.1f}% {:9} {:>10}  {}", 1e3 * time.seconds,
+                              100 * time.seconds / total.seconds, time.launches, rate, label));
   };
-  report.heading(
+  findings.heading(
       "Time per kernel class (each distinct kernel timed in isolation, times its launches in a step)");
-  report.note(fmt::format("{:>10} {:>6} {:>9} {:>10}", "ms", "share", "launches", "TFLOP/s"));
+  findings.note(fmt::format("{:>10} {:>6} {:>9} {:>10}", "ms", "share", "launches", "TFLOP/s"));
   for (const auto& [kind, sum] : by_kind) row(sum, kind);
   row(total, "all");
-  report.heading("The slowest kernels");
+  findings.heading("The slowest kernels");
   for (const KernelTime& time : std::span(times).first(std::min(times.size(), kSlowestShown)))
     row(time, time.name);
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "torchtitan_cpp/doctor/report.h"
+#include "torchtitan_cpp/doctor/findings.h"
 #include "torchtitan_cpp/train/job_plan.h"
 
 namespace titan {
@@ -22,6 +22,6 @@ struct KernelTime {
 std::vector<KernelTime> time_kernels(const JobPlan& plan, Device& device, const CompileOptions& compile);
 
 // The sums by kind, then the slowest kernels.
-void report_kernel_times(const std::vector<KernelTime>& times, Report& report);
+void report_kernel_times(const std::vector<KernelTime>& times, Findings& findings);
 
 }  // namespace titan

@@ -7,6 +7,7 @@
 #include "torchtitan_cpp/backends/cpu/threads.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/doctor/doctor.h"
 #include "torchtitan_cpp/doctor/timing.h"
 #include "torchtitan_cpp/graph/row_builder.h"
@@ -61,7 +62,7 @@ Specs pointwise_kernel(int64_t rows, int swiglus) {
 }
 
 double mean_over(ProcessGroup& world, double value) {
-  const std::vector<double> values = gather_numbers(world, value);
+  const std::vector<double> values = gather_values<double>(world, value);
   return std::accumulate(values.begin(), values.end(), 0.0) / world.size();
 }
 
@@ -70,13 +71,12 @@ class RateMeter {
   RateMeter(Device& device, ProcessGroup& world, const CompileOptions& compile)
       : device_(device), world_(world), compile_(compile), timer_(device) {}
 
-  double seconds(const Specs& specs, bool generate, double sample_seconds) {
+  double seconds(const Specs& specs, bool jit, double sample_seconds) {
     double sum = 0;
     for (const KernelSpec& spec : specs) {
       const ExpectedWarningsHidden hidden(spec);
       CompileReport report;
-      const auto kernels =
-          device_.prepare(std::array{KernelRequest{spec, "timed", generate}}, compile_, report);
+      const auto kernels = device_.prepare(std::array{KernelRequest{spec, "timed", jit}}, compile_, report);
       world_.all_gather("");
       const std::vector<double> samples = timer_.samples(*kernels[0], spec, sample_seconds);
       sum += samples[samples.size() / 2];  // a step does not run at a kernel's best
@@ -92,10 +92,9 @@ class RateMeter {
   }
 
   // The rate from which CostModel would get the measured time.
-  double arithmetic_rate(const std::function<Specs(int64_t)>& specs_of, int64_t largest,
-                         bool generate = false) {
+  double arithmetic_rate(const std::function<Specs(int64_t)>& specs_of, int64_t largest, bool jit = false) {
     const Specs specs = large_enough(specs_of, largest);
-    const double all = seconds(specs, generate, kSampleSeconds);
+    const double all = seconds(specs, jit, kSampleSeconds);
     double arithmetic = 0;
     double moving = 0;
     for (const KernelSpec& spec : specs) {
@@ -128,7 +127,7 @@ struct LinkRates {
 
 // An all-gather and a reduce-scatter, small and large, in all groups at once.
 LinkRates measure_link(Device& device, ProcessGroup& world, ProcessGroup& group, double launch_seconds) {
-  if (std::ranges::min(gather_numbers(world, group.size())) < 2) return {};
+  if (std::ranges::min(gather_values<double>(world, group.size())) < 2) return {};
   Connection connection(device, group);
   const double hops = group.size() - 1;
   const auto seconds_per_hop = [&](int64_t count) {
@@ -139,7 +138,7 @@ LinkRates measure_link(Device& device, ProcessGroup& world, ProcessGroup& group,
   };
   const double latency = seconds_per_hop(64);
   const int64_t largest =
-      (int64_t{128} << 20) / std::llround(std::ranges::max(gather_numbers(world, group.size())));
+      (int64_t{128} << 20) / std::llround(std::ranges::max(gather_values<double>(world, group.size())));
   int64_t count = int64_t{1} << 14;
   double seconds = seconds_per_hop(count);
   while (4 * count <= largest && seconds < kMeasurableSeconds) seconds = seconds_per_hop(count *= 4);
@@ -174,7 +173,7 @@ double measure_host_bandwidth(Device& device, ProcessGroup& world) {
 HardwareProfile measure_profile(Device& device, ProcessGroup& world, const CompileOptions& compile) {
   const DeviceInfo info = device.info();
   const bool on_cpu = info.kind == DeviceKind::kCpu;
-  const auto least = [&](double value) { return std::ranges::min(gather_numbers(world, value)); };
+  const auto least = [&](double value) { return std::ranges::min(gather_values<double>(world, value)); };
   const double threads = on_cpu ? cpu::thread_count() : 1;
   HardwareProfile profile{
       .name = on_cpu ? info.name.substr(0, info.name.rfind(" (")) : info.name,
@@ -195,8 +194,8 @@ HardwareProfile measure_profile(Device& device, ProcessGroup& world, const Compi
     return meter.arithmetic_rate([=](int64_t size) { return attention_passes(size, dtype, on_cpu); }, 8192) /
            threads;
   };
-  const auto pointwise = [&](bool generate) {
-    return meter.arithmetic_rate([](int64_t rows) { return pointwise_kernel(rows, 4); }, 65536, generate) /
+  const auto pointwise = [&](bool jit) {
+    return meter.arithmetic_rate([](int64_t rows) { return pointwise_kernel(rows, 4); }, 65536, jit) /
            threads;
   };
   profile.memory_bandwidth = meter.measure_bandwidth() / threads;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "torchtitan_cpp/base/numbers.h"
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/doctor/timing.h"
 
 namespace titan {
@@ -40,10 +41,10 @@ std::string summarise(const std::vector<double>& rates, std::string_view unit) {
 }
 
 void warn_of_slow_ranks(const std::vector<double>& rates, double share, std::string_view work,
-                        std::string_view unit, Report& report) {
+                        std::string_view unit, Findings& findings) {
   for (const int rank : slow_ranks(rates, share)) {
-    report.warn(fmt::format("rank {} is slow: {} at {}, where the median is {}", rank, work,
-                            format_rate(rates[rank], unit), format_rate(median(rates), unit)));
+    findings.warn(fmt::format("rank {} is slow: {} at {}, where the median is {}", rank, work,
+                              format_rate(rates[rank], unit), format_rate(median(rates), unit)));
   }
 }
 
@@ -68,7 +69,7 @@ CollectiveSpec collective_of(CollectiveKind kind, int64_t bytes, int ranks) {
 
 // A collective runs at its slowest member's pace, so only pairs can show which rank that is. Each rank is
 // credited with the better of its links to its two neighbours.
-void report_link_rates(Connection& connection, int64_t bytes, Report& report) {
+void report_link_rates(Connection& connection, int64_t bytes, Findings& findings) {
   const int rank = connection.world.rank();
   const int ranks = connection.world.size();
   const int64_t count = bytes / size_of(DType::kFloat32);
@@ -82,9 +83,10 @@ void report_link_rates(Connection& connection, int64_t bytes, Report& report) {
     const double seconds = collective_seconds(connection, spec);
     if (seconds > 0) best = std::max(best, static_cast<double>(bytes) / seconds);
   }
-  const std::vector<double> rates = gather_numbers(connection.world, best);
-  report.note(fmt::format("exchange of {} with a neighbour: {}", format_bytes(bytes), summarise(rates, "B")));
-  warn_of_slow_ranks(rates, kSlowLinkShare, "it exchanges with its neighbours", "B", report);
+  const std::vector<double> rates = gather_values<double>(connection.world, best);
+  findings.note(
+      fmt::format("exchange of {} with a neighbour: {}", format_bytes(bytes), summarise(rates, "B")));
+  warn_of_slow_ranks(rates, kSlowLinkShare, "it exchanges with its neighbours", "B", findings);
 }
 
 }  // namespace
@@ -98,7 +100,7 @@ std::vector<int> slow_ranks(const std::vector<double>& rates, double share) {
   return slow;
 }
 
-void report_matmul_rates(Device& device, ProcessGroup& world, Report& report) {
+void report_matmul_rates(Device& device, ProcessGroup& world, Findings& findings) {
   const DeviceInfo info = device.info();
   KernelTimer timer(device);
   // Each rank's, measured at the same time, as in training.
@@ -106,11 +108,11 @@ void report_matmul_rates(Device& device, ProcessGroup& world, Report& report) {
     CompileReport compiled;
     const auto kernels = device.prepare(std::array{KernelRequest{spec, "timed"}}, {}, compiled);
     world.all_gather("");
-    return gather_numbers(world, flops_of(spec) / timer.seconds(*kernels[0], spec, batch_seconds));
+    return gather_values<double>(world, flops_of(spec) / timer.seconds(*kernels[0], spec, batch_seconds));
   };
   // Every rank must make the same choices, even among unequal devices.
   const auto holds_everywhere = [&](bool holds) {
-    return std::ranges::min(gather_numbers(world, holds ? 1 : 0)) > 0;
+    return std::ranges::min(gather_values<double>(world, holds ? 1 : 0)) > 0;
   };
   const DType usual = holds_everywhere(info.kind == DeviceKind::kCuda) ? DType::kBFloat16 : DType::kFloat32;
 
@@ -122,7 +124,7 @@ void report_matmul_rates(Device& device, ProcessGroup& world, Report& report) {
   const auto measure = [&](DType dtype) {
     std::vector<double> rates = rates_of(square_matmul(size, dtype), kBatchSeconds);
     const bool has_peak = dtype == DType::kBFloat16 && info.peak_flops > 0;
-    report.note(fmt::format(
+    findings.note(fmt::format(
         "matmul {0}x{0}x{0} in {1}: {2}{3}", size, name_of(dtype), summarise(rates, "FLOP"),
         has_peak ? fmt::format(" ({:.0f}% of the peak)", 100 * median(rates) / info.peak_flops) : ""));
     return rates;
@@ -130,24 +132,24 @@ void report_matmul_rates(Device& device, ProcessGroup& world, Report& report) {
   const std::vector<double> rates = measure(usual);
   if (usual != DType::kBFloat16) measure(DType::kBFloat16);
   if (holds_everywhere(info.has_float8)) measure(DType::kFloat8E4M3);
-  warn_of_slow_ranks(rates, kSlowMatmulShare, "it multiplies", "FLOP", report);
+  warn_of_slow_ranks(rates, kSlowMatmulShare, "it multiplies", "FLOP", findings);
 }
 
-void report_collective_rates(Connection& connection, Report& report) {
+void report_collective_rates(Connection& connection, Findings& findings) {
   using enum CollectiveKind;
   const int ranks = connection.world.size();
   const auto seconds_of = [&](CollectiveKind kind, int64_t bytes) {
     const double own = collective_seconds(connection, collective_of(kind, bytes, ranks));
-    return std::ranges::max(gather_numbers(connection.world, own));
+    return std::ranges::max(gather_values<double>(connection.world, own));
   };
   int64_t bytes = kFewestBytes;
   while (bytes < kMostBytes && seconds_of(kAllReduce, bytes) < kLongEnoughSeconds) bytes *= 4;
   for (const CollectiveKind kind : {kAllGather, kReduceScatter, kAllReduce}) {
     const double moved = static_cast<double>(bytes) * (kind == kAllReduce ? 2 : 1) * (ranks - 1) / ranks;
-    report.note(fmt::format("{} of {}: {} of bus bandwidth", name_of(kind), format_bytes(bytes),
-                            format_rate(moved / seconds_of(kind, bytes), "B")));
+    findings.note(fmt::format("{} of {}: {} of bus bandwidth", name_of(kind), format_bytes(bytes),
+                              format_rate(moved / seconds_of(kind, bytes), "B")));
   }
-  report_link_rates(connection, bytes, report);
+  report_link_rates(connection, bytes, findings);
 }
 
 }  // namespace titan

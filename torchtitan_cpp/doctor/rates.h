@@ -3,12 +3,12 @@
 #pragma once
 
 #include "torchtitan_cpp/doctor/check_collectives.h"
-#include "torchtitan_cpp/doctor/report.h"
+#include "torchtitan_cpp/doctor/findings.h"
 
 namespace titan {
 
-void report_matmul_rates(Device& device, ProcessGroup& world, Report& report);
-void report_collective_rates(Connection& connection, Report& report);
+void report_matmul_rates(Device& device, ProcessGroup& world, Findings& findings);
+void report_collective_rates(Connection& connection, Findings& findings);
 
 // The ranks whose rate is under `share` of the median.
 std::vector<int> slow_ranks(const std::vector<double>& rates, double share);

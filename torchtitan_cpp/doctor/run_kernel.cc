@@ -20,7 +20,7 @@ struct Region {
 };
 
 // Regions of one allocation, with guards between them.
-class Layout {
+class GuardedRegions {
  public:
   Region add(int64_t bytes, int64_t offset) {
     const Region region{size_ + offset, bytes};
@@ -51,10 +51,10 @@ std::vector<HostMatrix> run_kernel(Device& device, const KernelSpec& spec, const
   check(has_shapes(arguments.inputs, signature.inputs) && has_shapes(arguments.outputs, signature.outputs),
         "the arguments do not fit {}", describe(spec));
   CompileReport report;
-  const std::array requests = {KernelRequest{spec, "checked", options.generate}};
+  const std::array requests = {KernelRequest{spec, "checked", options.jit}};
   const auto kernel = std::move(device.prepare(requests, options.compile, report).at(0));
 
-  Layout layout;
+  GuardedRegions layout;
   std::vector<std::byte> before;
   std::vector<Region> regions;
   for (const auto* arrays : {&arguments.inputs, &arguments.outputs}) {

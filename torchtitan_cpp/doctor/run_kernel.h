@@ -16,7 +16,7 @@ struct KernelArguments {
 };
 
 struct RunOptions {
-  bool generate = false;  // as in KernelRequest
+  bool jit = false;  // as in KernelRequest
   CompileOptions compile;
   bool misalign = false;  // puts each argument one element past a 256-byte boundary
 };

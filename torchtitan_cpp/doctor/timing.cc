@@ -113,11 +113,4 @@ double collective_seconds(Connection& connection, const CollectiveSpec& spec) {
   return spec.segments.empty() ? 0 : best;
 }
 
-std::vector<double> gather_numbers(ProcessGroup& world, double value) {
-  std::vector<double> values;
-  for (const std::string& text : world.all_gather(fmt::format("{}", value)))
-    values.push_back(std::stod(text));
-  return values;
-}
-
 }  // namespace titan

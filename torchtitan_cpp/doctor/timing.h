@@ -33,7 +33,4 @@ class KernelTimer {
 // takes no time.
 double collective_seconds(Connection& connection, const CollectiveSpec& spec);
 
-// Each rank's value. Collective.
-std::vector<double> gather_numbers(ProcessGroup& world, double value);
-
 }  // namespace titan

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <tuple>
 #include "torchtitan_cpp/graph/matrix.h"
 
 namespace titan {
@@ -38,6 +39,9 @@ struct Segment {
 
   int64_t bytes() const { return count * size_of(dtype); }
   bool operator==(const Segment&) const = default;
+
+  // As a message between ranks.
+  static auto fields(auto& self) { return std::tie(self.count, self.dtype, self.peer, self.send); }
 };
 
 // One call that moves several arrays, so that a block's weights travel together without being packed.

@@ -10,7 +10,7 @@
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/hub/partial_file.h"
 #include "torchtitan_cpp/hub/sha256.h"

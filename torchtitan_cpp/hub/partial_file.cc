@@ -56,23 +56,18 @@ void pause_download(double seconds, const std::stop_token& stop) {
 
 PartialFile::PartialFile(std::string path, const std::stop_token& stop)
     : path_(std::move(path)), draft_(path_ + ".part"), lock_path_(path_ + ".lock") {
-  try {
-    if (lock(stop)) {
-      std::array<char, 1024> identity{};
-      const ssize_t length = pread(lock_, identity.data(), identity.size(), 0);
-      if (length > 0) identity_.assign(identity.data(), length);
-    } else {
-      // Each process then downloads a draft of its own.
-      unlink(std::exchange(lock_path_, "").c_str());
-      std::random_device random;
-      draft_ = fmt::format("{}.{:08x}{:08x}.part", path_, random(), random());
-    }
-    file_ = open_or_create(draft_);
-  } catch (...) {
-    close(lock_);
-    throw;
+  if (lock(stop)) {
+    std::array<char, 1024> identity{};
+    const ssize_t length = pread(lock_.get(), identity.data(), identity.size(), 0);
+    if (length > 0) identity_.assign(identity.data(), length);
+  } else {
+    // Each process then downloads a draft of its own.
+    unlink(std::exchange(lock_path_, "").c_str());
+    std::random_device random;
+    draft_ = fmt::format("{}.{:08x}{:08x}.part", path_, random(), random());
   }
-  size_ = lseek(file_, 0, SEEK_END);
+  file_ = FileDescriptor(open_or_create(draft_));
+  size_ = lseek(file_.get(), 0, SEEK_END);
 }
 
 PartialFile::~PartialFile() {
@@ -80,40 +75,38 @@ PartialFile::~PartialFile() {
     unlink(draft_.c_str());
     unlink(lock_path_.c_str());
   }
-  close(file_);
-  close(lock_);
 }
 
 bool PartialFile::lock(const std::stop_token& stop) {
-  for (bool has_waited = false;; close(std::exchange(lock_, -1))) {
-    lock_ = open_or_create(lock_path_);
-    while (flock(lock_, LOCK_EX | LOCK_NB) != 0) {
+  for (bool has_waited = false;; lock_.close()) {
+    lock_ = FileDescriptor(open_or_create(lock_path_));
+    while (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK && errno != EINTR) return false;
       if (!std::exchange(has_waited, true)) log_info("Waiting for another process to download {}", path_);
       pause_download(0.1, stop);
     }
-    if (still_has_name(lock_, lock_path_)) return true;  // else its last holder removed it
+    if (still_has_name(lock_.get(), lock_path_)) return true;  // else its last holder removed it
   }
 }
 
 // The bytes go first, so that a crash never leaves them under another identity.
 void PartialFile::restart(const std::string& identity) {
-  if (ftruncate(file_, 0) != 0 || ftruncate(lock_, 0) != 0)
+  if (ftruncate(file_.get(), 0) != 0 || ftruncate(lock_.get(), 0) != 0)
     fail("cannot empty {}: {}", draft_, system_reason());
   size_ = 0;
   identity_ = identity;
-  write_at(lock_, identity, 0, lock_path_);
+  write_at(lock_.get(), identity, 0, lock_path_);
 }
 
 void PartialFile::append(std::string_view bytes) {
-  write_at(file_, bytes, size_, draft_);
+  write_at(file_.get(), bytes, size_, draft_);
   size_ += std::ssize(bytes);
 }
 
 void PartialFile::publish() {
-  if (fsync(file_) != 0) fail("cannot sync {}: {}", draft_, system_reason());
+  if (fsync(file_.get()) != 0) fail("cannot sync {}: {}", draft_, system_reason());
   // Where locks hold only within a host, another host may have published this same draft.
-  if (rename(draft_.c_str(), path_.c_str()) != 0 && !still_has_name(file_, path_)) {
+  if (rename(draft_.c_str(), path_.c_str()) != 0 && !still_has_name(file_.get(), path_)) {
     fail("cannot create {}: {}", path_, system_reason());
   }
   size_ = 0;

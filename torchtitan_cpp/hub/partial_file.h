@@ -6,6 +6,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include "torchtitan_cpp/base/file_descriptor.h"
 
 namespace titan {
 
@@ -34,8 +35,8 @@ class PartialFile {
   std::string path_;
   std::string draft_;
   std::string lock_path_;  // its content is the identity; empty without locks
-  int lock_ = -1;
-  int file_ = -1;
+  FileDescriptor lock_;
+  FileDescriptor file_;
   int64_t size_ = 0;
   std::string identity_;
 };

@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 #include <span>
-
-#include "torchtitan_cpp/metrics/json_text.h"
+#include "torchtitan_cpp/base/json.h"
+#include "torchtitan_cpp/base/numbers.h"
 
 namespace titan {
 namespace {
@@ -31,7 +31,7 @@ std::string name_of_track(int track) {
 struct SpanKind {
   std::string name;  // with the words that people search for, since Perfetto's search ignores categories
   std::string categories;
-  std::string arguments;
+  Json arguments;
   double flops = 0;
   double bytes = 0;
 };
@@ -39,24 +39,23 @@ struct SpanKind {
 std::string list_shapes(std::span<const Matrix> shapes) {
   std::string text;
   for (const Matrix& shape : shapes) text += (text.empty() ? "" : " ") + describe(shape);
-  return json_string(text);
+  return text;
 }
 
 SpanKind kernel_kind(const CatalogEntry& entry, const KernelSpec& spec) {
   const Signature shapes = signature_of(spec);
   SpanKind kind{.name = entry.name, .categories = "data_movement", .flops = flops_of(spec)};
-  kind.arguments =
-      fmt::format(R"("inputs": {}, "outputs": {})", list_shapes(shapes.inputs), list_shapes(shapes.outputs));
+  kind.arguments = {{"inputs", list_shapes(shapes.inputs)}, {"outputs", list_shapes(shapes.outputs)}};
   if (const MatmulSpec* matmul = product_of(spec)) {
     kind.name = is_float8(matmul->a_dtype) ? "float8_matmul" : "matmul";
     if (std::holds_alternative<GroupedMatmulSpec>(spec)) kind.name.insert(0, "grouped_");
     kind.categories = "matmul";
-    kind.arguments += fmt::format(R"(, "m": {}, "n": {}, "k": {})", matmul->m, matmul->n, matmul->k);
+    kind.arguments.update({{"m", matmul->m}, {"n", matmul->n}, {"k", matmul->k}});
   } else if (std::holds_alternative<AttentionSpec>(spec)) {
     kind.categories = "attention";
   } else if (std::holds_alternative<RowProgram>(spec)) {
-    kind.categories = entry.generate ? "rows,compiled" : "rows";
-    if (entry.generate) kind.name = "compiled " + kind.name;
+    kind.categories = entry.jit ? "rows,compiled" : "rows";
+    if (entry.jit) kind.name = "compiled " + kind.name;
   }
   const auto has_float8 = [](const std::vector<Matrix>& list) {
     return std::ranges::any_of(list, is_float8, &Matrix::dtype);
@@ -73,8 +72,7 @@ SpanKind collective_kind(const CollectiveSpec& spec, int ranks) {
   SpanKind kind{.name = std::string(name_of(spec.kind)),
                 .categories = float8 ? "collective,float8" : "collective"};
   const std::string segments = describe(spec).substr(kind.name.size() + 1);
-  kind.arguments = fmt::format(R"("inputs": {}, "ranks": {}, "input_bytes": {})", json_string(segments),
-                               ranks, input_bytes(spec, ranks));
+  kind.arguments = {{"inputs", segments}, {"ranks", ranks}, {"input_bytes", input_bytes(spec, ranks)}};
   if (float8) kind.name = "float8_" + kind.name;
   return kind;
 }
@@ -85,29 +83,31 @@ class TraceWriter {
   TraceWriter(const Catalog& catalog, int rank) : catalog_(catalog), rank_(rank) {}
 
   void add_host(const HostSpan& span) {
-    add_span(kHostTrack, span.name, "host", span.time, fmt::format(R"("step": {})", span.step));
+    add_span(kHostTrack, span.name, "host", span.time, {{"step", span.step}});
   }
 
   void add_step(std::span<const RunTimes> runs) {
-    const std::string step = fmt::format(R"("step": {})", runs.front().step);
-    add_span(kStepTrack, fmt::format("step {}", runs.front().step), "step",
-             {runs.front().whole.begin, runs.back().whole.end}, step);
+    const int64_t step = runs.front().step;
+    add_span(kStepTrack, fmt::format("step {}", step), "step",
+             {runs.front().whole.begin, runs.back().whole.end}, {{"step", step}});
     for (const RunTimes& run : runs) {
       add_span(kStepTrack, run.program->name, "program", run.whole,
-               fmt::format(R"({}, "tasks": {}, "detailed": {}, "cuda_graph": {})", step,
-                           run.program->tasks.size(), !run.tasks.empty(), run.replayed));
+               {{"step", step},
+                {"tasks", run.program->tasks.size()},
+                {"detailed", !run.tasks.empty()},
+                {"cuda_graph", run.replayed}});
       add_tasks(run);
     }
   }
 
-  std::string finish() && {
-    add_metadata("process_name", 0, fmt::format(R"("name": "rank {}")", rank_));
-    add_metadata("process_sort_index", 0, fmt::format(R"("sort_index": {})", rank_));
+  Json finish() && {
+    add_metadata("process_name", 0, {{"name", fmt::format("rank {}", rank_)}});
+    add_metadata("process_sort_index", 0, {{"sort_index", rank_}});
     for (const int track : tracks_) {
-      add_metadata("thread_name", track, fmt::format(R"("name": "{}")", name_of_track(track)));
-      add_metadata("thread_sort_index", track, fmt::format(R"("sort_index": {})", track));
+      add_metadata("thread_name", track, {{"name", name_of_track(track)}});
+      add_metadata("thread_sort_index", track, {{"sort_index", track}});
     }
-    return std::move(events_) + "\n]";
+    return std::move(events_);
   }
 
  private:
@@ -118,14 +118,13 @@ class TraceWriter {
       const Task& task = tasks[index];
       if (index >= region_end && task.channel == Channel::kCompute) region_end = add_region(run, index);
       const SpanKind& kind = kind_of(task.entry);
-      std::string arguments =
-          fmt::format(R"("part": {}, "task": {}, {})", json_string(run.program->labels[task.label]), index,
-                      kind.arguments);
+      Json arguments = kind.arguments;
+      arguments.update({{"part", run.program->labels[task.label]}, {"task", index}});
       const double seconds = run.tasks[index].end - run.tasks[index].begin;
       if (seconds > 0 && kind.flops > 0)
-        arguments += fmt::format(R"(, "TFLOP/s": {:.4g})", kind.flops / seconds / 1e12);
+        arguments["TFLOP/s"] = significant_digits(kind.flops / seconds / 1e12, 4);
       if (seconds > 0 && kind.bytes > 0)
-        arguments += fmt::format(R"(, "GB/s": {:.4g})", kind.bytes / seconds / 1e9);
+        arguments["GB/s"] = significant_digits(kind.bytes / seconds / 1e9, 4);
       add_span(track_of(task.channel), kind.name, kind.categories, run.tasks[index], arguments);
     }
   }
@@ -139,11 +138,11 @@ class TraceWriter {
     for (; index < tasks.size() && tasks[index].label == tasks[first].label; ++index) {
       if (tasks[index].channel != Channel::kCompute) continue;
       time.end = run.tasks[index].end;
-      compiled = compiled || catalog_.at(tasks[index].entry).generate;
+      compiled = compiled || catalog_.at(tasks[index].entry).jit;
     }
     const std::string& label = run.program->labels[tasks[first].label];
     add_span(track_of(Channel::kCompute), compiled ? label + " (compiled)" : label,
-             compiled ? "region,compiled" : "region", time, "");
+             compiled ? "region,compiled" : "region", time, Json::object());
     return index;
   }
 
@@ -154,7 +153,7 @@ class TraceWriter {
     if (const auto* copy = std::get_if<HostCopy>(&entry.work)) {
       return found->second = {.name = entry.name,
                               .categories = "offload",
-                              .arguments = fmt::format(R"("input_bytes": {})", copy->bytes),
+                              .arguments = {{"input_bytes", copy->bytes}},
                               .bytes = static_cast<double>(copy->bytes)};
     }
     const auto* collective = std::get_if<Collective>(&entry.work);
@@ -165,26 +164,29 @@ class TraceWriter {
 
   // Both ends are rounded, not the length, so that spans that touch do not come to overlap.
   void add_span(int track, std::string_view name, std::string_view categories, Interval time,
-                std::string_view arguments) {
+                const Json& arguments) {
     const double begin = std::round(1e9 * time.begin);
     const double end = std::round(1e9 * time.end);
     tracks_.insert(track);
-    append_item(events_, fmt::format(R"({{"ph": "X", "name": {}, "cat": "{}", "pid": {}, "tid": {}, )"
-                                     R"("ts": {:.3f}, "dur": {:.3f}, "args": {{{}}}}})",
-                                     json_string(name), categories, rank_, track, begin / 1e3,
-                                     (end - begin) / 1e3, arguments));
+    events_.push_back({{"ph", "X"},
+                       {"name", name},
+                       {"cat", categories},
+                       {"pid", rank_},
+                       {"tid", track},
+                       {"ts", begin / 1e3},
+                       {"dur", (end - begin) / 1e3},
+                       {"args", arguments}});
   }
 
-  void add_metadata(std::string_view name, int track, std::string_view arguments) {
-    append_item(events_, fmt::format(R"({{"ph": "M", "name": "{}", "pid": {}, "tid": {}, "args": {{{}}}}})",
-                                     name, rank_, track, arguments));
+  void add_metadata(std::string_view name, int track, const Json& arguments) {
+    events_.push_back({{"ph", "M"}, {"name", name}, {"pid", rank_}, {"tid", track}, {"args", arguments}});
   }
 
   const Catalog& catalog_;
   int rank_;
   std::map<int, SpanKind> kinds_;
   std::set<int> tracks_;
-  std::string events_ = "[";
+  Json events_ = Json::array();
 };
 
 }  // namespace
@@ -198,13 +200,17 @@ std::string chrome_trace(const RankTimes& trace, const TracedRank& rank, const C
     writer.add_step({first, next});
     first = next;
   }
-  return fmt::format(
-      R"({{"baseTimeNanoseconds": {}, "displayTimeUnit": "ms", )"
-      R"("otherData": {{"version": {}, "rank": {}, "ranks": {}, "pipeline_ranks": {}, "device": {}}}, )"
-      R"("traceEvents": {}}})"
-      "\n",
-      trace.origin_nanoseconds, kTraceVersion, rank.rank, rank.ranks, rank.pipeline_ranks,
-      json_string(rank.device), std::move(writer).finish());
+  const Json about = {{"version", kTraceVersion},
+                      {"rank", rank.rank},
+                      {"ranks", rank.ranks},
+                      {"pipeline_ranks", rank.pipeline_ranks},
+                      {"device", rank.device}};
+  return format_json({{"baseTimeNanoseconds", trace.origin_nanoseconds},
+                      {"displayTimeUnit", "ms"},
+                      {"otherData", about},
+                      {"traceEvents", std::move(writer).finish()}},
+                     -1) +
+         '\n';
 }
 
 }  // namespace titan

@@ -14,9 +14,10 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/metrics/json_text.h"
+#include "torchtitan_cpp/device/gather.h"
 
 namespace titan {
 namespace {
@@ -38,26 +39,23 @@ bool append_whole(const std::string& path, std::string_view line) {
   return !file.fail();
 }
 
-std::string by_collective(const std::array<int64_t, kCollectiveKindCount>& values) {
-  return fmt::format(
-      R"({{"all_gather": {}, "reduce_scatter": {}, "all_reduce": {}, "send": {}, "all_to_all": {}}})",
-      values[0], values[1], values[2], values[3], values[4]);
+OrderedJson by_collective(const std::array<int64_t, kCollectiveKindCount>& values) {
+  return {{"all_gather", values[0]},
+          {"reduce_scatter", values[1]},
+          {"all_reduce", values[2]},
+          {"send", values[3]},
+          {"all_to_all", values[4]}};
 }
 
 double ratio(auto part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
 
-std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
-
 // The first set's loss stands for all, and those with names are listed too.
-std::string validation_json(std::string_view key, const ValidationLosses& losses) {
-  if (losses.empty()) return "";
-  std::vector<std::string> named;
+void add_validation_losses(const std::string& key, const ValidationLosses& losses, OrderedJson& line) {
+  if (losses.empty()) return;
+  line[key + "_loss"] = losses.front().second;
   for (const auto& [name, loss] : losses) {
-    if (!name.empty()) named.push_back(fmt::format("{}: {}", json_string(name), json_number(loss)));
+    if (!name.empty()) line[key + "_losses"][name] = loss;
   }
-  const std::string first = fmt::format(R"(, "{}_loss": {})", key, json_number(losses.front().second));
-  return named.empty() ? first
-                       : fmt::format(R"({}, "{}_losses": {{{}}})", first, key, fmt::join(named, ", "));
 }
 
 void add_validation_scalars(const ValidationLosses& losses, std::vector<TaggedValue>& values) {
@@ -173,53 +171,46 @@ double MetricsLogger::flops_per_device() const {
   return facts_.flops_per_token * tokens_per_second() / world_.size();
 }
 
-std::string MetricsLogger::corpora_json() const {
-  std::vector<std::string> members;
-  for (size_t i = 0; i < stretch_.corpora.size(); ++i) {
-    const CorpusMetrics& corpus = stretch_.corpora[i];
-    members.push_back(fmt::format(R"({}: {{"share": {}, "loss": {}}})", json_string(facts_.corpora.at(i)),
-                                  ratio(corpus.tokens, stretch_.tokens),
-                                  json_number(ratio(corpus.loss_sum, corpus.labels))));
-  }
-  return members.empty() ? "" : fmt::format(R"(, "corpora": {{{}}})", fmt::join(members, ", "));
-}
-
-std::string MetricsLogger::routing_json() const {
-  std::vector<std::string> layers;
-  for (const auto& [layer, imbalance] : latest_.imbalance)
-    layers.push_back(fmt::format(R"("{}": {:.4f})", layer, imbalance));
-  if (layers.empty()) return "";
-  return fmt::format(
-      R"(, "aux_loss": {}, "expert_imbalance": {{{}}}, "repeated_steps": {}, "roomy_steps": {})",
-      json_number(latest_.aux_loss), fmt::join(layers, ", "), stretch_.repeated_steps, stretch_.roomy_steps);
-}
-
 void MetricsLogger::write_scalars(int64_t step, const std::vector<TaggedValue>& values) {
   if (events_) events_->write(step, values);
   if (wandb_) wandb_->write(step, values);
 }
 
 void MetricsLogger::write_line() {
-  std::string more =
-      corpora_json() + routing_json() + validation_json("initial_validation", std::exchange(baseline_, {}));
-  if (latest_.step == validated_step_) more += validation_json("validation", validation_losses_);
-  const std::string line = fmt::format(
-      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens_per_second": {:.1f}, )"
-      R"("peak_memory_bytes": {}, "comm_bytes": {}, "comm_calls": {}, "tokens_seen": {}, "label_tokens": {}{}}})"
-      "\n",
-      latest_.step, mean_loss(), latest_.grad_norm, latest_.lr, tokens_per_second(), facts_.peak_memory_bytes,
-      by_collective(latest_.traffic.bytes), by_collective(latest_.traffic.calls), facts_.tokens_seen,
-      window_.labels, more);
+  OrderedJson line = {{"step", latest_.step},
+                      {"loss", mean_loss()},
+                      {"grad_norm", latest_.grad_norm},
+                      {"lr", latest_.lr},
+                      {"tokens_per_second", std::round(10 * tokens_per_second()) / 10},
+                      {"peak_memory_bytes", facts_.peak_memory_bytes},
+                      {"comm_bytes", by_collective(latest_.traffic.bytes)},
+                      {"comm_calls", by_collective(latest_.traffic.calls)},
+                      {"tokens_seen", facts_.tokens_seen},
+                      {"label_tokens", window_.labels}};
+  for (size_t i = 0; i < stretch_.corpora.size(); ++i) {
+    const CorpusMetrics& corpus = stretch_.corpora[i];
+    line["corpora"][facts_.corpora.at(i)] = {{"share", ratio(corpus.tokens, stretch_.tokens)},
+                                             {"loss", ratio(corpus.loss_sum, corpus.labels)}};
+  }
+  if (!latest_.imbalance.empty()) {
+    line["aux_loss"] = latest_.aux_loss;
+    for (const auto& [layer, imbalance] : latest_.imbalance)
+      line["expert_imbalance"][std::to_string(layer)] = std::round(1e4 * imbalance) / 1e4;
+    line["repeated_steps"] = stretch_.repeated_steps;
+    line["roomy_steps"] = stretch_.roomy_steps;
+  }
+  add_validation_losses("initial_validation", std::exchange(baseline_, {}), line);
+  if (latest_.step == validated_step_) add_validation_losses("validation", validation_losses_, line);
   // A full disk should not cost the run.
-  if (!append_whole(path_, line)) log_warning("could not write step {} to {}", latest_.step, path_);
+  if (!append_whole(path_, format_json_line(line) + '\n'))
+    log_warning("could not write step {} to {}", latest_.step, path_);
 }
 
 // The tags are torchtitan's, so that its dashboards and scripts work. It renamed "wps" in time.
 void MetricsLogger::write_events() {
-  double largest_loss = mean_loss();  // which may include steps from before a resume
-  for (const std::string& loss : world_.all_gather(fmt::format("{}", stretch_.largest_own_loss))) {
-    largest_loss = std::max(largest_loss, std::stod(loss));
-  }
+  // The mean may include steps from before a resume.
+  const double largest_loss =
+      std::max(mean_loss(), std::ranges::max(gather_values(world_, stretch_.largest_own_loss)));
   if (!events_ && !wandb_) return;
   const auto steps = static_cast<double>(stretch_.steps);
   const double per_device = tokens_per_second() / world_.size();

@@ -105,8 +105,6 @@ class MetricsLogger {
   void write_line();
   void write_events();
   void write_scalars(int64_t step, const std::vector<TaggedValue>& values);
-  std::string corpora_json() const;
-  std::string routing_json() const;
   void log_line() const;
 
   ProcessGroup& world_;

@@ -18,6 +18,7 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/base/protobuf.h"
 
 namespace titan {
 namespace {
@@ -31,30 +32,6 @@ enum SummaryField : uint8_t { kValue = 1 };
 enum ValueField : uint8_t { kTag = 1, kSimpleValue = 2 };
 enum SessionLogField : uint8_t { kStatus = 1 };
 constexpr uint64_t kStatusStart = 1;
-
-template <typename Number>
-std::string little_endian(Number value) {
-  static_assert(std::endian::native == std::endian::little);
-  return {reinterpret_cast<const char*>(&value), sizeof(value)};
-}
-
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
-  return bytes + static_cast<char>(value);
-}
-
-// The low three bits of a field's key give its encoding.
-std::string proto_field(unsigned number, uint64_t value) { return varint(number << 3U) + varint(value); }
-std::string proto_field(unsigned number, double value) {
-  return varint(number << 3U | 1U) + little_endian(value);
-}
-std::string proto_field(unsigned number, float value) {
-  return varint(number << 3U | 5U) + little_endian(value);
-}
-std::string proto_field(unsigned number, std::string_view bytes) {
-  return varint(number << 3U | 2U) + varint(bytes.size()) + std::string(bytes);
-}
 
 // The bytes, then their CRC-32C, rotated and offset as TFRecord has it.
 std::string with_checksum(const std::string& bytes) {
@@ -114,17 +91,14 @@ std::string tensorboard_folder(const JobConfig& config, ProcessGroup& world, boo
 EventFile::EventFile(const std::string& folder, int64_t first_step)
     : path_(folder + "/" + choose_file_name(folder)) {
   create_folder(folder);
-  descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor_ >= 0 && append(0, proto_field(kFileVersion, "brain.Event:2")) &&
+  descriptor_ = FileDescriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (descriptor_ && append(0, proto_field(kFileVersion, "brain.Event:2")) &&
       append(first_step, proto_field(kSessionLog, proto_field(kStatus, kStatusStart)))) {
     return;
   }
   const std::string reason = std::generic_category().message(errno);
-  if (descriptor_ >= 0) close(descriptor_);
   refuse("cannot write {}: {}; choose another metrics.save_tb_folder", path_, reason);
 }
-
-EventFile::~EventFile() { close(descriptor_); }
 
 void EventFile::write(int64_t step, std::span<const TaggedValue> values) {
   std::string summary;
@@ -143,7 +117,8 @@ bool EventFile::append(int64_t step, const std::string& payload) {
   const std::string event =
       proto_field(kWallTime, now) + proto_field(kStep, static_cast<uint64_t>(step)) + payload;
   const std::string record = with_checksum(little_endian(uint64_t{event.size()})) + with_checksum(event);
-  if (pwrite(descriptor_, record.data(), record.size(), whole_bytes_) != std::ssize(record)) return false;
+  if (pwrite(descriptor_.get(), record.data(), record.size(), whole_bytes_) != std::ssize(record))
+    return false;
   whole_bytes_ += std::ssize(record);
   return true;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "torchtitan_cpp/base/file_descriptor.h"
 #include "torchtitan_cpp/config/job_config.h"
 #include "torchtitan_cpp/device/communicator.h"
 
@@ -25,7 +26,6 @@ class EventFile : public Handle {
   // Starts a file that sorts after those in `folder`, and tells readers to drop what they hold from
   // `first_step` on: a crashed run wrote it after its last checkpoint.
   EventFile(const std::string& folder, int64_t first_step);
-  ~EventFile() override;
 
   // Unbuffered. A full disk is only a warning.
   void write(int64_t step, std::span<const TaggedValue> values);
@@ -34,7 +34,7 @@ class EventFile : public Handle {
   bool append(int64_t step, const std::string& payload);
 
   std::string path_;
-  int descriptor_ = -1;
+  FileDescriptor descriptor_;
   int64_t whole_bytes_ = 0;
 };
 

@@ -34,9 +34,7 @@ WandbLogger::WandbLogger(const JobConfig& config, const std::string& id) {
   } catch (const Refusal& cause) {
     give_up(cause.what());
   }
-  send(format_json({{"id", id},
-                    {"folder", config.job.dump_folder},
-                    {"config", Json::parse(to_json(config), nullptr, false)}},
+  send(format_json({{"id", id}, {"folder", config.job.dump_folder}, {"config", Json::parse(to_json(config))}},
                    -1));
 }
 
@@ -56,7 +54,7 @@ void WandbLogger::send(const std::string& line) {
 
 // A job that fails or is stopped should leave soon.
 void WandbLogger::finish(bool is_complete) {
-  send(fmt::format(R"({{"complete": {}}})", is_complete));
+  send(format_json({{"complete", is_complete}}, -1));
   for (const Stopwatch waited; helper_ && !helper_->exit_status();) {
     if (waited.seconds() > (is_complete ? 60 : 10))
       return give_up("its helper did not finish in time; `wandb sync` sends what it has");

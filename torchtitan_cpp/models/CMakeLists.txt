@@ -1,6 +1,3 @@
-find_package(nlohmann_json REQUIRED)
-
 titan_library(models LINKS titan_graph titan_config)
 file(GLOB families CONFIGURE_DEPENDS families/*.cc)
 target_sources(titan_models PRIVATE ${families})
-target_link_libraries(titan_models PRIVATE nlohmann_json::nlohmann_json)

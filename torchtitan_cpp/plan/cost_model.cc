@@ -172,7 +172,7 @@ std::vector<Cost> CostModel::of(const Catalog& catalog) const {
   costs.reserve(catalog.entries().size());
   for (const CatalogEntry& entry : catalog.entries()) {
     if (const auto* spec = std::get_if<KernelSpec>(&entry.work)) {
-      costs.push_back(of(*spec, entry.generate));
+      costs.push_back(of(*spec, entry.jit));
     } else {
       costs.push_back(is_copying(entry.channel) ? of(std::get<HostCopy>(entry.work))
                                                 : of(std::get<Collective>(entry.work)));

@@ -10,10 +10,10 @@
 
 #include "parallelisms/parallelize_llama.h"
 #include "parallelisms/round_builder.h"
+#include "torchtitan_cpp/base/in_parallel.h"
 #include "torchtitan_cpp/graph/ops/matmul.h"
 #include "torchtitan_cpp/models/costs.h"
 #include "torchtitan_cpp/plan/forecast.h"
-#include "torchtitan_cpp/plan/in_parallel.h"
 #include "torchtitan_cpp/plan/simulation.h"
 #include "torchtitan_cpp/train/job_graphs.h"
 #include "torchtitan_cpp/train/workspace.h"

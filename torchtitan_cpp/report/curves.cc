@@ -9,8 +9,8 @@
 #include <span>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/numbers.h"
-#include "torchtitan_cpp/metrics/json_text.h"
 
 namespace titan {
 namespace {
@@ -26,26 +26,26 @@ struct Sample {
 };
 
 // [last step, mean, least, greatest], so that a spike survives.
-std::string merged_point(std::span<const Sample> samples) {
+Json merged_point(std::span<const Sample> samples) {
   double mean = 0;
   for (const Sample& sample : samples) mean += sample.value / static_cast<double>(samples.size());
   const auto [least, greatest] = std::ranges::minmax(samples, {}, &Sample::value);
-  return fmt::format("[{},{:.6g},{:.6g},{:.6g}]", samples.back().step, mean, least.value, greatest.value);
+  return {samples.back().step, significant_digits(mean, 6), significant_digits(least.value, 6),
+          significant_digits(greatest.value, 6)};
 }
 
-std::string curve_json(std::vector<Sample> samples) {
+Json curve_json(std::vector<Sample> samples) {
   const int64_t merged = ceil_div(std::ssize(samples), kMostPoints);
-  std::string points = "[";
+  Json points = Json::array();
   for (std::span<const Sample> rest = samples; !rest.empty();) {
     const auto count = std::min<size_t>(merged, rest.size());
-    append_item(points, merged_point(rest.first(count)));
+    points.push_back(merged_point(rest.first(count)));
     rest = rest.subspan(count);
   }
   const double last = samples.back().value;
   const auto middle = samples.begin() + std::ssize(samples) / 2;
   std::ranges::nth_element(samples, middle, {}, &Sample::value);
-  return fmt::format(R"({{"last": {}, "median": {}, "merged": {}, "points": {}]}})", last, middle->value,
-                     merged, points);
+  return {{"last", last}, {"median", middle->value}, {"merged", merged}, {"points", points}};
 }
 
 class CurveReader {
@@ -74,14 +74,11 @@ class CurveReader {
 
   Curves finish() && {
     if (last_step_ == 0) return {};
-    std::string json = fmt::format(R"({{"last_step": {}, "rewinds": [)", last_step_);
-    for (const int64_t step : rewinds_) append_item(json, std::to_string(step));
-    json += ']';
+    Json json = {{"last_step", last_step_}, {"rewinds", rewinds_}};
     for (auto& [key, samples] : samples_) {
-      if (!samples.empty())
-        append_item(json, fmt::format("{}: {}", json_string(key), curve_json(std::move(samples))));
+      if (!samples.empty()) json[key] = curve_json(std::move(samples));
     }
-    return {json + '}', last_step_};
+    return {json, last_step_};
   }
 
  private:

@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <string>
 #include <vector>
+#include "torchtitan_cpp/base/json.h"
 
 namespace titan {
 
 struct Curves {
-  std::string json = "null";
+  Json json;
   int64_t last_step = 0;
 };
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "torchtitan_cpp/metrics/json_text.h"
 #include "torchtitan_cpp/report/run_data.h"
 
 namespace titan {
@@ -20,6 +19,7 @@ constexpr const char* kPlotsScript =
     ;
 constexpr const char* kPageScript =
 #include "embedded/page.js.txt"
+#include "torchtitan_cpp/base/json.h"
     ;
 
 // Users' text reaches the page only as JSON strings, which the script inserts only as text. Only a "<" could
@@ -39,9 +39,12 @@ std::string without_markup(std::string_view json) {
 }  // namespace
 
 std::string report_page(std::span<const std::string> runs) {
-  std::string data = "[";
-  for (const std::string& run : runs) append_item(data, read_run(run));
-  return fmt::format(fmt::runtime(kPage), kStyle, without_markup(data + ']'), kPlotsScript, kPageScript);
+  Json data = Json::array();
+  for (const std::string& path : runs) {
+    for (const std::string& run : find_runs(path)) data.push_back(read_run(run));
+  }
+  return fmt::format(fmt::runtime(kPage), kStyle, without_markup(format_json(data, -1)), kPlotsScript,
+                     kPageScript);
 }
 
 }  // namespace titan

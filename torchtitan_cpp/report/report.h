@@ -6,7 +6,7 @@
 
 namespace titan {
 
-// Each run is a dump folder or a file of metrics.
+// Each run is a dump folder, a folder of those, or a file of metrics.
 std::string report_page(std::span<const std::string> runs);
 
 }  // namespace titan

@@ -10,12 +10,13 @@
 #include <optional>
 #include <vector>
 
+#include <cmath>
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/config/job_config.h"
-#include "torchtitan_cpp/metrics/json_text.h"
 #include "torchtitan_cpp/report/curves.h"
 
 namespace titan {
@@ -26,6 +27,7 @@ using Element = simdjson::dom::element;
 using Elements = simdjson::dom::array;
 
 constexpr int64_t kKnownVersion = 1;  // of run.json, traces and snapshots alike
+constexpr int kDeepestRun = 4;        // in subfolders
 constexpr size_t kMostRanks = 8;
 constexpr size_t kMostSpans = 100'000;  // of all of a run's ranks
 
@@ -75,14 +77,14 @@ class TextTable {
  public:
   size_t number_of(std::string_view text) {
     const auto [found, is_new] = numbers_.try_emplace(std::string(text), numbers_.size());
-    if (is_new) append_item(json_, json_string(text));
+    if (is_new) json_.push_back(text);
     return found->second;
   }
-  std::string json() const { return json_ + ']'; }
+  const Json& json() const { return json_; }
 
  private:
   std::map<std::string, size_t> numbers_;
-  std::string json_ = "[";
+  Json json_ = Json::array();
 };
 
 struct PageSpan {
@@ -115,8 +117,10 @@ std::vector<PageSpan> last_step_of(const Element& trace) {
   return spans;
 }
 
+double tenths(double value) { return std::round(10 * value) / 10; }
+
 // [track, name, categories, calls, microseconds] for each kind of kernel and collective.
-std::string totals_json(const std::vector<PageSpan>& spans, TextTable& texts) {
+Json totals_json(const std::vector<PageSpan>& spans, TextTable& texts) {
   std::map<std::array<std::string_view, 3>, std::pair<int64_t, double>> totals;
   for (const PageSpan& span : spans) {
     if (span.arguments["task"].error() != simdjson::SUCCESS) continue;
@@ -124,16 +128,16 @@ std::string totals_json(const std::vector<PageSpan>& spans, TextTable& texts) {
     ++calls;
     length += span.length;
   }
-  std::string json = "[";
+  Json json = Json::array();
   for (const auto& [key, total] : totals) {
-    append_item(json, fmt::format("[{},{},{},{},{:.1f}]", texts.number_of(key[0]), texts.number_of(key[1]),
-                                  texts.number_of(key[2]), total.first, total.second));
+    json.push_back({texts.number_of(key[0]), texts.number_of(key[1]), texts.number_of(key[2]), total.first,
+                    tenths(total.second)});
   }
-  return json + ']';
+  return json;
 }
 
 // Its spans are [track, name, categories, begin, length, part, inputs, outputs]. `shift` is added to times.
-std::string rank_json(const Element& trace, double shift, size_t most_spans, TextTable& texts) {
+Json rank_json(const Element& trace, double shift, size_t most_spans, TextTable& texts) {
   std::vector<PageSpan> spans = last_step_of(trace);
   const PageSpan step = spans.front();
   spans.erase(spans.begin());
@@ -141,60 +145,76 @@ std::string rank_json(const Element& trace, double shift, size_t most_spans, Tex
   for (const PageSpan& span : spans) {
     if (span.categories == "program" && !bool{span.arguments["detailed"]}) detailed -= span.length;
   }
-  const std::string totals = totals_json(spans, texts);
+  const Json totals = totals_json(spans, texts);
   const size_t omitted = spans.size() - std::min(spans.size(), most_spans);
   std::ranges::sort(spans, std::greater(), &PageSpan::length);
   spans.resize(spans.size() - omitted);
   std::ranges::sort(spans, {}, &PageSpan::begin);
 
-  std::string list = "[";
+  Json list = Json::array();
   for (const PageSpan& span : spans) {
     const auto argument = [&](const char* key) {
       return texts.number_of(text_or_empty(span.arguments[key]));
     };
-    append_item(list,
-                fmt::format("[{},{},{},{:.1f},{:.1f},{},{},{}]", texts.number_of(span.track),
-                            texts.number_of(span.name), texts.number_of(span.categories), span.begin + shift,
-                            span.length, argument("part"), argument("inputs"), argument("outputs")));
+    list.push_back({texts.number_of(span.track), texts.number_of(span.name), texts.number_of(span.categories),
+                    tenths(span.begin + shift), tenths(span.length), argument("part"), argument("inputs"),
+                    argument("outputs")});
   }
-  return fmt::format(R"({{"rank": {}, "step": {}, "begin": {:.1f}, "length": {:.1f}, "detailed": {:.1f}, )"
-                     R"("omitted": {}, "totals": {}, "spans": {}]}})",
-                     int64_t{trace["otherData"]["rank"]}, int64_t{step.arguments["step"]}, step.begin + shift,
-                     step.length, detailed, omitted, totals, list);
+  return {{"rank", int64_t{trace["otherData"]["rank"]}},
+          {"step", int64_t{step.arguments["step"]}},
+          {"begin", tenths(step.begin + shift)},
+          {"length", tenths(step.length)},
+          {"detailed", tenths(detailed)},
+          {"omitted", omitted},
+          {"totals", totals},
+          {"spans", list}};
 }
 
 // Buffers are [name, kind, offset, bytes, first task, last task], and arrays of the state [name, kind,
 // bytes].
-std::string snapshot_json(const Element& snapshot, TextTable& texts) {
+Json snapshot_json(const Element& snapshot, TextTable& texts) {
   expect_known_version(snapshot);
-  const auto named = [&](const Element& buffer) {
-    return fmt::format("{},{}", texts.number_of(buffer["name"]), texts.number_of(buffer["kind"]));
+  const auto row_of = [&](const Element& buffer, std::initializer_list<const char*> keys) {
+    Json row = {texts.number_of(buffer["name"]), texts.number_of(buffer["kind"])};
+    for (const char* key : keys) row.push_back(int64_t{buffer[key]});
+    return row;
   };
-  std::string state = "[";
-  for (const Element array : Elements(snapshot["state"])) {
-    append_item(state, fmt::format("[{},{}]", named(array), int64_t{array["bytes"]}));
-  }
-  std::string programs = "[";
+  Json state = Json::array();
+  for (const Element array : Elements(snapshot["state"])) state.push_back(row_of(array, {"bytes"}));
+  Json programs = Json::array();
   for (const Element program : Elements(snapshot["programs"])) {
-    std::string buffers = "[";
-    for (const Element buffer : Elements(program["buffers"])) {
-      append_item(buffers, fmt::format("[{},{},{},{},{}]", named(buffer), int64_t{buffer["offset"]},
-                                       int64_t{buffer["bytes"]}, int64_t{buffer["first_task"]},
-                                       int64_t{buffer["last_task"]}));
-    }
-    append_item(programs, fmt::format(R"({{"name": {}, "runs": {}, "tasks": {}, "buffers": {}]}})",
-                                      json_string(program["name"]), int64_t{program["runs"]},
-                                      int64_t{program["tasks"]}, buffers));
+    Json buffers = Json::array();
+    for (const Element buffer : Elements(program["buffers"]))
+      buffers.push_back(row_of(buffer, {"offset", "bytes", "first_task", "last_task"}));
+    programs.push_back({{"name", std::string_view(program["name"])},
+                        {"runs", int64_t{program["runs"]}},
+                        {"tasks", int64_t{program["tasks"]}},
+                        {"buffers", buffers}});
   }
-  return fmt::format(R"({{"rank": {}, "scratch_bytes": {}, "state": {}], "programs": {}]}})",
-                     int64_t{snapshot["rank"]}, int64_t{snapshot["scratch_bytes"]}, state, programs);
+  return {{"rank", int64_t{snapshot["rank"]}},
+          {"scratch_bytes", int64_t{snapshot["scratch_bytes"]}},
+          {"state", state},
+          {"programs", programs}};
+}
+
+// A run's own subfolders are not searched: they hold the earlier runs that it replaced.
+void collect_runs(const fs::path& folder, int depth, std::vector<std::string>& runs) {
+  std::error_code ignored;
+  if (fs::exists(folder / "metrics.jsonl", ignored) || fs::exists(folder / "run.json", ignored)) {
+    runs.push_back(folder);
+  } else if (depth > 0) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+      if (entry.is_directory(ignored) && !entry.path().filename().string().starts_with('.'))
+        collect_runs(entry.path(), depth - 1, runs);
+    }
+  }
 }
 
 class RunReader {
  public:
   explicit RunReader(const std::string& path) : path_(path) {}
 
-  std::string read() {
+  Json read() {
     if (fs::is_regular_file(path_)) {
       curves_ = read_curves(path_, notes_);
     } else if (fs::is_directory(path_)) {
@@ -202,18 +222,13 @@ class RunReader {
     } else {
       refuse("there is no run at {}; name a job's dump folder", path_.string());
     }
-    std::string notes = "[";
-    for (const std::string& note : notes_) {
-      log_warning("{}", note);
-      append_item(notes, json_string(note));
-    }
-    if (curves_.last_step == 0 && facts_ == "null" && timeline_ == "[" && snapshot_ == "null") {
+    for (const std::string& note : notes_) log_warning("{}", note);
+    if (curves_.last_step == 0 && facts_.is_null() && timeline_.empty() && snapshot_.is_null()) {
       refuse("{} has no metrics to show; name a job's dump folder", path_.string());
     }
-    return fmt::format(R"({{"name": {}, "notes": {}], "facts": {}, "curves": {}, "timeline": {}], )"
-                       R"("snapshot": {}, "texts": {}}})",
-                       json_string(path_.string()), notes, facts_, curves_.json, timeline_, snapshot_,
-                       texts_.json());
+    return {{"name", path_.string()}, {"notes", notes_},       {"facts", facts_},
+            {"curves", curves_.json}, {"timeline", timeline_}, {"snapshot", snapshot_},
+            {"texts", texts_.json()}};
   }
 
  private:
@@ -238,7 +253,7 @@ class RunReader {
     snapshot_folder_.reset();
     if (!run["snapshot_folder"].is_null()) snapshot_folder_ = std::string_view(run["snapshot_folder"]);
     if (int64_t{run["first_step"]} == 1) started_ = run["started"];
-    facts_ = simdjson::minify(run);
+    facts_ = Json::parse(simdjson::minify(run));
   }
 
   // The first rank of each pipeline stage, from the newest trace of a step that the curves have reached.
@@ -264,8 +279,8 @@ class RunReader {
         const int64_t base = trace["baseTimeNanoseconds"];
         if (base / 1'000'000 < started_) refuse("it is of an earlier run in this folder");
         const double shift = 1e-3 * static_cast<double>(base - origin.value_or(base));
-        append_item(timeline_,
-                    rank_json(trace, shift, kMostSpans / std::min<size_t>(stages, kMostRanks), texts_));
+        timeline_.push_back(
+            rank_json(trace, shift, kMostSpans / std::min<size_t>(stages, kMostRanks), texts_));
         origin = origin.value_or(base);
       });
     }
@@ -289,13 +304,20 @@ class RunReader {
   std::vector<std::string> notes_;
   TextTable texts_;
   Curves curves_;
-  std::string facts_ = "null";
-  std::string timeline_ = "[";
-  std::string snapshot_ = "null";
+  Json facts_;
+  Json timeline_ = Json::array();
+  Json snapshot_;
 };
 
 }  // namespace
 
-std::string read_run(const std::string& path) { return RunReader(path).read(); }
+Json read_run(const std::string& path) { return RunReader(path).read(); }
+
+std::vector<std::string> find_runs(const std::string& path) {
+  std::vector<std::string> runs;
+  collect_runs(path, kDeepestRun, runs);
+  std::ranges::sort(runs);
+  return runs.empty() ? std::vector{path} : runs;
+}
 
 }  // namespace titan

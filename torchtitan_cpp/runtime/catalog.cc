@@ -25,11 +25,11 @@ void list_arguments(const CollectiveSpec& spec, int ranks, CatalogEntry& entry) 
 
 }  // namespace
 
-int Catalog::add(const Work& work, const std::string& name, bool generate) {
-  generate = generate && kernel_as<RowProgram>(work) != nullptr;
-  const auto [found, is_new] = by_description_.emplace(std::pair(describe(work), generate), entries_.size());
+int Catalog::add(const Work& work, const std::string& name, bool jit) {
+  jit = jit && kernel_as<RowProgram>(work) != nullptr;
+  const auto [found, is_new] = by_description_.emplace(std::pair(describe(work), jit), entries_.size());
   if (!is_new) return found->second;
-  CatalogEntry& entry = entries_.emplace_back(CatalogEntry{work, name, generate});
+  CatalogEntry& entry = entries_.emplace_back(CatalogEntry{work, name, jit});
   if (const auto* collective = std::get_if<Collective>(&work)) {
     entry.channel = collective->channel;
     list_arguments(collective->spec, ranks(entry.channel), entry);
@@ -62,7 +62,7 @@ int Catalog::accumulating(int entry, size_t output) {
   }
   check(signature_of(*spec).outputs.at(output).dtype == DType::kFloat32, "{} must accumulate in float32",
         changed.name);
-  return accumulating_[{entry, output}] = add(changed.work, changed.name, changed.generate);
+  return accumulating_[{entry, output}] = add(changed.work, changed.name, changed.jit);
 }
 
 }  // namespace titan

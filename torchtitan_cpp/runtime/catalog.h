@@ -17,7 +17,7 @@ using ChannelSizes = std::array<int, kChannelCount>;
 struct CatalogEntry {
   Work work;  // a KernelSpec, a Collective or a HostCopy
   std::string name;
-  bool generate = false;  // see KernelRequest
+  bool jit = false;  // see KernelRequest
   Channel channel = Channel::kCompute;
   std::vector<int64_t> argument_bytes;
   size_t input_count = 0;  // the other arguments are written
@@ -27,7 +27,7 @@ class Catalog {
  public:
   explicit Catalog(const ChannelSizes& sizes) : sizes_(sizes) {}
 
-  int add(const Work& work, const std::string& name, bool generate);
+  int add(const Work& work, const std::string& name, bool jit);
 
   // The same kernel, but adding to its output number `output`.
   int accumulating(int entry, size_t output);

@@ -49,7 +49,7 @@ Executor::Executor(Device& device, const Catalog& catalog, const ExecutorOptions
   std::vector<KernelRequest> requests;
   for (const CatalogEntry& entry : catalog.entries()) {
     if (const auto* spec = std::get_if<KernelSpec>(&entry.work))
-      requests.push_back({*spec, entry.name, entry.generate});
+      requests.push_back({*spec, entry.name, entry.jit});
   }
   std::vector<std::unique_ptr<Kernel>> prepared = device.prepare(requests, options.compile, report_);
   auto next = prepared.begin();

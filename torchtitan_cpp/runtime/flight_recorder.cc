@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "torchtitan_cpp/base/error.h"
+#include "torchtitan_cpp/device/gather.h"
 
 namespace titan {
 namespace {
@@ -75,9 +76,9 @@ std::unique_ptr<Handle> FlightRecorder::attach(Device& device, const Catalog& ca
 }
 
 RankRange FlightRecorder::ranks_of(ProcessGroup& group) const {
-  const std::vector<std::string> members = group.all_gather(std::to_string(rank_));
-  const int first = std::stoi(members.front());
-  const RankRange range{first, members.size() > 1 ? std::stoi(members[1]) - first : 1, group.size()};
+  const std::vector<int> members = gather_values(group, rank_);
+  const int first = members.front();
+  const RankRange range{first, members.size() > 1 ? members[1] - first : 1, group.size()};
   check(range.stride > 0 && rank_ == first + range.stride * group.rank(),
         "the flight recorder follows only groups of evenly spaced ranks");
   return range;

@@ -6,8 +6,8 @@
 
 namespace titan {
 
-ProgramBuilder::ProgramBuilder(std::string name, Catalog& catalog, bool generate)
-    : catalog_(catalog), generate_(generate), program_{.name = std::move(name)} {
+ProgramBuilder::ProgramBuilder(std::string name, Catalog& catalog, bool jit)
+    : catalog_(catalog), jit_(jit), program_{.name = std::move(name)} {
   set_label(program_.name);
 }
 
@@ -57,7 +57,7 @@ void ProgramBuilder::add(int entry, const std::vector<Region>& arguments) {
 
 void ProgramBuilder::kernel(const std::string& name, const KernelSpec& spec,
                             const std::vector<Region>& arguments) {
-  add(catalog_.add(spec, name, generate_), arguments);
+  add(catalog_.add(spec, name, jit_), arguments);
 }
 
 void ProgramBuilder::copy(const Region& from, const Region& to) {

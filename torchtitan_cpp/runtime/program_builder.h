@@ -15,8 +15,8 @@ namespace titan {
 
 class ProgramBuilder {
  public:
-  // `generate` applies to the row programs that rows() adds.
-  ProgramBuilder(std::string name, Catalog& catalog, bool generate);
+  // `jit` applies to the row programs that rows() adds.
+  ProgramBuilder(std::string name, Catalog& catalog, bool jit);
   ProgramBuilder(const ProgramBuilder&) = delete;
   ProgramBuilder& operator=(const ProgramBuilder&) = delete;
 
@@ -65,7 +65,7 @@ class ProgramBuilder {
 
  private:
   Catalog& catalog_;
-  bool generate_;
+  bool jit_;
   Program program_;
   std::vector<PlannedBuffer> buffers_;
   std::vector<bool> on_host_;          // by buffer

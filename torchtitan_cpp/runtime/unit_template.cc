@@ -74,11 +74,11 @@ std::vector<PlannedBuffer> find_lifetimes(const Graph& graph, const std::vector<
 
 }  // namespace
 
-UnitTemplate::UnitTemplate(const Graph& graph, Catalog& catalog, bool generate) {
+UnitTemplate::UnitTemplate(const Graph& graph, Catalog& catalog, bool jit) {
   const std::vector<Place> places = place_values(graph);
   for (const Node& node : graph.nodes) {
     if (is_view(node)) continue;
-    Step step{catalog.add(node.work, node.op->name(), generate)};
+    Step step{catalog.add(node.work, node.op->name(), jit)};
     for (const int value : node.inputs) {
       const int port = places[value].port;
       check(port < 0 || !may_accumulate(ports_[port].role), "{} reads an output that may be a running sum",

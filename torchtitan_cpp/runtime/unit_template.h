@@ -38,7 +38,7 @@ inline std::span<std::optional<Region>> saved_by_forward(UnitMemory& memory) {
 
 class UnitTemplate {
  public:
-  UnitTemplate(const Graph& graph, Catalog& catalog, bool generate);
+  UnitTemplate(const Graph& graph, Catalog& catalog, bool jit);
 
   bool has_tasks(Phase phase) const { return !steps_.at(static_cast<size_t>(phase)).empty(); }
 

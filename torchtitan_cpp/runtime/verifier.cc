@@ -1,7 +1,6 @@
 #include "torchtitan_cpp/runtime/verifier.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "torchtitan_cpp/base/error.h"
 
@@ -181,39 +180,6 @@ void append_trace(const Program& program, const Catalog& catalog, Trace& trace) 
       trace.push_back({task.channel, collective->spec, program.labels.at(task.label)});
     }
   }
-}
-
-std::string serialize(const Trace& trace) {
-  std::string text;
-  for (const auto& [channel, spec, label] : trace) {
-    text += fmt::format("{} {} {} {}", index_of(channel), static_cast<int>(spec.kind),
-                        static_cast<int>(spec.reduction), spec.segments.size());
-    for (const Segment& s : spec.segments)
-      text += fmt::format(" {} {} {} {:d}", s.count, static_cast<int>(s.dtype), s.peer, s.send);
-    text += fmt::format(" {}\n", label);
-  }
-  return text;
-}
-
-Trace parse_trace(const std::string& text) {
-  std::istringstream stream(text);
-  const auto number = [&] {
-    int64_t value = 0;
-    check(static_cast<bool>(stream >> value), "a rank sent a damaged trace");
-    return value;
-  };
-  Trace trace;
-  while (stream.peek() != std::istringstream::traits_type::eof()) {
-    TracedCall& call = trace.emplace_back();
-    call.channel = static_cast<Channel>(number());
-    call.spec.kind = static_cast<CollectiveKind>(number());
-    call.spec.reduction = static_cast<Reduction>(number());
-    call.spec.segments.resize(number());
-    for (Segment& s : call.spec.segments)
-      s = {number(), static_cast<DType>(number()), static_cast<int>(number()), number() != 0};
-    std::getline(stream.ignore(), call.label);
-  }
-  return trace;
 }
 
 void verify_communication(std::span<const Trace> stages) { Simulation(stages).run(); }

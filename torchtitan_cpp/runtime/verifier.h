@@ -20,15 +20,16 @@ struct TracedCall {
   Channel channel = Channel::kWorld;
   CollectiveSpec spec;
   std::string label;
+
+  static auto fields(auto& self) {
+    return std::tie(self.channel, self.spec.kind, self.spec.reduction, self.spec.segments, self.label);
+  }
 };
 
 // A rank's calls, in the order in which it issues them.
 using Trace = std::vector<TracedCall>;
 
 void append_trace(const Program& program, const Catalog& catalog, Trace& trace);
-
-std::string serialize(const Trace& trace);
-Trace parse_trace(const std::string& text);
 
 // `stages` has the trace of each rank of one pipeline. All other ranks must have the trace of the one with
 // their pipeline coordinate; then their other collectives match too. Fails unless each send meets a receive

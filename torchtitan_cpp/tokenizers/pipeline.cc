@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "torchtitan_cpp/tokenizers/byte_tokens.h"
 #include "torchtitan_cpp/tokenizers/nfc.h"
-#include "torchtitan_cpp/tokenizers/spelling.h"
 
 namespace titan {
 namespace {

@@ -10,8 +10,8 @@
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/utf8.h"
 #include "torchtitan_cpp/tokenizers/bpe.h"
+#include "torchtitan_cpp/tokenizers/byte_tokens.h"
 #include "torchtitan_cpp/tokenizers/sentencepiece_model.h"
-#include "torchtitan_cpp/tokenizers/spelling.h"
 
 namespace titan {
 namespace {

@@ -5,26 +5,13 @@
 #include <map>
 
 #include "torchtitan_cpp/base/error.h"
-#include "torchtitan_cpp/tokenizers/spelling.h"
+#include "torchtitan_cpp/base/protobuf.h"
+#include "torchtitan_cpp/tokenizers/byte_tokens.h"
 
 namespace titan {
 namespace {
 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kSized = 2, kFixed32 = 5 };
-
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
-  return bytes + static_cast<char>(value);
-}
-
-std::string number_field(uint64_t field, uint64_t value) {
-  return varint((field * 8) + kVarint) + varint(value);
-}
-
-std::string blob_field(uint64_t field, const std::string& bytes) {
-  return varint((field * 8) + kSized) + varint(bytes.size()) + bytes;
-}
 
 // A protocol buffer's fields, by number.
 class Message {
@@ -97,10 +84,10 @@ bool has_all_sections(std::string_view model) {
 std::string with_byte_fallback(std::string_view model) {
   std::string extended(model);
   for (int byte = 0; byte < 256; ++byte) {
-    extended +=
-        blob_field(kPieces, blob_field(kText, fallback_token(byte)) + number_field(kPieceType, kBytePiece));
+    extended += proto_field(
+        kPieces, proto_field(kText, fallback_token(byte)) + proto_field(kPieceType, uint64_t{kBytePiece}));
   }
-  return extended + blob_field(kTrainerSpec, number_field(kByteFallback, 1));
+  return extended + proto_field(kTrainerSpec, proto_field(kByteFallback, uint64_t{1}));
 }
 
 std::optional<SentencePieceBpe> read_plain_bpe(std::string_view model) {

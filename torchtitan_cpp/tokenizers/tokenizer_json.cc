@@ -11,9 +11,9 @@
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
+#include "torchtitan_cpp/tokenizers/byte_tokens.h"
 #include "torchtitan_cpp/tokenizers/pattern.h"
 #include "torchtitan_cpp/tokenizers/pipeline.h"
-#include "torchtitan_cpp/tokenizers/spelling.h"
 #include "torchtitan_cpp/tokenizers/tokenizer_config.h"
 
 namespace titan {

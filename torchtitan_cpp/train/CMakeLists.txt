@@ -1,4 +1,2 @@
 titan_library(train LINKS titan_parallelisms titan_optim titan_data titan_checkpoint titan_metrics)
 
-find_package(nlohmann_json REQUIRED)
-target_link_libraries(titan_train PRIVATE nlohmann_json::nlohmann_json)

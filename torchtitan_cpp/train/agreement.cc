@@ -6,13 +6,18 @@
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/device/gather.h"
 
 namespace titan {
 namespace {
 
-// The first letter of an outcome that is not empty.
-constexpr char kRefused = 'R';
-constexpr char kFailed = 'F';
+struct WorkOutcome {
+  bool has_failed = false;
+  bool is_refusal = false;
+  std::string cause;
+
+  static auto fields(auto& self) { return std::tie(self.has_failed, self.is_refusal, self.cause); }
+};
 
 // Returns once every rank is done.
 void keep_in_touch(ProcessGroup& world, const std::future<void>& done) {
@@ -20,8 +25,8 @@ void keep_in_touch(ProcessGroup& world, const std::future<void>& done) {
   constexpr double kSecondsBetweenNotes = 60;
   for (Stopwatch since_note;;) {
     const bool is_done = done.wait_for(kBeat) == std::future_status::ready;
-    const std::vector<std::string> states = world.all_gather(is_done ? "" : "busy");
-    const auto busy = std::ranges::find_if_not(states, &std::string::empty);
+    const std::vector<bool> states = gather_values(world, is_done);
+    const auto busy = std::find(states.begin(), states.end(), false);
     if (busy == states.end()) return;
     if (since_note.seconds() < kSecondsBetweenNotes) continue;
     log_info("Rank {} is still busy with its files", busy - states.begin());
@@ -32,20 +37,20 @@ void keep_in_touch(ProcessGroup& world, const std::future<void>& done) {
 }  // namespace
 
 void agree(ProcessGroup& world, const std::function<void()>& work) {
-  std::string outcome;
+  WorkOutcome outcome;
   try {
     work();
   } catch (const Refusal& cause) {
-    outcome = fmt::format("{}{}", kRefused, cause.what());
+    outcome = {true, true, cause.what()};
   } catch (const std::exception& cause) {
-    outcome = fmt::format("{}{}", kFailed, cause.what());
+    outcome = {true, false, cause.what()};
   }
-  const std::vector<std::string> outcomes = world.all_gather(outcome);
-  const auto first = std::ranges::find_if_not(outcomes, &std::string::empty);
+  const std::vector<WorkOutcome> outcomes = gather_values(world, outcome);
+  const auto first = std::ranges::find_if(outcomes, &WorkOutcome::has_failed);
   if (first == outcomes.end()) return;
-  const bool everywhere = std::ranges::none_of(outcomes, &std::string::empty);
+  const bool everywhere = std::ranges::all_of(outcomes, &WorkOutcome::has_failed);
   const std::string where = everywhere ? "" : fmt::format("on rank {}: ", first - outcomes.begin());
-  throw SharedFailure(where + first->substr(1), first->front() == kRefused);
+  throw SharedFailure(where + first->cause, first->is_refusal);
 }
 
 void agree_patiently(ProcessGroup& world, const std::function<void()>& work) {
@@ -71,14 +76,12 @@ void on_first_rank(ProcessGroup& world, const std::function<void()>& work) {
 
 int64_t sum_over_ranks(ProcessGroup& world, int64_t value) {
   int64_t sum = 0;
-  for (const std::string& each : world.all_gather(std::to_string(value))) sum += std::stoll(each);
+  for (const int64_t each : gather_values(world, value)) sum += each;
   return sum;
 }
 
 int64_t largest_over_ranks(ProcessGroup& world, int64_t value) {
-  for (const std::string& other : world.all_gather(std::to_string(value)))
-    value = std::max<int64_t>(value, std::stoll(other));
-  return value;
+  return std::ranges::max(gather_values(world, value));
 }
 
 }  // namespace titan

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/stop_signals.h"
 
@@ -11,19 +12,17 @@ bool await_data(ProcessGroup& world, DataLoader& loader) {
   constexpr double kBeatSeconds = 0.2;
   while (true) {
     const DataLoader::State state = loader.wait(kBeatSeconds);
-    const std::vector<std::string> reports = world.all_gather(
-        fmt::format("{}{}{}", state == DataLoader::State::kFailed ? "F" : "",
-                    state == DataLoader::State::kBusy ? "B" : "", stop_requested() ? "S" : ""));
-    const auto any = [&](char letter) {
-      return std::ranges::any_of(reports, [&](auto& report) { return report.find(letter) != report.npos; });
+    const auto states = gather_values(world, std::pair(state, stop_requested()));
+    const auto any = [&](DataLoader::State wanted) {
+      return std::ranges::any_of(states, [&](const auto& each) { return each.first == wanted; });
     };
-    if (any('F')) {
+    if (any(DataLoader::State::kFailed)) {
       agree(world, [&] {
         if (state == DataLoader::State::kFailed) loader.next_step();
       });
     }
-    if (!any('B')) return true;
-    if (any('S')) return false;
+    if (!any(DataLoader::State::kBusy)) return true;
+    if (std::ranges::any_of(states, [](const auto& each) { return each.second; })) return false;
   }
 }
 

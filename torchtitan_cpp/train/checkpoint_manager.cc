@@ -8,6 +8,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/checkpoint/hf_export.h"
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/tokenizers/tokenizer.h"
 #include "torchtitan_cpp/train/agreement.h"
 
@@ -85,7 +86,7 @@ void CheckpointManager::prepare_to_save(Device& device, Executor& executor, cons
   if (!saves_) return;
   executor_ = &executor;
   newest_step_ = resumed_step;
-  blocks_by_rank_ = group_->all_gather(describe_blocks_to_save(plan_));
+  blocks_by_rank_ = gather_values(*group_, blocks_to_save(plan_));
   if (group_->rank() != 0) blocks_by_rank_.clear();
   on_first_rank(*group_, [&] {
     TokenizerCopy tokenizer = copy_tokenizer(model.tokenizer_path);

@@ -9,6 +9,7 @@
 
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/train/resume.h"
+#include "torchtitan_cpp/train/saved_state.h"
 
 namespace titan {
 
@@ -62,7 +63,7 @@ class CheckpointManager {
 
   // On rank 0.
   Manifest unchanging_;
-  std::vector<std::string> blocks_by_rank_;
+  std::vector<std::vector<BlockToSave>> blocks_by_rank_;
 
   int64_t newest_step_ = -1;  // that the run resumed from, or saved
   bool has_saved_ = false;

@@ -33,8 +33,8 @@ Engine::Engine(const JobPlan& plan, Device& device, FlightRecorder* recorder)
   refuse_unless_fits(plan, device.info(), executor_.workspace_bytes());
   if (recorder != nullptr) executor_.record_to(*recorder, plan.programs());
   executor_.allocate(plan.arena_bytes());
-  for (Mailbox& mailbox : mailboxes_) {
-    mailbox = {device.allocate_host(plan.rounds() * plan.batch().region().bytes),
+  for (StepBuffers& buffers : step_buffers_) {
+    buffers = {device.allocate_host(plan.rounds() * plan.batch().region().bytes),
                device.allocate_host(sizeof(float)),
                device.allocate_host(plan.optimizer().scalars().region.bytes),
                device.allocate_host(plan.optimizer().report().region.bytes),
@@ -78,23 +78,23 @@ void Engine::enqueue_step(int64_t step, Samples samples, int64_t labels, StepsMi
   check(std::ssize(samples.tokens) == plan_.rounds() * round_tokens, "a step takes {} tokens, not {}",
         plan_.rounds() * round_tokens, samples.tokens.size());
   check(labels > 0, "step {} has no labels", step);
-  const Mailbox& mailbox = mailboxes_.at(steps_enqueued_ % kMaxStepsInFlight);
+  const StepBuffers& buffers = step_buffers_.at(steps_enqueued_ % kMaxStepsInFlight);
   const auto weight = static_cast<float>(1 / static_cast<double>(labels));
-  std::memcpy(mailbox.loss_weight->data(), &weight, sizeof(weight));
+  std::memcpy(buffers.loss_weight->data(), &weight, sizeof(weight));
   const double rate = learning_rate(config, step - missed.schedule);
   const Optimizer::Scalars scalars = plan_.optimizer().scalars_for(step, step - missed.optimizer, rate);
-  std::memcpy(mailbox.scalars->data(), scalars.data(), sizeof(scalars));
+  std::memcpy(buffers.scalars->data(), scalars.data(), sizeof(scalars));
   for (int64_t round = 0; round < plan_.rounds(); ++round)
     plan_.batch().arrange(samples.part(round * round_tokens, round_tokens),
-                          mailbox.batches->data() + round * plan_.batch().region().bytes);
+                          buffers.batches->data() + round * plan_.batch().region().bytes);
   const StepKind kind{!std::exchange(has_float8_history_, true), roomy_steps_left_ > 0};
   if (kind.is_roomy) --roomy_steps_left_;
   ++steps_enqueued_;
-  launch(in_flight_.emplace_back(InFlight{{.step = step, .learning_rate = rate}, &mailbox, kind}));
+  launch(in_flight_.emplace_back(InFlight{{.step = step, .learning_rate = rate}, &buffers, kind}));
 }
 
 void Engine::launch(InFlight& step) {
-  const Mailbox& mailbox = *step.mailbox;
+  const StepBuffers& buffers = *step.buffers;
   const Optimizer& optimizer = plan_.optimizer();
   const Region& batch = plan_.batch().region();
   Stream& stream = executor_.stream();
@@ -105,22 +105,22 @@ void Engine::launch(InFlight& step) {
     stream.copy_to_host(host.data(), executor_.address(array.region), array.region.bytes);
   };
   executor_.begin_step(step.result.step);
-  if (const float weight = floats_in(*mailbox.loss_weight, plan_.loss_weight())[0];
+  if (const float weight = floats_in(*buffers.loss_weight, plan_.loss_weight())[0];
       std::exchange(uploaded_loss_weight_, weight) != weight)
-    upload(plan_.loss_weight().region, mailbox.loss_weight->data());
-  upload(optimizer.scalars().region, mailbox.scalars->data());
+    upload(plan_.loss_weight().region, buffers.loss_weight->data());
+  upload(optimizer.scalars().region, buffers.scalars->data());
   for (int64_t round = 0; round < plan_.rounds(); ++round) {
-    upload(batch, mailbox.batches->data() + round * batch.bytes);
+    upload(batch, buffers.batches->data() + round * batch.bytes);
     executor_.run(plan_.round_program(round, step.kind.is_first, step.kind.is_roomy));
   }
   executor_.run(plan_.update_program());
-  download(optimizer.report(), *mailbox.report);
+  download(optimizer.report(), *buffers.report);
   if (const std::optional<LossSums>& losses = plan_.corpus_losses())
-    download(losses->total(), *mailbox.corpus_losses);
+    download(losses->total(), *buffers.corpus_losses);
   if (const std::optional<RoutingSums>& routing = plan_.routing())
-    download(routing->total(), *mailbox.routing);
+    download(routing->total(), *buffers.routing);
   step_clock_.mark(stream);
-  stream.record(*mailbox.done);
+  stream.record(*buffers.done);
   step.result.was_roomy = step.kind.is_roomy;
   step.result.traffic = executor_.take_traffic();
 }
@@ -143,17 +143,17 @@ StepResult Engine::finish_step() {
 }
 
 void Engine::await_oldest() {
-  const Mailbox& mailbox = *in_flight_.front().mailbox;
+  const StepBuffers& buffers = *in_flight_.front().buffers;
   StepResult& result = in_flight_.front().result;
-  mailbox.done->synchronize();
+  buffers.done->synchronize();
   result.seconds += step_clock_.take_lap();
-  result.report = plan_.optimizer().parse_report(floats_in(*mailbox.report, plan_.optimizer().report()));
+  result.report = plan_.optimizer().parse_report(floats_in(*buffers.report, plan_.optimizer().report()));
   if (const std::optional<LossSums>& sums = plan_.corpus_losses()) {
-    const std::span<const float> losses = floats_in(*mailbox.corpus_losses, sums->total());
+    const std::span<const float> losses = floats_in(*buffers.corpus_losses, sums->total());
     result.corpus_losses.assign(losses.begin(), losses.end());
   }
   if (const std::optional<RoutingSums>& routing = plan_.routing())
-    result.routing = routing->parse(floats_in(*mailbox.routing, routing->total()));
+    result.routing = routing->parse(floats_in(*buffers.routing, routing->total()));
 }
 
 // The overflow halted the optimizer, so neither the oldest step nor any after it has changed the state.

@@ -68,7 +68,7 @@ class Engine {
 
  private:
   // Host memory that a step's copies use.
-  struct Mailbox {
+  struct StepBuffers {
     std::unique_ptr<Memory> batches;
     std::unique_ptr<Memory> loss_weight;
     std::unique_ptr<Memory> scalars;
@@ -80,7 +80,7 @@ class Engine {
 
   struct InFlight {
     StepResult result;
-    const Mailbox* mailbox = nullptr;
+    const StepBuffers* buffers = nullptr;
     StepKind kind;
   };
 
@@ -89,7 +89,7 @@ class Engine {
   void repeat_steps();
 
   const JobPlan& plan_;
-  std::array<Mailbox, kMaxStepsInFlight> mailboxes_;
+  std::array<StepBuffers, kMaxStepsInFlight> step_buffers_;
   std::unique_ptr<Memory> validation_batch_;  // on the host
   std::deque<InFlight> in_flight_;
   LapClock step_clock_;
@@ -100,7 +100,7 @@ class Engine {
   int64_t roomy_steps_left_ = 0;
   int64_t roomy_stretch_ = 1;
   bool has_float8_history_ = false;
-  Executor executor_;  // last, so that its streams stop before the mailboxes go
+  Executor executor_;  // last, so that its streams stop before the buffers go
 };
 
 }  // namespace titan

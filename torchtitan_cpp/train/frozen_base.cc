@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <sstream>
 
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/checkpoint/saved_weights.h"
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {
@@ -54,7 +54,7 @@ void protect_base(const JobConfig& config, const std::string& folder) {
 BaseModel record_base(const JobPlan& plan, const std::string& folder, ProcessGroup& world) {
   std::vector<Parameter> frozen = plan.model().parameters;
   std::erase_if(frozen, [](const Parameter& each) { return !each.frozen; });
-  std::string own;
+  std::vector<std::pair<std::string, std::string>> own;
   agree_patiently(world, [&] {
     if (folder.empty()) {
       refuse(
@@ -65,13 +65,10 @@ BaseModel record_base(const JobPlan& plan, const std::string& folder, ProcessGro
     if (world.rank() == 0) protect_base(plan.config(), folder);
     const WeightSource source = saved_weights(folder, plan.model().args, plan.config().checkpoint.base_path);
     for (const auto& [name, digest] : digest_weights(source, frozen, world.rank(), world.size()))
-      own += fmt::format("{} {} ", name, digest);
+      own.emplace_back(name, digest);
   });
   BaseModel base{plan.config().checkpoint.initial_load_path, std::filesystem::canonical(folder)};
-  for (const std::string& text : world.all_gather(own)) {
-    std::istringstream pairs(text);
-    for (std::string name; pairs >> name;) pairs >> base.digests[name];
-  }
+  for (const auto& digests : gather_values(world, own)) base.digests.insert(digests.begin(), digests.end());
   return base;
 }
 

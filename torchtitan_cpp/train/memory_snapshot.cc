@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/json.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/metrics/json_text.h"
 #include "torchtitan_cpp/train/memory_breakdown.h"
 
 namespace titan {
@@ -14,27 +14,34 @@ namespace {
 
 constexpr int kSnapshotVersion = 1;
 
-std::string state_json(const StateLayout& state) {
-  std::string json = "[";
+Json state_json(const StateLayout& state) {
+  Json json = Json::array();
   for (const auto& [name, array] : state.arrays()) {
     if (array.region.on_host) continue;
-    append_item(json, fmt::format(R"({{"name": {}, "kind": "{}", "shape": "{}", "offset": {}, "bytes": {}}})",
-                                  json_string(name), name_of(state.kind_of(name)), describe(array.shape),
-                                  array.region.offset, array.region.bytes));
+    json.push_back({{"name", name},
+                    {"kind", name_of(state.kind_of(name))},
+                    {"shape", describe(array.shape)},
+                    {"offset", array.region.offset},
+                    {"bytes", array.region.bytes}});
   }
-  return json + ']';
+  return json;
 }
 
-std::string program_json(const Program& program, int64_t runs) {
-  std::string buffers = "[";
+Json program_json(const Program& program, int64_t runs) {
+  Json buffers = Json::array();
   for (const Temporary& buffer : program.temporaries) {
-    append_item(buffers, fmt::format(R"({{"name": {}, "kind": "{}", "offset": {}, "bytes": {}, )"
-                                     R"("first_task": {}, "last_task": {}}})",
-                                     json_string(buffer.name), name_of(buffer.kind), buffer.place.offset,
-                                     buffer.place.bytes, buffer.place.first_use, buffer.place.last_use));
+    buffers.push_back({{"name", buffer.name},
+                       {"kind", name_of(buffer.kind)},
+                       {"offset", buffer.place.offset},
+                       {"bytes", buffer.place.bytes},
+                       {"first_task", buffer.place.first_use},
+                       {"last_task", buffer.place.last_use}});
   }
-  return fmt::format(R"({{"name": {}, "runs": {}, "tasks": {}, "scratch_bytes": {}, "buffers": {}]}})",
-                     json_string(program.name), runs, program.tasks.size(), program.scratch_bytes, buffers);
+  return {{"name", program.name},
+          {"runs", runs},
+          {"tasks", program.tasks.size()},
+          {"scratch_bytes", program.scratch_bytes},
+          {"buffers", buffers}};
 }
 
 // In order, each with how often it runs.
@@ -53,22 +60,17 @@ std::vector<std::pair<const Program*, int64_t>> programs_of_step(const JobPlan& 
 
 void write_memory_snapshot(const JobPlan& plan, int rank) {
   if (plan.mesh().dp_rank() != 0 || plan.mesh().tp_rank() != 0) return;
-  std::string programs = "[";
-  for (const auto& [program, runs] : programs_of_step(plan))
-    append_item(programs, program_json(*program, runs));
+  Json programs = Json::array();
+  for (const auto& [program, runs] : programs_of_step(plan)) programs.push_back(program_json(*program, runs));
   const JobConfig& config = plan.config();
   const std::string folder =
       std::filesystem::path(config.job.dump_folder) / config.profiling.save_memory_snapshot_folder;
   create_folder(folder);
+  const Json snapshot = {{"version", kSnapshotVersion},         {"rank", rank},
+                         {"state_bytes", plan.state().bytes()}, {"scratch_bytes", plan.scratch_bytes()},
+                         {"state", state_json(plan.state())},   {"programs", programs}};
   write_file_atomically(fmt::format("{}/rank{}_memory_snapshot.json", folder, rank),
-                        fmt::format(R"({{"version": {}, "rank": {}, "state_bytes": {}, "scratch_bytes": {},)"
-                                    "\n"
-                                    R"("state": {},)"
-                                    "\n"
-                                    R"("programs": {}]}})"
-                                    "\n",
-                                    kSnapshotVersion, rank, plan.state().bytes(), plan.scratch_bytes(),
-                                    state_json(plan.state()), programs));
+                        format_json(snapshot, -1) + '\n');
   log_info("Wrote the memory snapshot to {}", folder);
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <sstream>
 #include <utility>
 
 #include "torchtitan_cpp/base/numbers.h"
@@ -98,27 +97,21 @@ std::vector<std::string> float8_sites(const JobPlan& plan) {
   return sites;
 }
 
-std::string describe_blocks_to_save(const JobPlan& plan) {
-  std::string message;
+std::vector<BlockToSave> blocks_to_save(const JobPlan& plan) {
+  std::vector<BlockToSave> blocks;
   for (const ParameterShard& shard : plan.parallel().shards) {
-    if (!is_saved_here(plan, shard)) continue;
-    const Block block = block_of(shard);
-    message +=
-        fmt::format("{} {} {} {} {} ", shard.index, block.first_row, block.rows, block.first_col, block.cols);
+    if (is_saved_here(plan, shard)) blocks.push_back({shard.index, block_of(shard)});
   }
-  return message;
+  return blocks;
 }
 
-void add_tensors(CheckpointIndex& index, const JobPlan& plan, const std::vector<std::string>& messages,
-                 StateParts parts) {
+void add_tensors(CheckpointIndex& index, const JobPlan& plan,
+                 const std::vector<std::vector<BlockToSave>>& by_rank, StateParts parts) {
   const std::vector<Parameter>& parameters = plan.model().parameters;
   std::vector<std::vector<StoredBlock>> blocks(parameters.size());
-  index.shards = std::ssize(messages);
+  index.shards = std::ssize(by_rank);
   for (int64_t rank = 0; rank < index.shards; ++rank) {
-    std::istringstream message(messages[rank]);
-    size_t parameter = 0;
-    for (Block block;
-         message >> parameter >> block.first_row >> block.rows >> block.first_col >> block.cols;) {
+    for (const auto& [parameter, block] : by_rank[rank]) {
       blocks.at(parameter).push_back({rank, block});
     }
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <tuple>
 #include "torchtitan_cpp/checkpoint/checkpoint.h"
 #include "torchtitan_cpp/checkpoint/safetensors_writer.h"
 #include "torchtitan_cpp/train/job_plan.h"
@@ -35,10 +36,20 @@ std::vector<StatePiece> pieces_to_save(const JobPlan& plan, StateParts parts);
 // As CheckpointIndex::float8_sites. Empty without delayed scaling.
 std::vector<std::string> float8_sites(const JobPlan& plan);
 
-// A message for the rank that writes the index, and the tensors that it makes of every rank's message.
-std::string describe_blocks_to_save(const JobPlan& plan);
-void add_tensors(CheckpointIndex& index, const JobPlan& plan, const std::vector<std::string>& messages,
-                 StateParts parts);
+struct BlockToSave {
+  int64_t parameter = 0;  // its index in the model
+  Block block;
+
+  static auto fields(auto& self) {
+    return std::tie(self.parameter, self.block.first_row, self.block.rows, self.block.first_col,
+                    self.block.cols);
+  }
+};
+
+// Those in this rank's file.
+std::vector<BlockToSave> blocks_to_save(const JobPlan& plan);
+void add_tensors(CheckpointIndex& index, const JobPlan& plan,
+                 const std::vector<std::vector<BlockToSave>>& by_rank, StateParts parts);
 
 // Reads the device as it is written, so only on the thread that drives it, with no step in flight.
 std::vector<OutputTensor> stream_from_device(const std::vector<StatePiece>& pieces, Executor& executor);

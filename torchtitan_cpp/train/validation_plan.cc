@@ -11,7 +11,7 @@ ValidationPlan::ValidationPlan(const RankModel& trained, const RankSetting& sett
       ungrouped_(state.add("validation.ungrouped", {})),
       sums_("validation.losses", model_.model().microbatch.groups, model_, setting.mesh, state) {}
 
-void ValidationPlan::emit(StateLayout* carried, bool first_step, const StateBinder& bind_training,
+void ValidationPlan::emit(StateLayout* persistent, bool first_step, const StateBinder& bind_training,
                           ProgramBuilder& builder) {
   const StateBinder bind = [&](Role role, const std::string& name, int microbatch) -> Binding {
     if (role == Role::kLoss && model_.model().microbatch.groups > 1) return {ungrouped_.region};
@@ -20,7 +20,7 @@ void ValidationPlan::emit(StateLayout* carried, bool first_step, const StateBind
     return bind_training(role, name, microbatch);
   };
   // As a step's first round it gathers the weights; not being the last, it leaves the gradients alone.
-  model_.emit({.first = true, .last = false, .carried = carried}, {first_step}, bind, builder);
+  model_.emit({.first = true, .last = false, .persistent = persistent}, {first_step}, bind, builder);
   sums_.emit_total(builder);
 }
 

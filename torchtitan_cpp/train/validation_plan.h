@@ -16,8 +16,9 @@ class ValidationPlan {
   // After the program, on every rank: the sums of the losses of all ranks' tokens, by group.
   const Array& totals() const { return sums_.total(); }
 
-  // `carried` is as in Round, and `bind_training` gives the float8 scales.
-  void emit(StateLayout* carried, bool first_step, const StateBinder& bind_training, ProgramBuilder& builder);
+  // `persistent` is as in Round, and `bind_training` gives the float8 scales.
+  void emit(StateLayout* persistent, bool first_step, const StateBinder& bind_training,
+            ProgramBuilder& builder);
 
  private:
   RankModel model_;

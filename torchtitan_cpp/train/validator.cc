@@ -6,6 +6,7 @@
 #include "torchtitan_cpp/base/log.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/base/stopwatch.h"
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/train/agreement.h"
 #include "torchtitan_cpp/train/await_data.h"
 #include "torchtitan_cpp/train/job_graphs.h"
@@ -15,7 +16,7 @@ namespace titan {
 namespace {
 
 int64_t same_on_all_ranks(ProcessGroup& world, int64_t samples) {
-  const std::vector<std::string> counts = world.all_gather(std::to_string(samples));
+  const std::vector<int64_t> counts = gather_values(world, samples);
   if (std::ranges::count(counts, counts.front()) == std::ssize(counts)) return samples;
   throw SharedFailure("the held-out data ends sooner on some ranks; every rank must see the same files",
                       true);

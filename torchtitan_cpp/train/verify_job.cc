@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "torchtitan_cpp/device/gather.h"
 #include "torchtitan_cpp/train/agreement.h"
 
 namespace titan {
@@ -24,13 +25,12 @@ Trace trace_of(const JobPlan& plan) {
 
 void verify_job(const JobPlan& plan, ProcessGroup& world) {
   const DeviceMesh& mesh = plan.mesh();
-  const std::string trace = serialize(trace_of(plan));
+  const Trace trace = trace_of(plan);
   // Whole traces travel along one pipeline only. Digests show that the other pipelines are like it.
-  const std::vector<std::string> digests =
-      world.all_gather(fmt::format("{} {}", plan.rounds(), std::hash<std::string>()(trace)));
-  const std::vector<std::string> stage_traces =
-      world.split(mesh.leader_of(Channel::kPipeline), mesh.pp_rank())
-          ->all_gather(mesh.leads_stage() ? trace : "");
+  const auto digests =
+      gather_values(world, std::pair(plan.rounds(), std::hash<std::string>()(pack_message(trace))));
+  const std::vector<Trace> stages = gather_values(
+      *world.split(mesh.leader_of(Channel::kPipeline), mesh.pp_rank()), mesh.leads_stage() ? trace : Trace());
   agree(world, [&] {
     for (const Program& program : plan.programs()) verify_memory(program, plan.catalog(), plan.state());
     const int leader = world.rank() - mesh.leader_of(Channel::kPipeline);
@@ -38,11 +38,7 @@ void verify_job(const JobPlan& plan, ProcessGroup& world) {
         digests[world.rank()] == digests[leader],
         "ranks {} and {} would call different collectives; do they run the same build with the same options?",
         leader, world.rank());
-    if (world.rank() != 0) return;
-    std::vector<Trace> stages;
-    stages.reserve(stage_traces.size());
-    for (const std::string& text : stage_traces) stages.push_back(parse_trace(text));
-    verify_communication(stages);
+    if (world.rank() == 0) verify_communication(stages);
   });
 }
 

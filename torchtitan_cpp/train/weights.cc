@@ -1,9 +1,9 @@
 #include "torchtitan_cpp/train/weights.h"
 
 #include <algorithm>
-#include <future>
 #include <thread>
 
+#include "torchtitan_cpp/base/in_parallel.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/checkpoint/peft.h"
 
@@ -15,15 +15,14 @@ constexpr int64_t kElementsAtOnce = int64_t{1} << 21;
 void fill_in_parallel(const WeightSource& source, const Parameter& parameter, const Block& block, float* out,
                       int64_t stride, int threads) {
   const int64_t share = ceil_div(block.rows, threads);
-  std::vector<std::future<void>> parts;
-  for (int64_t row = 0; row < block.rows; row += share) {
+  const auto fill = [&](size_t index) {
+    const int64_t row = static_cast<int64_t>(index) * share;
     Block part = block;
     part.first_row += row;
     part.rows = std::min(share, block.rows - row);
-    parts.push_back(std::async(row == 0 ? std::launch::deferred : std::launch::async,
-                               [&, part, row] { source(parameter, part, out + row * stride, stride); }));
-  }
-  for (std::future<void>& part : parts) part.get();
+    source(parameter, part, out + row * stride, stride);
+  };
+  if (block.rows > 0) in_parallel(ceil_div(block.rows, share), fill, threads);
 }
 
 }  // namespace

@@ -110,7 +110,8 @@ Gemm::Gemm(const Blas& blas, const GemmShape& shape, const GemmGroups& groups)
   set_scales(blas.placeholder_->data(), blas.placeholder_->data());
 }
 
-Gemm::Layout Gemm::make_layout(const GemmOperand& operand, Side rows, Side cols, const void* strides) const {
+Gemm::MatrixDescriptor Gemm::make_layout(const GemmOperand& operand, Side rows, Side cols,
+                                         const void* strides) const {
   if (operand.transposed) std::swap(rows, cols);
   cublasLtMatrixLayout_t created = nullptr;
   if (shape_.groups) {
@@ -123,7 +124,7 @@ Gemm::Layout Gemm::make_layout(const GemmOperand& operand, Side rows, Side cols,
   check_blas(cublasLtMatrixLayoutCreate(&created, data_type(operand.dtype), cols.size, rows.size,
                                         operand.row_stride),
              "cublasLtMatrixLayoutCreate");
-  Layout layout(created, &cublasLtMatrixLayoutDestroy);
+  MatrixDescriptor layout(created, &cublasLtMatrixLayoutDestroy);
   if (shape_.batch > 1) {
     set<int32_t>(created, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(shape_.batch));
     set<int64_t>(created, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, operand.batch_stride);

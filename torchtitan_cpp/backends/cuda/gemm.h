@@ -85,7 +85,7 @@ class Gemm {
  private:
   template <typename Descriptor>
   using Owned = std::unique_ptr<Descriptor, cublasStatus_t (*)(Descriptor*)>;
-  using Layout = Owned<cublasLtMatrixLayoutOpaque_t>;
+  using MatrixDescriptor = Owned<cublasLtMatrixLayoutOpaque_t>;
 
   struct Side {
     int64_t size;
@@ -93,16 +93,16 @@ class Gemm {
   };
 
   Gemm(const Blas& blas, const GemmShape& shape, const GemmGroups& groups);
-  Layout make_layout(const GemmOperand& operand, Side rows, Side cols, const void* strides) const;
+  MatrixDescriptor make_layout(const GemmOperand& operand, Side rows, Side cols, const void* strides) const;
   void set_scales(const void* a_scale, const void* b_scale);
   bool choose_algorithm();
 
   cublasLtHandle_t handle_;
   GemmShape shape_;
   Owned<cublasLtMatmulDescOpaque_t> operation_;
-  Layout a_;
-  Layout b_;
-  Layout out_;
+  MatrixDescriptor a_;
+  MatrixDescriptor b_;
+  MatrixDescriptor out_;
   cublasLtMatmulHeuristicResult_t choice_{};
 };
 

@@ -4,13 +4,12 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <map>
 #include <thread>
 
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/in_parallel.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/compile/kernel_cache.h"
 
@@ -90,24 +89,19 @@ std::vector<std::string> compile_cached(std::span<const Source> sources, const G
   std::vector<std::string> cubins(sources.size());
   // The ranks of a host start at different sources, so they share the work instead of queueing for it.
   const size_t first = sources.size() * gpu.options().local_rank / gpu.options().local_size;
-  std::atomic<size_t> taken = 0;
-  const auto work = [&] {
-    CompileReport counts;
-    for (size_t turn = taken++; turn < sources.size(); turn = taken++) {
-      const size_t i = (first + turn) % sources.size();
-      const auto build = [&] { return compile(sources[i], gpu.capability()); };
-      cubins[i] =
-          read_file(cache.find_or_build(cache_key(sources[i], gpu.capability()), ".cubin", build, counts));
-    }
-    return counts;
+  std::vector<CompileReport> counts(sources.size());
+  const auto fetch = [&](size_t turn) {
+    const size_t i = (first + turn) % sources.size();
+    const auto build = [&] { return compile(sources[i], gpu.capability()); };
+    cubins[i] =
+        read_file(cache.find_or_build(cache_key(sources[i], gpu.capability()), ".cubin", build, counts[i]));
   };
-  std::vector<std::future<CompileReport>> workers(
+  in_parallel(
+      sources.size(), fetch,
       std::clamp(std::thread::hardware_concurrency() / gpu.options().local_size, 1U, kMostCompilerThreads));
-  for (auto& worker : workers) worker = std::async(std::launch::async, work);
-  for (auto& worker : workers) {
-    const CompileReport counts = worker.get();
-    report.cache_hits += counts.cache_hits;
-    report.cache_misses += counts.cache_misses;
+  for (const CompileReport& each : counts) {
+    report.cache_hits += each.cache_hits;
+    report.cache_misses += each.cache_misses;
   }
   return cubins;
 }

@@ -10,7 +10,7 @@
 #include "torchtitan_cpp/backends/loader/numa.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/log.h"
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 
 namespace titan {
 namespace {

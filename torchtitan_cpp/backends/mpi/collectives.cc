@@ -1,4 +1,4 @@
-// Each collective as rounds of a mailbox. A round carries pieces of as many segments as fit.
+// Each collective as deliveries of a mailbox. A delivery carries pieces of as many segments as fit.
 #include "torchtitan_cpp/backends/mpi/collectives.h"
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 namespace titan::mpi {
 namespace {
 
-// Up to this size, it is quicker for every rank to reduce everything than to spend a second round.
+// Up to this size, it is quicker for every rank to reduce everything than to spend a second delivery.
 constexpr int64_t kSmallAllReduceBytes = 16384;
 
 constexpr int64_t kPieceAlignment = 4;  // the largest element
@@ -55,7 +55,7 @@ struct Piece {
   int64_t bytes_for(int rank) const { return std::min(bytes, array->whole - start_for(rank)); }
 };
 
-// What one rank sends another in a round.
+// What one rank sends another in a delivery.
 struct Parcel {
   std::vector<Piece> pieces;
   int64_t bytes = 0;
@@ -79,11 +79,11 @@ std::vector<Parcel> pack(std::span<const Array> arrays, int64_t capacity) {
 // One collective, but not an exchange, on one rank.
 class Call {
  public:
-  Call(const CollectiveSpec& spec, std::span<void* const> args, const Channel& channel, Mailbox& mailbox)
+  Call(const CollectiveSpec& spec, std::span<void* const> args, const Transport& transport, Mailbox& mailbox)
       : spec_(spec),
         mailbox_(mailbox),
-        rank_(channel.rank()),
-        ranks_(channel.size()),
+        rank_(transport.rank()),
+        ranks_(transport.size()),
         fingerprint_(fingerprint_of(spec)),
         in_two_rounds_(spec.kind == CollectiveKind::kAllReduce && ranks_ > 2 &&
                        input_bytes(spec, ranks_) > kSmallAllReduceBytes) {
@@ -223,16 +223,16 @@ class Call {
 
 class Collectives : public HostCollectives {
  public:
-  explicit Collectives(std::unique_ptr<Channel> channel)
-      : channel_(std::move(channel)), mailbox_(make_shared_mailbox(*channel_)) {
-    if (!mailbox_) mailbox_ = make_message_mailbox(*channel_);
+  explicit Collectives(std::unique_ptr<Transport> transport)
+      : transport_(std::move(transport)), mailbox_(make_shared_mailbox(*transport_)) {
+    if (!mailbox_) mailbox_ = make_message_mailbox(*transport_);
   }
 
   void run(const CollectiveSpec& spec, std::span<void* const> args) override {
     if (spec.kind == CollectiveKind::kExchange) {
       exchange(spec, args);
     } else {
-      Call(spec, args, *channel_, *mailbox_).run();
+      Call(spec, args, *transport_, *mailbox_).run();
     }
   }
 
@@ -243,21 +243,21 @@ class Collectives : public HostCollectives {
     std::vector<Transfer> transfers;
     for (size_t i = 0; i < args.size(); ++i) {
       const Segment& segment = spec.segments[i];
-      check(segment.peer >= 0 && segment.peer < channel_->size(), "there is no peer {} among {} ranks",
-            segment.peer, channel_->size());
+      check(segment.peer >= 0 && segment.peer < transport_->size(), "there is no peer {} among {} ranks",
+            segment.peer, transport_->size());
       transfers.push_back({segment.peer, segment.send, args[i], segment.bytes(), mix(0, segment)});
     }
-    channel_->transfer(transfers, [&] { return describe(spec); });
+    transport_->transfer(transfers, [&] { return describe(spec); });
   }
 
-  std::unique_ptr<Channel> channel_;
+  std::unique_ptr<Transport> transport_;
   std::unique_ptr<Mailbox> mailbox_;
 };
 
 }  // namespace
 
-std::unique_ptr<HostCollectives> make_collectives(std::unique_ptr<Channel> channel) {
-  return std::make_unique<Collectives>(std::move(channel));
+std::unique_ptr<HostCollectives> make_collectives(std::unique_ptr<Transport> transport) {
+  return std::make_unique<Collectives>(std::move(transport));
 }
 
 }  // namespace titan::mpi

@@ -11,22 +11,10 @@
 #include <random>
 #include <string>
 #include <string_view>
+#include "torchtitan_cpp/base/file_descriptor.h"
 
 namespace titan::mpi {
 namespace {
-
-class Descriptor : public Handle {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor() override {
-    if (number_ >= 0) close(number_);
-  }
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 bool shared_memory_wanted() {
   const char* setting = std::getenv("TITAN_MPI_SHARED_MEMORY");
@@ -44,9 +32,9 @@ SharedWindow map_file(const std::string& address, int64_t bytes) {
       !std::string_view(target.data()).starts_with("/memfd:" + address.substr(0, space))) {
     return nullptr;
   }
-  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
-  if (file.number() < 0) return nullptr;
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
+  const FileDescriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!file) return nullptr;
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (data == MAP_FAILED) return nullptr;
   return {static_cast<std::byte*>(data), Unmap{bytes}};
 }
@@ -55,20 +43,20 @@ SharedWindow map_file(const std::string& address, int64_t bytes) {
 
 void Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
 
-SharedWindow map_shared_window(Channel& channel, int64_t bytes) {
-  if (!channel.on_one_host()) return nullptr;
+SharedWindow map_shared_window(Transport& transport, int64_t bytes) {
+  if (!transport.on_one_host()) return nullptr;
 
   std::random_device random;
   const std::string name = fmt::format("titan-{:08x}{:08x}", random(), random());
-  const Descriptor file(channel.rank() == 0 ? memfd_create(name.c_str(), MFD_CLOEXEC) : -1);
+  const FileDescriptor file(transport.rank() == 0 ? memfd_create(name.c_str(), MFD_CLOEXEC) : -1);
   std::string address;
-  if (file.number() >= 0 && ftruncate(file.number(), bytes) == 0) {
-    address = fmt::format("{} /proc/{}/fd/{}", name, getpid(), file.number());
+  if (file && ftruncate(file.get(), bytes) == 0) {
+    address = fmt::format("{} /proc/{}/fd/{}", name, getpid(), file.get());
   }
-  address = channel.all_gather(address).front();
+  address = transport.all_gather(address).front();
 
   SharedWindow window = shared_memory_wanted() ? map_file(address, bytes) : nullptr;
-  if (std::ranges::count(channel.all_gather(window ? "" : "failed"), "failed") > 0) return nullptr;
+  if (std::ranges::count(transport.all_gather(window ? "" : "failed"), "failed") > 0) return nullptr;
   return window;
 }
 

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "torchtitan_cpp/backends/mpi/channel.h"
+#include "torchtitan_cpp/backends/mpi/transport.h"
 
 namespace titan::mpi {
 
@@ -20,6 +20,6 @@ struct Unmap {
 using SharedWindow = std::unique_ptr<std::byte, Unmap>;
 
 // Collective. Null on every rank if any cannot map it, or has turned shared memory off.
-SharedWindow map_shared_window(Channel& channel, int64_t bytes);
+SharedWindow map_shared_window(Transport& transport, int64_t bytes);
 
 }  // namespace titan::mpi

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <future>
 #include <map>
 #include <utility>
 
@@ -11,6 +10,7 @@
 #include "torchtitan_cpp/backends/cpu/rows/host_compiler.h"
 #include "torchtitan_cpp/base/error.h"
 #include "torchtitan_cpp/base/files.h"
+#include "torchtitan_cpp/base/in_parallel.h"
 #include "torchtitan_cpp/base/numbers.h"
 #include "torchtitan_cpp/base/stopwatch.h"
 #include "torchtitan_cpp/compile/kernel_cache.h"
@@ -69,7 +69,7 @@ struct Sources {
   int kernels = 0;                    // equal plans share one
 };
 
-Sources generate(std::span<const NamedPlan> plans) {
+Sources write_sources(std::span<const NamedPlan> plans) {
   Sources sources;
   const auto libraries =
       static_cast<size_t>(std::min(ceil_div(std::ssize(plans), kKernelsPerLibrary), kMaxLibraries));
@@ -101,19 +101,15 @@ std::vector<std::string> build(const std::vector<std::string>& texts, const std:
   const HostCompiler compiler;
   const std::string identity = compiler.identity();
   std::vector<CompileReport> counts(texts.size());
-  std::vector<std::future<std::string>> builds;
-  builds.reserve(texts.size());
-  for (size_t i = 0; i < texts.size(); ++i) {
-    builds.push_back(std::async(std::launch::async, [&, i] {
-      return cache.find_or_build(
-          identity + texts[i], ".so", [&] { return compiler.build_library(texts[i]); }, counts[i]);
-    }));
-  }
-  std::vector<std::string> paths;
-  for (size_t i = 0; i < texts.size(); ++i) {
-    paths.push_back(builds[i].get());
-    report.cache_hits += counts[i].cache_hits;
-    report.cache_misses += counts[i].cache_misses;
+  std::vector<std::string> paths(texts.size());
+  const auto fetch = [&](size_t i) {
+    paths[i] = cache.find_or_build(
+        identity + texts[i], ".so", [&] { return compiler.build_library(texts[i]); }, counts[i]);
+  };
+  in_parallel(texts.size(), fetch, texts.size());
+  for (const CompileReport& each : counts) {
+    report.cache_hits += each.cache_hits;
+    report.cache_misses += each.cache_misses;
   }
   return paths;
 }
@@ -125,7 +121,7 @@ std::vector<std::unique_ptr<PassRunner>> compile_passes(std::span<const NamedPla
                                                         CompileReport& report) {
   if (plans.empty()) return {};
   const Stopwatch generating;
-  const Sources sources = generate(plans);
+  const Sources sources = write_sources(plans);
   if (!options.dump_dir.empty()) dump(sources.texts, options.dump_dir);
   report.generate_seconds += generating.seconds();
 

@@ -75,7 +75,7 @@ struct RowTiling {
 };
 
 // Hands out offsets of whole cache lines.
-struct Layout {
+struct OffsetAllocator {
   Index bytes = 0;
 
   Index take(Index size) { return std::exchange(bytes, bytes + round_up(size, kCacheLine)); }
@@ -121,8 +121,8 @@ struct Schedule {
   std::unique_ptr<PassRunner> passes;
   RowTiling tiling;
   const StripOps* ops = &strip_ops();
-  Layout shared;
-  Layout scratch;
+  OffsetAllocator shared;
+  OffsetAllocator scratch;
   Index args = 0;  // offsets in a scratch area
   Index slots = 0;
   Index row_totals = 0;

@@ -35,8 +35,7 @@ std::vector<std::unique_ptr<Kernel>> prepare_row_kernels(std::span<const KernelR
                                                          CompileReport& report) {
   std::vector<NamedPlan> to_generate;
   for (const KernelRequest& request : requests) {
-    if (request.generate)
-      to_generate.push_back({request.name, plan_rows(std::get<RowProgram>(request.spec))});
+    if (request.jit) to_generate.push_back({request.name, plan_rows(std::get<RowProgram>(request.spec))});
   }
   std::vector<std::unique_ptr<PassRunner>> compiled = compile_or_fall_back(to_generate, options, report);
 
@@ -45,7 +44,7 @@ std::vector<std::unique_ptr<Kernel>> prepare_row_kernels(std::span<const KernelR
   for (const KernelRequest& request : requests) {
     RowPlan plan = plan_rows(std::get<RowProgram>(request.spec));
     std::unique_ptr<PassRunner> passes =
-        request.generate && next != compiled.end() ? std::move(*next++) : interpret_passes(plan);
+        request.jit && next != compiled.end() ? std::move(*next++) : interpret_passes(plan);
     kernels.push_back(make_row_kernel(std::move(plan), std::move(passes)));
   }
   return kernels;

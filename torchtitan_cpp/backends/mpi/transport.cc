@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/backends/mpi/channel.h"
+#include "torchtitan_cpp/backends/mpi/transport.h"
 
 #include <algorithm>
 #include <climits>
@@ -26,7 +26,7 @@ std::vector<Transfer> cut_into_messages(std::span<const Transfer> transfers) {
 
 }  // namespace
 
-Channel::Channel(std::shared_ptr<Session> session, MPI_Comm parent, int color, int key)
+Transport::Transport(std::shared_ptr<Session> session, MPI_Comm parent, int color, int key)
     : session_(std::move(session)) {
   check(color >= 0, "a process group's color is {}; it must not be negative", color);
   // MPI_Comm_split has no deadline, so it is entered only once everyone is known to be coming.
@@ -46,17 +46,17 @@ Channel::Channel(std::shared_ptr<Session> session, MPI_Comm parent, int color, i
   session_->wait(request, "the members of a new group");
 }
 
-Channel::~Channel() { MPI_Comm_free(&comm_); }
+Transport::~Transport() { MPI_Comm_free(&comm_); }
 
-bool Channel::on_one_host() const {
+bool Transport::on_one_host() const {
   return std::ranges::all_of(members_, [&](const Member& member) { return member.host == session_->host(); });
 }
 
-std::unique_ptr<Channel> Channel::split(int color, int key) {
-  return std::make_unique<Channel>(session_, comm_, color, key);
+std::unique_ptr<Transport> Transport::split(int color, int key) {
+  return std::make_unique<Transport>(session_, comm_, color, key);
 }
 
-std::vector<std::string> Channel::all_gather(std::string_view message) {
+std::vector<std::string> Transport::all_gather(std::string_view message) {
   constexpr std::string_view kAwaited = "the other ranks' messages";
   const auto length = static_cast<int64_t>(message.size());
   std::vector<int64_t> lengths(size());
@@ -89,7 +89,7 @@ std::vector<std::string> Channel::all_gather(std::string_view message) {
 }
 
 // The fingerprint travels as the tag and receives accept any tag, so a mismatch is seen instead of skipped.
-void Channel::transfer(std::span<const Transfer> transfers, const Describe& operation) {
+void Transport::transfer(std::span<const Transfer> transfers, const Describe& operation) {
   const std::vector<Transfer> messages = cut_into_messages(transfers);
   std::vector<MPI_Request> requests(messages.size(), MPI_REQUEST_NULL);
   for (size_t i = 0; i < messages.size(); ++i) {
@@ -126,7 +126,7 @@ void Channel::transfer(std::span<const Transfer> transfers, const Describe& oper
   }
 }
 
-std::string Channel::name_ranks(std::span<const int> ranks) const {
+std::string Transport::name_ranks(std::span<const int> ranks) const {
   if (ranks.empty()) return "a peer";
   std::string text = ranks.size() == 1 ? "rank" : "ranks";
   for (size_t i = 0; i < ranks.size(); ++i) {
@@ -135,7 +135,7 @@ std::string Channel::name_ranks(std::span<const int> ranks) const {
   return text;
 }
 
-void Channel::report_mismatch(int peer, const Describe& operation) const {
+void Transport::report_mismatch(int peer, const Describe& operation) const {
   session_->break_off(fmt::format("mismatched collectives: rank {} is in {}, and rank {} is in another",
                                   session_->world_rank(), operation(), members_[peer].world_rank));
 }

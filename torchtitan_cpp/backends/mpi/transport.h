@@ -23,18 +23,18 @@ struct Transfer {
   uint64_t fingerprint = 0;
 };
 
-class Channel : public Handle {
+class Transport : public Handle {
  public:
   // The ranks of `parent` that pass the same `color`, ordered by `key`. Collective.
-  Channel(std::shared_ptr<Session> session, MPI_Comm parent, int color, int key);
-  ~Channel() override;
+  Transport(std::shared_ptr<Session> session, MPI_Comm parent, int color, int key);
+  ~Transport() override;
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
   Session& session() const { return *session_; }
   bool on_one_host() const;
 
-  std::unique_ptr<Channel> split(int color, int key);
+  std::unique_ptr<Transport> split(int color, int key);
   std::vector<std::string> all_gather(std::string_view message);
 
   // Advances all of them together, matched in order per peer. A send ends only once it is being received.

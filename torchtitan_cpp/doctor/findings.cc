@@ -1,39 +1,36 @@
-#include "torchtitan_cpp/doctor/report.h"
+#include "torchtitan_cpp/doctor/findings.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <sstream>
+#include "torchtitan_cpp/device/gather.h"
 
 namespace titan {
 
-void Report::heading(std::string_view title) { print("\n", title); }
+void Findings::heading(std::string_view title) { print("\n", title); }
 
-void Report::note(std::string_view text) { print("  ", text); }
+void Findings::note(std::string_view text) { print("  ", text); }
 
-void Report::warn(const std::string& text) { print("  WARNING: ", warnings_.emplace_back(text)); }
+void Findings::warn(const std::string& text) { print("  WARNING: ", warnings_.emplace_back(text)); }
 
-void Report::fault(const std::string& text) { print("  FAILED: ", faults_.emplace_back(text)); }
+void Findings::fault(const std::string& text) { print("  FAILED: ", faults_.emplace_back(text)); }
 
-void Report::conclude() {
+void Findings::conclude() {
   heading(fmt::format("{}: {} failed, {} warning{}", faults_.empty() ? "Passed" : "Not passed",
                       faults_.size(), warnings_.size(), warnings_.size() == 1 ? "" : "s"));
 }
 
-void Report::print(std::string_view indent, std::string_view text) {
+void Findings::print(std::string_view indent, std::string_view text) {
   if (output_ == nullptr) return;
   fmt::print(output_, "{}{}\n", indent, text);
   std::fflush(output_);
 }
 
 std::vector<Remark> gather_remarks(ProcessGroup& world, const std::vector<std::string>& lines) {
-  std::string message;
-  for (const std::string& line : lines) message += line + '\0';
-  const std::vector<std::string> messages = world.all_gather(message);
+  const std::vector<std::vector<std::string>> by_rank = gather_values(world, lines);
   std::vector<Remark> remarks;
   for (int rank = 0; rank < world.size(); ++rank) {
-    std::istringstream stream(messages[rank]);
-    for (std::string text; std::getline(stream, text, '\0');) {
+    for (const std::string& text : by_rank[rank]) {
       auto remark = std::ranges::find(remarks, text, &Remark::text);
       if (remark == remarks.end()) remark = remarks.insert(remark, {text, {}});
       remark->ranks.push_back(rank);

@@ -11,10 +11,10 @@
 namespace titan {
 
 // Every rank keeps the same report. Lines are printed at once, so that a hang shows how far the checks got.
-class Report {
+class Findings {
  public:
   // `output` is null on a rank that prints nothing.
-  explicit Report(std::FILE* output) : output_(output) {}
+  explicit Findings(std::FILE* output) : output_(output) {}
 
   void heading(std::string_view title);
   void note(std::string_view text);

@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/train/job_report.h"
+#include "torchtitan_cpp/train/job_log.h"
 
 #include <set>
 

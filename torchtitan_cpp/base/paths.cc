@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/base/places.h"
+#include "torchtitan_cpp/base/paths.h"
 
 #include <pwd.h>
 

@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/tokenizers/spelling.h"
+#include "torchtitan_cpp/tokenizers/byte_tokens.h"
 
 #include <fmt/core.h>
 

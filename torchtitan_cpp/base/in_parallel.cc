@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/plan/in_parallel.h"
+#include "torchtitan_cpp/base/in_parallel.h"
 
 #include <algorithm>
 #include <atomic>
@@ -8,8 +8,9 @@
 
 namespace titan {
 
-void in_parallel(size_t count, const std::function<void(size_t)>& body) {
-  constexpr size_t kMostThreads = 16;  // a login node has many cores, and many users
+size_t default_thread_count() { return std::min(16U, std::thread::hardware_concurrency()); }
+
+void in_parallel(size_t count, const std::function<void(size_t)>& body, size_t threads) {
   std::vector<std::exception_ptr> failures(count);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
@@ -22,8 +23,7 @@ void in_parallel(size_t count, const std::function<void(size_t)>& body) {
     }
   };
   std::vector<std::jthread> helpers;
-  const size_t threads = std::min({count, kMostThreads, size_t{std::thread::hardware_concurrency()}});
-  for (size_t helper = 1; helper < threads; ++helper) helpers.emplace_back(work);
+  for (size_t helper = 1; helper < std::min(count, threads); ++helper) helpers.emplace_back(work);
   work();
   helpers.clear();
   for (const std::exception_ptr& failure : failures) {

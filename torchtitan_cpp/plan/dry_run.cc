@@ -1,4 +1,4 @@
-#include "torchtitan_cpp/plan/rehearsal.h"
+#include "torchtitan_cpp/plan/dry_run.h"
 
 #include <unistd.h>
 
@@ -53,7 +53,7 @@ class ImaginedGroup final : public ProcessGroup {
   void abort(int /*status*/) override { absent(); }
 
  private:
-  [[noreturn]] static void absent() { fail("a rehearsal has no other ranks"); }
+  [[noreturn]] static void absent() { fail("a dry run has no other ranks"); }
 
   int ranks_;
 };
