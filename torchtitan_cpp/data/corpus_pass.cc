@@ -96,7 +96,7 @@ CorpusPosition position_at(const CorpusMark& mark, const Dataset& dataset) {
   for (int64_t i = 0; i <= mark.last; ++i) {
     Stretch stretch = pass.order[i];
     if (stretch.file != Stretch::kHole) {
-      FileProgress& file = position.files[stretch.file] = pass.after[i];
+      FileProgress& file = position.files[stretch.file] = mark.is_in_head ? pass.in_head : pass.after[i];
       if (i == mark.last) {
         file.read = mark.end;
         file.token_digest = digest_of_tokens(*mark.last_tokens, mark.end);

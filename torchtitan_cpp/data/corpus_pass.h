@@ -34,6 +34,7 @@ struct CorpusPass {
   // For each stretch, its file as it is once the stretch is read. The reading thread sets one before any mark
   // refers to it, so marks can be used on other threads.
   std::vector<FileProgress> after;
+  FileProgress in_head;  // the first file, while only its FileHead is open
 };
 
 // A place in a pass, which is cheap enough to take at each step.
@@ -48,6 +49,7 @@ struct CorpusMark {
   std::shared_ptr<const TokenFile> last_tokens;  // null for a hole
   ShuffleWindow window;
   int64_t samples = 0;
+  bool is_in_head = false;
 };
 
 CorpusPosition position_at(const CorpusMark& mark, const Dataset& dataset);

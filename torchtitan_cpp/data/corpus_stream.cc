@@ -28,6 +28,31 @@ CorpusStream::CorpusStream(const Dataset& dataset, const SampleOrder& order, con
   if (file != Stretch::kHole) supply.expect(dataset, dataset.files.at(file));
 }
 
+void CorpusStream::start_early() {
+  if (order_.shuffle_seed || !first_pass_->start.files.empty()) return;
+  const DataFile& file = dataset_->files.front();
+  head_ = supply_->open_head(file);
+  if (head_)
+    first_pass_->in_head = {file.path, file.bytes, 0, FileProgress::kUncounted,
+                            takes_digests_ ? sampled_digest(file) : ""};
+}
+
+// False once the head is used up, and the whole file has taken its place.
+bool CorpusStream::take_from_head(std::span<int32_t> out) {
+  if (head_->reach(window_begin_ + order_.sample_tokens, stop_)) {
+    head_->read(window_begin_, out);
+    window_begin_ += order_.sample_tokens;
+    ++samples_;
+    return true;
+  }
+  seek();
+  if (digest_of_tokens(*parts_.front().tokens, window_begin_) != digest_of_tokens(*head_, window_begin_))
+    refuse("{} changed while it was being tokenized; start again once it is complete",
+           dataset_->files.front().path);
+  head_.reset();
+  return false;
+}
+
 void CorpusStream::expect_files_after(const CorpusPass& pass, int64_t index) {
   const int64_t files = std::ssize(dataset_->files);
   for (int64_t next = index + 1; next <= index + supply_->files_ahead(*dataset_); ++next) {
@@ -157,6 +182,7 @@ void CorpusStream::read(int64_t offset, std::span<int32_t> out) {
 }
 
 SampleCounts CorpusStream::next(std::span<int32_t> out) {
+  if (head_ && take_from_head(out)) return head_->counts_at(0, order_.sample_tokens);
   SampleCounts counts;
   if (parts_.empty()) seek();
   for (bool is_whole = false; !is_whole;) {
@@ -175,6 +201,14 @@ SampleCounts CorpusStream::next(std::span<int32_t> out) {
 }
 
 CorpusMark CorpusStream::mark() const {
+  if (head_ && window_begin_ > 0)
+    return {.pass = first_pass_,
+            .has_begun = true,
+            .token = window_begin_,
+            .end = window_begin_,
+            .last_tokens = head_,
+            .samples = samples_,
+            .is_in_head = true};
   if (parts_.empty()) return {.pass = first_pass_, .samples = samples_};
   const int64_t end = window_begin_ + window_.samples * window_.sample_tokens;
   const Part& first = parts_.front();

@@ -13,6 +13,7 @@
 
 namespace titan {
 
+class FileHead;
 class TokenSupply;
 
 struct SampleOrder {
@@ -31,6 +32,10 @@ class CorpusStream {
   // stream.
   CorpusStream(const Dataset& dataset, const SampleOrder& order, const CorpusPosition& start,
                TokenSupply& supply, std::stop_token stop, bool takes_digests = true);
+
+  // Before the first sample: lets a new run without shuffling begin before a large first file is tokenized.
+  // The samples are the same.
+  void start_early();
 
   // Moves past one sample, and reads it unless `out` is empty.
   SampleCounts next(std::span<int32_t> out);
@@ -61,6 +66,7 @@ class CorpusStream {
     int64_t token_at(int64_t offset) const { return pass->order[index].first + offset - begin; }
   };
 
+  bool take_from_head(std::span<int32_t> out);
   void expect_files_after(const CorpusPass& pass, int64_t index);
   void open_part(const std::shared_ptr<CorpusPass>& pass, int64_t index, int64_t begin);
   void open_next_part();
@@ -81,7 +87,8 @@ class CorpusStream {
   bool takes_digests_;
   std::vector<std::string> digests_;  // by file, once it has been opened
 
-  std::deque<Part> parts_;  // from the first that reaches `window_begin_`
+  std::shared_ptr<FileHead> head_;  // until the first part is opened
+  std::deque<Part> parts_;          // from the first that reaches `window_begin_`
   bool epoch_may_have_text_;
   bool has_holes_;
   int64_t window_begin_ = 0;

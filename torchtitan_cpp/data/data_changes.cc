@@ -207,7 +207,8 @@ class Carrier {
                           match.tokens, before.digest, before.token_digest};
     if (file.bytes != before.bytes || before.digest.empty()) progress.digest = sampled_digest(file);
     if (match.kind == FileMatch::kSame) return progress;
-    note(file.path, fmt::format("{} tokens", format_count(before.tokens)),
+    const bool was_counted = before.tokens != FileProgress::kUncounted;
+    note(file.path, was_counted ? fmt::format("{} tokens", format_count(before.tokens)) : "its tokens",
          fmt::format("{} others", format_count(match.tokens)));
     if (match.kind == FileMatch::kEdited) {
       if (!may_guess_)
@@ -223,7 +224,8 @@ class Carrier {
                                             : ""),
           "reading goes on from the same fraction of it");
     const double fraction = static_cast<double>(before.read.value_or(0)) /
-                            static_cast<double>(std::max<int64_t>(1, before.tokens));
+                            static_cast<double>(std::max({int64_t{1}, before.read.value_or(0),
+                                                          was_counted ? before.tokens : match.tokens}));
     const int64_t unit = corpus.has_examples() ? sample_tokens_ : 1;
     progress.read = static_cast<int64_t>(fraction * static_cast<double>(match.tokens)) / unit * unit;
     progress.token_digest = digest_of_tokens(*supply_.open(corpus, file, {}), *progress.read);

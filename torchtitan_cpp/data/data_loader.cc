@@ -44,6 +44,7 @@ class StepReader {
       streams_.emplace_back(options.corpora[i], order,
                             start.corpora.empty() ? CorpusPosition() : start.corpora[i], supply_, stop,
                             options.takes_digests);
+      if (options.starts_early) streams_.back().start_early();
     }
     for (int64_t i = 0; i < start.samples_to_skip; ++i) next_sample(next_corpus(), {});
   }
@@ -222,9 +223,18 @@ DataPosition DataLoader::position() const {
 
 std::string DataLoader::place() const {
   std::string text;
-  for (const CorpusMark& mark : marks_) {
-    text += fmt::format("{} {} {} {}\n", mark.pass->start.epoch, mark.first, mark.token,
-                        mark.last_tokens ? mark.last_tokens->size() : 0);
+  for (size_t i = 0; i < marks_.size(); ++i) {
+    const CorpusMark& mark = marks_[i];
+    text += fmt::format("{} {} {} ", mark.pass->start.epoch, mark.first, mark.token);
+    if (!mark.last_tokens) continue;
+    // Some ranks may have only the head of a file of which others know the length.
+    const bool may_be_head = !options_.shuffle_seed && mark.pass->start.files.empty() &&
+                             mark.pass->start.epoch == 0 && mark.last == 0 &&
+                             mark.end <= FileHead::kMostTokens &&
+                             FileHead::suits(options_.corpora[i].files.front());
+    text += may_be_head ? digest_of_tokens(*mark.last_tokens, mark.end)
+                        : std::to_string(mark.last_tokens->size());
+    text += '\n';
   }
   return text;
 }

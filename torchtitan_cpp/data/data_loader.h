@@ -31,6 +31,7 @@ struct LoaderOptions {
   bool takes_digests = true;        // which position() needs to be worth saving
   int local_ranks = 1;              // the processes that share this host's cores
   int64_t last_sample = INT64_MAX;  // after so many in the whole run, there is only padding
+  bool starts_early = false;        // see CorpusStream::start_early()
 };
 
 // What a step's samples are.

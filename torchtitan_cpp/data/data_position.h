@@ -10,6 +10,8 @@
 namespace titan {
 
 struct FileProgress {
+  static constexpr int64_t kUncounted = INT64_MAX;  // as `tokens`: the file was still being tokenized
+
   std::string path;
   int64_t bytes = 0;
   // Once this pass has begun the file: so many of its first tokens are used, or lie in the open window.

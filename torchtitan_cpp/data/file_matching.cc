@@ -64,7 +64,7 @@ class FileMatcher {
     if (before.read == before.tokens && !open_.contains(old))
       return FileMatch{file, FileMatch::kSame, before.tokens};
     const std::shared_ptr<const TokenFile> tokens = open(file);
-    const bool is_same = tokens->size() == before.tokens &&
+    const bool is_same = (tokens->size() == before.tokens || before.tokens == FileProgress::kUncounted) &&
                          (before.token_digest.empty() ||
                           before.token_digest == digest_of_tokens(*tokens, before.read.value_or(0)));
     return FileMatch{file, is_same ? FileMatch::kSame : FileMatch::kRetokenized, tokens->size()};

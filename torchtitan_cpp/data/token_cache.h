@@ -37,6 +37,9 @@ class TokenCache {
   // Waits for the other, and takes over if it dies.
   std::shared_ptr<const TokenFile> open(const Dataset& dataset, const DataFile& file, const Work& work) const;
 
+  // Null unless the file is known to be cached without reading it.
+  std::shared_ptr<const TokenFile> find_by_stamp(const DataFile& file) const;
+
   // Tokenizes a file of text afresh, with kNoToken after each document. An entry cannot tell where one ends
   // if EOS or BOS is a marker.
   void list_documents(const DataFile& file, int threads, const IdSink& sink) const;
@@ -46,12 +49,12 @@ class TokenCache {
   static bool keeps(const Dataset& dataset, const DataFile& file);
 
   std::string folder() const;
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
   const TokenOptions& options() const { return options_; }
 
  private:
   std::string key_of(const DataFile& file, const std::string& identity) const;
   std::shared_ptr<const TokenFile> find_entry(const DataFile& file, const std::string& content) const;
-  std::shared_ptr<const TokenFile> find_by_stamp(const DataFile& file) const;
   std::shared_ptr<const TokenFile> find_or_build(const DataFile& file, const Work& work) const;
   void build_entry(const DataFile& file, const std::string& content, const std::string& stamp,
                    const Work& work) const;

@@ -71,6 +71,13 @@ std::shared_ptr<const TokenFile> TokenSupply::open(const Dataset& dataset, const
   return tokens;
 }
 
+std::shared_ptr<FileHead> TokenSupply::open_head(const DataFile& file) {
+  if (!FileHead::suits(file) || cache_.find_by_stamp(file)) return nullptr;
+  log_info("Starting on {} while the rest of it is tokenized", file.path);
+  allow_work_ahead(true);
+  return std::make_shared<FileHead>(file, cache_.options(), cache_.tokenizer());
+}
+
 void TokenSupply::work_ahead(const std::stop_token& stop) {
   const TokenCache::Work work{std::clamp(cores_per_rank(local_ranks_), 1, kMostThreadsPerFile), stop};
   std::unique_lock lock(mutex_);

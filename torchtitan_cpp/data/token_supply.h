@@ -10,6 +10,7 @@
 #include <span>
 #include <thread>
 
+#include "torchtitan_cpp/data/file_head.h"
 #include "torchtitan_cpp/data/token_cache.h"
 
 namespace titan {
@@ -25,6 +26,9 @@ class TokenSupply {
   void expect(const Dataset& dataset, const DataFile& file);
   std::shared_ptr<const TokenFile> open(const Dataset& dataset, const DataFile& file,
                                         const std::stop_token& stop);
+
+  // For a file that is expected. Null if there is little to wait for; else the rest is tokenized meanwhile.
+  std::shared_ptr<FileHead> open_head(const DataFile& file);
 
   bool has_text(const TokenFile& tokens) const { return tokens.has_text(cache_.options().rules.adds_bos); }
 

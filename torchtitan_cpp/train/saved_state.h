@@ -48,6 +48,7 @@ struct BlockToSave {
 
 // Those in this rank's file.
 std::vector<BlockToSave> blocks_to_save(const JobPlan& plan);
+
 void add_tensors(CheckpointIndex& index, const JobPlan& plan,
                  const std::vector<std::vector<BlockToSave>>& by_rank, StateParts parts);
 

@@ -158,7 +158,8 @@ void TrainingJob::open_data(JobData data, int64_t last_sample) {
       .logs_new_passes = !training.epochs,
       .takes_digests = world_.rank() == 0 && config_.checkpoint.saves(),
       .local_ranks = world_.local_size(),
-      .last_sample = last_sample};
+      .last_sample = last_sample,
+      .starts_early = true};
   const bool reads = progress_.step < training.steps;  // else the position may be in other files
   loader_ = std::make_unique<DataLoader>(std::move(options), *model_.tokenizer,
                                          reads ? progress_.data : DataPosition());
