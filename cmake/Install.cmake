@@ -20,7 +20,8 @@ configure_file(scripts/titan-train.in titan-train @ONLY)
 install(PROGRAMS ${PROJECT_BINARY_DIR}/titan-train DESTINATION bin)
 install(PROGRAMS scripts/mpirun.sh scripts/default_config.sh DESTINATION ${share})
 install(DIRECTORY train_configs docs DESTINATION ${share})
-install(FILES README.md CONTRIBUTING.md LICENSE DESTINATION ${share})
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE scripts/jinja2-requirements.txt scripts/wandb-requirements.txt
+        DESTINATION ${share})
 
 # The built-in dataset. Its sources go in as text files, since no header is offered for use.
 file(GLOB_RECURSE texts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}

@@ -72,6 +72,21 @@ TEST(Flags, MistakesAreNamed) {
   expect_bad_flags({"--parallelism.data_parallel_replicate_degree=-1"}, {"both -1"});
 }
 
+TEST(Flags, OtherTrainersNamesAreAnsweredWithOurs) {
+  expect_bad_flags({"--learning_rate=1e-4"}, {"use --optimizer.lr"});
+  expect_bad_flags({"--training.gradient_accumulation_steps=4"},
+                   {"use --training.global_batch_size", "times"});
+  expect_bad_flags({"--tensor-model-parallel-size", "2"}, {"use --parallelism.tensor_parallel_degree"});
+  expect_bad_flags({"--module", "llama3", "--config", "llama3_8b"},
+                   {"--module is not", "use --job.config_file"});
+  expect_bad_file("[model]\nlora_rank = 8", {"use lora.rank"});
+}
+
+TEST(Flags, NothingIsSuggestedForWhatIsLikeNoOption) {
+  for (const std::string flag : {"--label_smoothing_factor", "--training.dropout", "--x", "--push_to_hub"})
+    expect_bad_flags({flag}, {flag + " is not an option\n"});
+}
+
 TEST(File, EveryFaultIsNamedWithItsLine) {
   expect_bad_file("[training]\nseq_lenn = 3\ncompile = \"false\"\nlr = 0.1\n[fork.extras]\nkey = 1\n",
                   {"4 faults", "job.toml:2: training.seq_lenn", "nearest is training.seq_len",

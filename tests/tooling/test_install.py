@@ -3,9 +3,14 @@
 import json
 import os
 import shutil
+import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from tests.e2e.harness import documents
+from tests.e2e.tiny_chat_model import write_chat_model, write_chats
 from tests.processes import ROOT, run
 
 SMALL_HEADLINE = [
@@ -38,6 +43,31 @@ def test_it_trains_as_the_checkout_does(prefix, tmp_path):
     assert run(ROOT / "run_llama_train.sh", *flags, NGPU=2, TITAN_SETUP="none").returncode == 0
     assert len(losses(tmp_path)) == 3
     assert losses(tmp_path / "outputs") == losses(tmp_path)
+
+
+def test_it_pretrains_on_parquet_and_fine_tunes_on_chats(prefix, tmp_path):
+    pq.write_table(pa.table({"text": documents()}), tmp_path / "text.parquet")
+    write_chats(tmp_path / "chats.jsonl")
+    jobs = {
+        "text.parquet": ["--model.n_layers=1"],
+        "chats.jsonl": [
+            f"--checkpoint.initial_load_path={write_chat_model(tmp_path)}",
+            "--optimizer.lr=3e-3",
+        ],
+    }
+    for data, flags in jobs.items():
+        flags += [
+            f"--training.dataset_path={data}",
+            f"--job.dump_folder={data}.run",
+            "--training.steps=8",
+            "--job.device=cpu",
+        ]
+        result = run(
+            prefix / "bin" / "titan-train", *flags, cwd=tmp_path, NGPU=2, TITAN_PYTHON=sys.executable
+        )
+        assert result.returncode == 0, result.stderr
+        first, *_, last = losses(tmp_path / f"{data}.run")
+        assert last < first
 
 
 def test_it_reads_its_own_text(prefix, tmp_path):
