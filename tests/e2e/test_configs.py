@@ -1,5 +1,4 @@
 import json
-import math
 
 import pytest
 
@@ -23,7 +22,7 @@ def test_a_job_saves_its_resolved_config_as_json(workspace):
     )
     workspace.train(2, *flags, "--training.steps=1", "--job.ignore_unknown_keys", "--fork.option=3")
     saved = json.loads((workspace.folder / "run-0/notes/config.json").read_text())
-    assert (saved["training"]["max_norm"], saved["job"]["description"]) == (math.inf, 'a "b"\t')
+    assert (saved["training"]["max_norm"], saved["job"]["description"]) == ("inf", 'a "b"\t')
     assert (saved["model"]["dim"], saved["model"]["head_dim"]) == (64, None)
     assert saved["training"]["dataloader"]["pin_memory"] is False
     assert saved["compile"]["components"] == ["model", "loss"]

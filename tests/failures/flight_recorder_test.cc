@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "torchtitan_cpp/backends/cpu/cpu_device.h"
+#include "torchtitan_cpp/base/message.h"
 
 namespace titan {
 namespace {
@@ -19,7 +20,7 @@ class OddRanks : public ProcessGroup {
   int local_size() const override { return 1; }
   std::unique_ptr<ProcessGroup> split(int /*color*/, int /*key*/) override { return nullptr; }
   std::vector<std::string> all_gather(std::string_view message) override {
-    return {"1", std::string(message), "5"};
+    return {pack_message(1), std::string(message), pack_message(5)};
   }
   std::unique_ptr<HostCollectives> host_collectives() override { return nullptr; }
   void set_timeout(double /*seconds*/) override {}

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "tests/support/temporary_folder.h"
+#include "torchtitan_cpp/base/message.h"
 
 namespace titan {
 namespace {
@@ -21,7 +22,7 @@ class AbandonedWorld : public ProcessGroup {
     while (true) pause();
   }
   std::vector<std::string> all_gather(std::string_view message) override {
-    return {std::string(message), "1"};
+    return {std::string(message), pack_message(1)};
   }
   std::unique_ptr<HostCollectives> host_collectives() override { return nullptr; }
   void set_timeout(double /*seconds*/) override {}

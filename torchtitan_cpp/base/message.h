@@ -4,7 +4,6 @@
 //   static auto fields(auto& self) { return std::tie(self.first, self.second); }
 #pragma once
 
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -46,8 +45,7 @@ Value unpack_message(std::string_view bytes) {
   constexpr const char* kMismatch = "another rank sent an unexpected message; do all run the same build?";
   Value value{};
   visit_numbers(value, [&](auto& number) {
-    if (bytes.size() < sizeof(number)) fail("{}", kMismatch);
-    std::memcpy(&number, bytes.data(), sizeof(number));
+    if (bytes.copy(reinterpret_cast<char*>(&number), sizeof(number)) < sizeof(number)) fail("{}", kMismatch);
     bytes.remove_prefix(sizeof(number));
   });
   if (!bytes.empty()) fail("{}", kMismatch);

@@ -48,8 +48,8 @@ class Table {
 
 // An option that no code reads has no member. Its row gives the name and the default.
 template <typename T>
-T* unused_option(JobConfig& config, const char* name, T default_value) {
-  return &std::get<T>(config.unused.try_emplace(name, std::move(default_value)).first->second);
+T* unused_option(JobConfig& config, const char* name, const T& default_value) {
+  return &std::get<T>(config.unused.try_emplace(name, default_value).first->second);
 }
 #define UNUSED(name, default_value) name, unused_option(c, name, default_value)
 

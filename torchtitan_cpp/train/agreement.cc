@@ -25,8 +25,8 @@ void keep_in_touch(ProcessGroup& world, const std::future<void>& done) {
   constexpr double kSecondsBetweenNotes = 60;
   for (Stopwatch since_note;;) {
     const bool is_done = done.wait_for(kBeat) == std::future_status::ready;
-    const std::vector<bool> states = gather_values(world, is_done);
-    const auto busy = std::find(states.begin(), states.end(), false);
+    const std::vector<uint8_t> states = gather_values<uint8_t>(world, is_done ? 1 : 0);
+    const auto busy = std::ranges::find(states, 0);
     if (busy == states.end()) return;
     if (since_note.seconds() < kSecondsBetweenNotes) continue;
     log_info("Rank {} is still busy with its files", busy - states.begin());

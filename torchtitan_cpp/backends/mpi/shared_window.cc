@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include "torchtitan_cpp/base/file_descriptor.h"
+#include "torchtitan_cpp/base/message.h"
 
 namespace titan::mpi {
 namespace {
@@ -21,15 +22,20 @@ bool shared_memory_wanted() {
   return setting == nullptr || std::string_view(setting) != "0";
 }
 
-// `address` is "<name> <path>". The name is checked because a rank in another PID namespace would find some
-// other process's file at that path.
-SharedWindow map_file(const std::string& address, int64_t bytes) {
-  const size_t space = address.find(' ');
-  if (space == std::string::npos) return nullptr;
-  const std::string path = address.substr(space + 1);
+struct WindowAddress {
+  std::string name;
+  std::string path;  // empty if there is no window
+
+  static auto fields(auto& self) { return std::tie(self.name, self.path); }
+};
+
+// The name is checked because a rank in another PID namespace would find some other process's file at that
+// path.
+SharedWindow map_file(const WindowAddress& address, int64_t bytes) {
+  const std::string& path = address.path;
   std::array<char, 128> target{};
   if (readlink(path.c_str(), target.data(), target.size() - 1) < 0 ||
-      !std::string_view(target.data()).starts_with("/memfd:" + address.substr(0, space))) {
+      !std::string_view(target.data()).starts_with("/memfd:" + address.name)) {
     return nullptr;
   }
   const FileDescriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
@@ -49,14 +55,15 @@ SharedWindow map_shared_window(Transport& transport, int64_t bytes) {
   std::random_device random;
   const std::string name = fmt::format("titan-{:08x}{:08x}", random(), random());
   const FileDescriptor file(transport.rank() == 0 ? memfd_create(name.c_str(), MFD_CLOEXEC) : -1);
-  std::string address;
+  WindowAddress address;
   if (file && ftruncate(file.get(), bytes) == 0) {
-    address = fmt::format("{} /proc/{}/fd/{}", name, getpid(), file.get());
+    address = {name, fmt::format("/proc/{}/fd/{}", getpid(), file.get())};
   }
-  address = transport.all_gather(address).front();
+  address = unpack_message<WindowAddress>(transport.all_gather(pack_message(address)).front());
 
   SharedWindow window = shared_memory_wanted() ? map_file(address, bytes) : nullptr;
-  if (std::ranges::count(transport.all_gather(window ? "" : "failed"), "failed") > 0) return nullptr;
+  if (!std::ranges::all_of(transport.all_gather(pack_message(window != nullptr)), unpack_message<bool>))
+    return nullptr;
   return window;
 }
 
