@@ -22,7 +22,7 @@ class AbandonedWorld : public ProcessGroup {
     while (true) pause();
   }
   std::vector<std::string> all_gather(std::string_view message) override {
-    return {std::string(message), pack_message(1)};
+    return {std::string(message), message == pack_message(0) ? pack_message(1) : "1"};  // its rank, or host
   }
   std::unique_ptr<HostCollectives> host_collectives() override { return nullptr; }
   void set_timeout(double /*seconds*/) override {}

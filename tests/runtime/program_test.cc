@@ -29,7 +29,7 @@ TEST(MemoryPlan, NeverOverlapsBuffersThatLiveTogetherAndWastesLittle) {
     }
     const int64_t size = plan_memory(buffers);
     planned += size;
-    needed += *std::max_element(live.begin(), live.end());
+    needed += std::ranges::max(live);
     for (const PlannedBuffer& a : buffers) {
       EXPECT_EQ(a.offset % kBufferAlignment, 0);
       EXPECT_LE(a.offset + a.bytes, size);
